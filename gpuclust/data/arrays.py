@@ -100,23 +100,26 @@ def as_pair(X: Any, Y: Any, name: str = "Y") -> tuple[Array, Array]:
 def training_rows(estimator: BaseEstimator, X: Any, *, sparse: bool = False, chunked: bool = False) -> Array:
     """Return the rows of `X`, and record its width and column names on the estimator."""
     rows = as_rows(X, sparse=sparse, chunked=chunked)
-    validate_data(estimator, _with_names(X, rows), skip_check_array=True)
+    estimator.n_features_in_ = rows.shape[1]
+    _check_columns(estimator, X, rows, reset=True)
     return rows
 
 
 def new_rows(estimator: BaseEstimator, X: Any, *, sparse: bool = False, chunked: bool = False) -> Array:
     """Return the rows of `X`, which must have the columns that the estimator was fitted on."""
-    check_is_fitted(estimator)
+    if not hasattr(estimator, "n_features_in_"):
+        check_is_fitted(estimator)
     rows = as_rows(X, sparse=sparse, chunked=chunked)
-    validate_data(estimator, _with_names(X, rows), skip_check_array=True, reset=False)
+    _check_columns(estimator, X, rows, reset=False)
     return rows
 
 
-def _with_names(X: Any, rows: Array) -> Any:
-    """Return what scikit-learn can read the width and any column names from."""
-    if not hasattr(X, "columns"):
-        return rows
-    return X._meta if is_dask(X) else X
+def _check_columns(estimator: BaseEstimator, X: Any, rows: Array, reset: bool) -> None:
+    """Call on scikit-learn only where there are names or a fault: its check takes longer than a small `predict`."""
+    if hasattr(X, "columns"):
+        validate_data(estimator, X._meta if is_dask(X) else X, skip_check_array=True, reset=reset)
+    elif hasattr(estimator, "feature_names_in_") or getattr(estimator, "n_features_in_", None) != rows.shape[1]:
+        validate_data(estimator, rows, skip_check_array=True, reset=reset)
 
 
 def result_dtype(*arrays: Array) -> type:
