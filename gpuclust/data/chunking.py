@@ -19,6 +19,8 @@ from gpuclust.data.job import Job, as_weights
 from gpuclust.data.rows import Chunk, DistantRows, Result, Rows, answer
 from gpuclust.data.stream import Stream
 
+SEEDED_WHOLE = 2**26  # Host rows with no larger a footprint are taken to fit anywhere.
+
 
 def in_chunks(job: Job, x: Array, sample_weight: Any = None, beside: Array | None = None) -> Rows:
     """Do as `Rows.place` does, for a method that reaches the rows only through its steps."""
@@ -69,6 +71,11 @@ class StreamedRows(DistantRows):
 
     def at_hand(self) -> Chunk | None:
         return self._stream.whole()
+
+    def for_seeding(self) -> Chunk | None:
+        if self._stream.footprint > SEEDED_WHOLE:
+            return None
+        return self.at_hand() or self._stream.fetch(0, self.n_rows)
 
     def _widen(self) -> None:
         del self._stream  # The next one counts on its memory.

@@ -37,7 +37,7 @@ class Job:
         if self.sparse:
             self.backend = SparseView(self.backend)
         # Whether the rows lie outside the backend's memory, where they may be too many for it.
-        self.may_stream = isinstance(rows, np.ndarray if self.backend.name == "cuda" else np.memmap)
+        self.may_stream = isinstance(rows, (np.ndarray, SparseRows) if self.backend.name == "cuda" else np.memmap)
 
     def from_row(self, first_row: int) -> Job:
         """Return this job for a chunk of its rows."""

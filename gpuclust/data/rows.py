@@ -28,6 +28,8 @@ from gpuclust.data.sparse import dense
 
 Result = TypeVar("Result")
 
+_TABLE = 2**9  # Random words, in `Chunk.uniforms`.
+
 
 @dataclass
 class Chunk:
@@ -52,10 +54,19 @@ class Chunk:
         return value
 
     def uniforms(self, seed: int, width: int = 1, part: slice = slice(0, None)) -> Array:
-        """Return `width` draws from (0, 1] for each row in `part`. They follow from the seed and the row's number."""
+        """Return `width` draws from (0, 1] for each row in `part`. They follow from the seed and the row's number.
+
+        A draw is the XOR of two random words, which the low and the high digits of its number pick. So the host makes
+        only two short tables, and the backend does the rest.
+        """
         first, end, _ = part.indices(len(self.x))
-        rng = np.random.Generator(np.random.PCG64(seed).advance((self.start + first) * width))
-        return self.backend.asarray(1 - rng.random((end - first, width)))
+        (passed, offset), count = divmod((self.start + first) * width, _TABLE), (end - first) * width
+        source = np.random.PCG64(seed)
+        tables = source.random_raw(_TABLE), source.advance(passed).random_raw((offset + count) // _TABLE + 1)
+        low, high = (self.backend.asarray((table >> 11).view(np.int64)) for table in tables)
+        draws = (high[:, None] ^ low[: offset + count]).reshape(-1)[offset : offset + count] * 2.0**-53
+        draws += 2.0**-53
+        return draws.reshape(-1, width)
 
 
 class Rows:
@@ -104,8 +115,12 @@ class Rows:
         return chunk
 
     def at_hand(self) -> Chunk | None:
-        """Return all the rows as one chunk, if that is how the backend holds them."""
+        """Return all the rows as one chunk, if that is how the backend holds them just now."""
         return self.chunks[0] if len(self.chunks) == 1 else None
+
+    def for_seeding(self) -> Chunk | None:
+        """Return all the rows as one chunk, or None. Free memory has no say in which, so it cannot change a start."""
+        return self.at_hand()
 
     def as_centers(self, values: Array) -> Array:
         """Round values to the dtype of results, and hand them over in the dtype that primitives want."""

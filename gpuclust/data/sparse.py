@@ -6,6 +6,8 @@ rows are sparse, and give the bytes that the same rows would give if they were d
 
 from __future__ import annotations
 
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
@@ -58,7 +60,7 @@ def dense(backend: Backend, x: Array) -> Array:
 def _entries(xp: Any, starts: Array, ends: Array) -> tuple[Array, Array]:
     """Return the row and the place of each value that these rows hold."""
     running = xp.cumsum(ends - starts)
-    numbers = xp.arange(int(running[-1]))
+    numbers = xp.arange(int(running[-1]) if len(running) else 0)
     rows = xp.searchsorted(running, numbers, side="right")
     return rows, numbers + (ends - running)[rows]
 
@@ -86,6 +88,19 @@ class SparseView(_Forwarding):
         if not isinstance(x, SparseRows):
             return move(x, dtype)
         return SparseRows(move(x.starts), move(x.ends), move(x.columns), move(x.values, dtype), x.width)
+
+    def pieces(self, parts: Sequence[Array], dtype: DTypeLike) -> Generator[Array, None, None]:
+        if not isinstance(parts[0], SparseRows):
+            yield from self._backend.pieces(parts, dtype)
+            return
+        dtypes = {"starts": np.int64, "ends": np.int64, "columns": np.int32, "values": dtype}
+        with ExitStack() as stack:
+            fields = [
+                stack.enter_context(closing(self._backend.pieces([getattr(part, name) for part in parts], kind)))
+                for name, kind in dtypes.items()
+            ]
+            for starts, ends, columns, values in zip(*fields, strict=True):
+                yield SparseRows(starts, ends, columns, values, parts[0].width)
 
 
 class _Distances(_Forwarding):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array, Backend
+from gpuclust.backends.protocol.sparse import SparseRows
 from gpuclust.data.arrays import MOST_ROWS, result_dtype
 from gpuclust.data.rows import Chunk
 
@@ -25,6 +26,14 @@ _WHOLE, _STAYING, _PASSING = 0.9, 0.6, 0.2
 def footprint(n_rows: int, row_bytes: int) -> int:
     """Estimate what rows take during a fit, with the filter's copy of them, their labels and their bounds."""
     return n_rows * (row_bytes * 3 // 2 + 48)
+
+
+def _row_bytes(x: Array, dtype: np.dtype[Any]) -> int:
+    return x.mean_bytes(dtype) if isinstance(x, SparseRows) else x.shape[1] * dtype.itemsize
+
+
+def _cut(x: Array, part: slice) -> Array:
+    return x.cut(part) if isinstance(x, SparseRows) else x[part]
 
 
 class Stream:
@@ -48,9 +57,9 @@ class Stream:
     ) -> None:
         self.backend, self._x, self._weights, self._start, self.wide = backend, x, weights, start, wide
         self._dtype = np.dtype(np.float64 if wide else x.dtype if x.dtype in backend.row_dtypes else result_dtype(x))
-        self._row_bytes, free = x.shape[1] * self._dtype.itemsize, max(0, backend.free_memory() - promised)
+        self._row_bytes, free = _row_bytes(x, self._dtype), max(0, backend.free_memory() - promised)
         self._staying: list[Chunk] = []
-        each = footprint(1, self._row_bytes)
+        self.footprint, each = footprint(len(x), self._row_bytes), footprint(1, self._row_bytes)
         if stay and len(x) <= min(MOST_ROWS, _WHOLE * free / each):
             self.height = self._n_to_stay = len(x)
         else:
@@ -66,6 +75,12 @@ class Stream:
     def whole(self) -> Chunk | None:
         """Return all the rows as one chunk, if that is how they have stayed."""
         return self._staying[0] if self._staying and len(self._staying[0].x) == len(self._x) else None
+
+    def fetch(self, begin: int, end: int) -> Chunk:
+        """Bring these rows to the backend, for as long as the caller keeps them."""
+        move, part = self.backend.asarray, slice(begin, end)
+        weights = None if self._weights is None else move(self._weights[part], np.float64)
+        return Chunk(self.backend, move(_cut(self._x, part), self._dtype), weights, self._start + begin)
 
     def each(self, step: Callable[..., Result], *args: Any) -> Iterator[Result]:
         """Yield `step(chunk, *args)` for each chunk. One that runs out of memory is done again, with more room."""
@@ -112,22 +127,20 @@ class Stream:
         backend, x, weights = self.backend, self._x, self._weights
         while begin < self._n_to_stay:
             if begin == len(self._staying) * self.height:
-                part = slice(begin, begin + self.height)
-                own = None if weights is None else backend.asarray(weights[part], np.float64)
-                self._staying.append(Chunk(backend, backend.asarray(x[part], self._dtype), own, self._start + begin))
+                self._staying.append(self.fetch(begin, begin + self.height))
             yield self._staying[begin // self.height]
             begin += self.height
-        if begin >= len(x):
+        if not (starts := range(begin, len(x), self.height)):
             return
         with ExitStack() as stack:
 
             def pieces(array: Array, dtype: Any) -> Iterator[Array]:
-                return stack.enter_context(closing(backend.pieces(to_host(array[begin:]), dtype, self.height)))
+                parts = [to_host(_cut(array, slice(start, start + self.height))) for start in starts]
+                return stack.enter_context(closing(backend.pieces(parts, dtype)))
 
             owns = itertools.repeat(None) if weights is None else pieces(weights, np.float64)
-            starts = itertools.count(self._start + begin, self.height)
             for rows, own, start in zip(pieces(x, self._dtype), owns, starts, strict=False):
-                yield Chunk(backend, rows, own, start)
+                yield Chunk(backend, rows, own, self._start + start)
 
     def _make_room(self) -> bool:
         """Give up half of the chunks that stay, or, once none does, half of a chunk. Tell whether that was possible."""

@@ -35,8 +35,8 @@ class KMeans(CentroidModel):
     ----------
     n_clusters : int
     init : "k-means++", "random", array of shape (n_clusters, n_features), or callable
-        A callable is given `(X, n_clusters, random_state)` and returns such an array. For rows that are streamed or
-        on Dask, "k-means++" goes through k-means||, and a callable is given a sample.
+        A callable is given `(X, n_clusters, random_state)` and returns such an array. For rows on Dask it is given a
+        sample. There, and for large rows that may have to be streamed, "k-means++" goes through k-means||.
     n_init : int or "auto"
         Starts to try; the least inertia wins. "auto" is 10 for "random" or a callable, and otherwise 1.
     max_iter : int

@@ -1,4 +1,4 @@
-"""Drawing rows that are not at hand, in a few passes: k-means|| (Bahmani and others, 2012).
+"""Drawing from rows in chunks, in a few passes: k-means|| (Bahmani and others, 2012).
 
 A draw gives each row the priority cost / u, for a uniform u, and keeps the highest (Duffield, Lund and Thorup, 2007).
 So a row's chance is in proportion to its cost, the total cost need not be known first, and, as u depends on the row's
@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
+from gpuclust.backends.protocol.sums import FixedPoint
 from gpuclust.data.rows import Chunk, Rows
+from gpuclust.data.sparse import dense
 from gpuclust.progress import Report
 from gpuclust.prototype.lloyd import highest
 
@@ -51,34 +53,33 @@ def candidates(rows: Rows, k: int, rng: np.random.Generator, report: Report) -> 
         if not len(batch := drawn_rows(rows, max(2 * k, _FEWEST_DRAWS), rng, batches)):
             break  # Every row lies on a candidate.
         batches += (batch,)
-    weights = rows.total(_weigh, batches, any_order=not rows.weighted)
-    return Chunk(rows.backend, rows.backend.xp.concatenate(batches), weights.astype(np.float64))
+    weights = rows.fixed_point.decode(rows.total(_weigh, batches, rows.fixed_point, any_order=True))[1]
+    return Chunk(rows.backend, rows.backend.xp.concatenate(batches), weights)
 
 
 # Steps that run on one chunk.
 
 
 def _draw(chunk: Chunk, batches: tuple[Array, ...], count: int, seed: int) -> Draw:
-    priorities = 1 / chunk.uniforms(seed)[:, 0]
-    if batches:
-        priorities *= _closest(chunk, batches)[0]
+    priorities = (_closest(chunk, batches)[0] if batches else 1) / chunk.uniforms(seed)[:, 0]
     if chunk.weights is not None:
         priorities *= chunk.weights
     best = highest(chunk.backend.xp, priorities, count)
     best = best[priorities[best] > 0]
-    return Draw(to_host(priorities[best]), to_host(chunk.x[best]), count)
+    return Draw(to_host(priorities[best]), to_host(dense(chunk.backend, chunk.x[best])), count)
 
 
-def _weigh(chunk: Chunk, batches: tuple[Array, ...]) -> Array:
-    nearest = _closest(chunk, batches)[1]
+def _weigh(chunk: Chunk, batches: tuple[Array, ...], fixed: FixedPoint) -> Array:
+    """Add up each candidate's weight in fixed point, where the order of the rows does not show."""
+    nearest, zeros = _closest(chunk, batches)[1], chunk.backend.xp.zeros((len(chunk.x), 1), chunk.x.dtype)
     del chunk.cache["closest"]
-    return chunk.backend.xp.bincount(nearest, weights=chunk.weights, minlength=sum(map(len, batches)))
+    return chunk.backend.sums.by_label(zeros, chunk.weights, nearest, sum(map(len, batches)), fixed)
 
 
 def _closest(chunk: Chunk, batches: tuple[Array, ...]) -> tuple[Array, Array]:
     """Return each row's squared distance to the nearest candidate, and its number. Only new batches are searched."""
     backend, xp = chunk.backend, chunk.backend.xp
-    n_met, least, nearest = chunk.recall("closest", backend.asarray(batches[0])) or (0, np.inf, 0)
+    n_met, least, nearest = chunk.recall("closest", backend.asarray(batches[0])) or (0, np.inf, np.int32(0))
     for number in range(n_met, len(batches)):
         batch, offset = backend.asarray(batches[number]), sum(map(len, batches[:number]))
         labels = backend.distances.nearest(chunk.x, batch, SQEUCLIDEAN)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -47,18 +46,14 @@ def kmeans_plusplus(
 
 
 def plusplus_centers(rows: Rows, k: int, rng: np.random.Generator, report: Report = silent) -> Array:
-    """Return `k` rows by k-means++. That takes k passes, so rows that are not at hand go through k-means|| first."""
-    with suppress(MemoryError):
-        if chunk := rows.at_hand():
-            return _as_centers(rows, chunk, plusplus_rows(chunk, k, rng, report=report))
-    chunk = None  # A stream may have to let go of it.
-    chunk = candidates(rows, k, rng, report)
-    return _as_centers(rows, chunk, plusplus_rows(chunk, k, rng))
+    """Return `k` rows by k-means++. That takes k passes, so rows that may be in chunks go through k-means|| first."""
+    chunk = rows.for_seeding() or candidates(rows, k, rng, report)
+    return _as_centers(rows, chunk, plusplus_rows(chunk, k, rng, report=report))
 
 
 def random_centers(rows: Rows, k: int, rng: np.random.Generator) -> Array:
     """Return `k` rows, drawn as by `random_rows`."""
-    if chunk := rows.at_hand():
+    if chunk := rows.for_seeding():
         return _as_centers(rows, chunk, random_rows(chunk, k, rng))
     drawn = drawn_rows(rows, k, rng)
     return drawn[rows.backend.xp.arange(k) % len(drawn)]

@@ -16,14 +16,14 @@ from gpuclust.progress import Report, silent
 from gpuclust.prototype.oversampling import drawn_rows
 from gpuclust.prototype.seeding import plusplus_centers, random_centers
 
-_SAMPLE_VALUES = 2**22  # What a callable is given of rows that are not at hand.
+_SAMPLE_VALUES = 2**22  # What a callable is given of rows on Dask.
 
 
 class Starts:
     """Where the runs of a fit on `x` begin. `count` is how many there are; `given` is the array passed, if any."""
 
     def __init__(self, init: Any, n_init: Any, x: Array, k: int, usual_random_count: int) -> None:
-        self._init, self._shape, self._dtype = init, (k, x.shape[1]), result_dtype(x)
+        self._init, self._x, self._shape, self._dtype = init, x, (k, x.shape[1]), result_dtype(x)
         named = check_choice(init, "init", ("k-means++", "random")) if isinstance(init, str) else None
         self.given = None if named or callable(init) else self._checked(init)
         if isinstance(n_init, str) and n_init == "auto":
@@ -38,8 +38,8 @@ class Starts:
         k, centers = self._shape[0], self.given
         among = rows if chunk is None else Rows([chunk], rows.extent, rows.dtype)
         if callable(self._init):
-            whole = among.at_hand()
-            x = whole.x if whole else drawn_rows(rows, max(3 * k, _SAMPLE_VALUES // rows.n_features), rng)
+            x = self._x if chunk is None else chunk.x
+            x = drawn_rows(rows, max(3 * k, _SAMPLE_VALUES // rows.n_features), rng) if job.on_dask else x
             x, state = to_scipy(x) if job.sparse else job.deliver(x), rng.integers(2**32)
             centers = job.place(self._checked(self._init(x, k, random_state=np.random.RandomState(state))), "init")[0]
         if centers is not None:

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+import scipy.sparse
+import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuclust
 from gpuclust import PCA, FuzzyCMeans, GaussianMixture, KMeans
 from gpuclust.backends import cuda_backend, numpy_backend
-from gpuclust.data import stream
+from gpuclust.data import chunking, stream
+from gpuclust.data.rows import Chunk
 from tests.data.chunked import (
     MODELS,
     assert_agree,
@@ -38,6 +41,11 @@ def leave(backend, monkeypatch):
 @pytest.fixture
 def leave_on_host(monkeypatch):
     return lambda n_bytes: monkeypatch.setattr(type(numpy_backend()), "free_memory", lambda self: n_bytes)
+
+
+@pytest.fixture(autouse=True)
+def _all_rows_count_as_large(monkeypatch):
+    monkeypatch.setattr(chunking, "SEEDED_WHOLE", 0)
 
 
 @pytest.fixture
@@ -97,9 +105,13 @@ def test_variances_keep_their_digits_across_chunks(leave_on_host, mapped):
     assert_allclose(PCA().fit(mapped(x)).explained_variance_ratio_.sum(), 1, rtol=1e-12)
 
 
-def test_a_memmap_that_fits_is_seeded_like_an_array(mapped):
+@pytest.mark.parametrize("free", [3000, 10**9])
+@pytest.mark.parametrize("init", ["k-means++", "random", lambda x, k, random_state: x[-k:]])
+def test_a_small_memmap_is_seeded_like_an_array(monkeypatch, leave_on_host, mapped, init, free):
     x = sample("normal", 300, 4)
-    one, other = (KMeans(9, random_state=0).fit(rows) for rows in (x, mapped(x)))
+    monkeypatch.setattr(chunking, "SEEDED_WHOLE", 10**6)
+    leave_on_host(free)
+    one, other = (KMeans(9, init=init, n_init=1, random_state=0).fit(rows) for rows in (x, mapped(x)))
     assert_array_equal(one.cluster_centers_, other.cluster_centers_)
 
 
@@ -111,13 +123,23 @@ def test_parallel_seeding_finds_small_clusters_unaided(leave_on_host, mapped, se
 
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])
-def test_seeding_and_refining_do_not_depend_on_the_chunks(backend, leave, mapped, init):
+def test_seeding_and_refining_do_not_depend_on_free_memory(backend, leave, mapped, init):
     x, fits = mapped(many_blobs(160, 6)[0]), []
-    for free in (10_000, 15_000):
+    for free in (12_000, 10**9):
         leave(free)
-        fits.append(KMeans(6, init=init, n_init=1, random_state=1).fit(x))
+        fits.append(KMeans(6, init=init, n_init=1, random_state=1).fit(x, sample_weight=np.linspace(1, 2, 160)))
     assert_array_equal(*(fit.cluster_centers_ for fit in fits))
+    assert fits[0].n_iter_ == fits[1].n_iter_
     assert_nearest(x, fits[0])
+
+
+def test_draws_are_uniform_and_follow_from_the_row(backend):
+    def draws(start, n):
+        return backend.to_host(Chunk(backend, np.empty((n, 0)), None, start).uniforms(7, 3))
+
+    whole = draws(0, 20_000)
+    assert_array_equal(np.vstack([draws(0, 1), draws(1, 4095), draws(4096, 15_904)]), whole)
+    assert scipy.stats.kstest(whole.ravel(), "uniform").pvalue > 0.01 and len(np.unique(whole)) == whole.size
 
 
 def test_seeds_follow_the_weights(leave_on_host, mapped):
@@ -176,6 +198,20 @@ def test_a_gpu_a_quarter_the_size_of_the_rows(cuda):
     assert kmeans_bytes(x, x[:4]) == expected
 
 
+def test_sparse_rows_on_a_small_gpu(cuda):
+    x = sample("blobs", 1500, 24) * (np.random.default_rng(0).random((1500, 24)) < 0.3)
+    x[:200] = 0  # Some chunks hold no value at all.
+    matrix, start = scipy.sparse.csr_array(x), with_empty_clusters(x[200:])[2:]
+
+    def results():
+        seeded = KMeans(3, tol=0.1, random_state=0).fit(matrix)
+        return kmeans_bytes(matrix, start, np.arange(1500) % 3), seeded.transform(matrix).tobytes()
+
+    expected = results()
+    cuda.memory = cuda.used + matrix.data.nbytes * 3 // 4
+    assert results() == expected
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_the_other_methods_on_a_small_gpu(cuda, name):
     x = sample("blobs", 3000, 8)
@@ -192,7 +228,7 @@ def test_running_out_of_memory_shrinks_the_chunk(cuda, monkeypatch, share):
     monkeypatch.setattr(type(cuda_backend()), "free_memory", lambda self: 2**30)
     cuda.memory = cuda.used + int(share * x.nbytes)
     assert kmeans_bytes(x, x[:3]) == expected
-    assert KMeans(7, random_state=0).fit(x).inertia_ == pytest.approx(seeded)
+    assert KMeans(7, random_state=0).fit(x).inertia_ == seeded
 
 
 def test_memory_that_goes_during_a_fit(cuda, monkeypatch):

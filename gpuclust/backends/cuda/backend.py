@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -50,8 +50,8 @@ class CudaBackend:
     def to_host(self, array: Array) -> NDArray[Any]:
         return self.xp.asnumpy(array)
 
-    def pieces(self, array: NDArray[Any], dtype: DTypeLike, height: int) -> Generator[Array, None, None]:
-        return staging.pieces(self.xp, array, dtype, height)
+    def pieces(self, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
+        return staging.pieces(self.xp, parts, dtype)
 
     def free_memory(self) -> int:
         return self.device.free_memory()

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from gpuclust.backends.cuda import staging
 from gpuclust.backends.cuda.launch import Device, Kernel
+from gpuclust.backends.numpy import threads
 from gpuclust.backends.protocol import Array
 
 WIDEN = Kernel("sums.cu", "widen")
@@ -24,8 +25,9 @@ def from_host(device: Device, array: NDArray[Any], dtype: np.dtype[Any]) -> Arra
     if n_bytes <= MOST_BYTES_AT_ONCE:
         return xp.asarray(np.asarray(array, dtype, order="C"))
     out, height = xp.empty(array.shape, dtype), max(1, MOST_BYTES_AT_ONCE * len(array) // n_bytes)
-    for number, piece in enumerate(staging.pieces(xp, array, dtype, height)):
-        out[number * height : (number + 1) * height] = piece
+    parts = threads.blocks(len(array), height)
+    for part, piece in zip(parts, staging.pieces(xp, [array[part] for part in parts], dtype), strict=True):
+        out[part] = piece
     return out
 
 

@@ -6,7 +6,7 @@ buffer, and the host's threads fill the other pinned buffer with the piece after
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -19,11 +19,11 @@ from gpuclust.backends.protocol import Array
 _WORK_PER_BYTE = 4  # In the units of `threads`. One core copies at a fraction of the bus's rate.
 
 
-def pieces(cupy: Any, array: NDArray[Any], dtype: DTypeLike, height: int) -> Generator[Array, None, None]:
+def pieces(cupy: Any, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
     """Do as `Backend.pieces` says."""
-    parts = [array[part] for part in threads.blocks(len(array), height)]
-    pinned = [_pinned(cupy, part.shape, dtype) for part in parts[:2]]
-    buffers = [cupy.empty(part.shape, dtype) for part in parts[:2]]
+    shape = (max(1, *map(len, parts)), *parts[0].shape[1:])
+    pinned = [_pinned(cupy, shape, dtype) for _ in parts[:2]]
+    buffers = [cupy.empty(shape, dtype) for _ in parts[:2]]
     kernels, bus = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
 
     def fill(i: int) -> NDArray[Any]:

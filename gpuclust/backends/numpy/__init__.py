@@ -7,7 +7,7 @@ vectors, one row to a lane. Compiled code holds no lock and allocates nothing; `
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -45,8 +45,8 @@ class NumpyBackend:
     def to_host(self, array: Array) -> NDArray[Any]:
         return array
 
-    def pieces(self, array: NDArray[Any], dtype: DTypeLike, height: int) -> Generator[Array, None, None]:
-        return (self.asarray(array[start : start + height], dtype) for start in range(0, len(array), height))
+    def pieces(self, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
+        return (self.asarray(part, dtype) for part in parts)
 
     def free_memory(self) -> int:
         from gpuclust.backends.numpy import memory

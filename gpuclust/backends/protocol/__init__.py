@@ -16,7 +16,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 if TYPE_CHECKING:
-    from collections.abc import Generator
+    from collections.abc import Generator, Sequence
 
     from numpy.typing import DTypeLike, NDArray
 
@@ -59,8 +59,8 @@ class Backend(Protocol):
     def to_host(self, array: Array) -> NDArray[Any]:
         """Return one of this backend's arrays as a NumPy array."""
 
-    def pieces(self, array: NDArray[Any], dtype: DTypeLike, height: int) -> Generator[Array, None, None]:
-        """Bring a host array here `height` rows at a time. A piece lasts only until the next one is asked for."""
+    def pieces(self, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
+        """Bring parts of a host array here, one by one. A piece lasts only until the next one is asked for."""
 
     def free_memory(self) -> int:
         """Return the bytes that new arrays can take."""

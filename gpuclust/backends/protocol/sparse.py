@@ -31,6 +31,16 @@ class SparseRows:
     def take(self, rows: Array, axis: int = 0) -> SparseRows:
         return self[rows]
 
+    def cut(self, part: slice) -> SparseRows:
+        """Return a run of a host matrix's rows with only their own values, so that it can travel alone."""
+        starts, ends = self.starts[part], self.ends[part]
+        own = slice(starts[0], ends[-1])
+        return SparseRows(starts - own.start, ends - own.start, self.columns[own], self.values[own], self.width)
+
+    def mean_bytes(self, dtype: Any) -> int:
+        """Return what a row of a whole matrix takes on average, with values of this dtype."""
+        return 16 + self.size * (4 + dtype.itemsize) // len(self)
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self), self.width

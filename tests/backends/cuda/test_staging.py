@@ -11,25 +11,25 @@ from tests.simt import gpu as model
 from tests.simt import strict_cupy
 
 
-@pytest.mark.parametrize("height", [1, 7, 10, 20, 50])
-def test_pieces_make_up_the_array(backend, height):
+@pytest.mark.parametrize("cuts", [[], [10], [7, 14], [1, 1, 15], list(range(20))])
+def test_pieces_make_up_the_array(backend, cuts):
     x = np.arange(120, dtype=np.int16).reshape(20, 6)[:, ::2]
-    pieces = [backend.to_host(piece).copy() for piece in backend.pieces(x, np.float32, height)]
-    assert max(map(len, pieces)) == min(height, 20)
+    pieces = [backend.to_host(piece).copy() for piece in backend.pieces(np.split(x, cuts), np.float32)]
+    assert list(map(len, pieces)) == np.diff([0, *cuts, 20]).tolist()
     assert_array_equal(np.concatenate(pieces), x.astype(np.float32), strict=True)
 
 
 def test_the_next_copy_starts_before_the_caller_gets_a_piece(gpu):
     backend, x, before = cuda_backend(), np.arange(500.0).reshape(100, 5), gpu.used
     with strict_cupy.cuda.Stream(non_blocking=True):
-        sent = [(len(gpu.uploads), float(piece.sum())) for piece in backend.pieces(x, np.float64, 25)]
+        sent = [(len(gpu.uploads), float(piece.sum())) for piece in backend.pieces(np.split(x, 4), np.float64)]
     assert sent == list(zip([2, 3, 4, 4], x.reshape(4, -1).sum(axis=1), strict=True))
     assert gpu.peak - before <= x.nbytes / 2 + 8
 
 
 def test_stopping_early_leaves_nothing_behind(gpu):
     before = gpu.used
-    pieces = cuda_backend().pieces(np.ones((100, 5)), np.float64, 10)
+    pieces = cuda_backend().pieces(list(np.ones((10, 10, 5))), np.float64)
     next(pieces)
     pieces.close()
     assert gpu.used == before
@@ -40,5 +40,5 @@ def test_stopping_early_leaves_nothing_behind(gpu):
 def test_the_stand_in_would_notice_a_missing_wait(gpu, monkeypatch, wait):
     monkeypatch.setattr(*wait, lambda *args: None)
     with pytest.raises(model.StreamRace):
-        for piece in cuda_backend().pieces(np.arange(40.0), np.float64, 10):
+        for piece in cuda_backend().pieces(np.split(np.arange(40.0), 4), np.float64):
             piece.sum()
