@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_pair, as_rows, result_dtype
 from gpuclust.data.chunking import rowwise
-from gpuclust.data.foreign import foreign_matrix, host_job, is_foreign, made_dense
+from gpuclust.data.foreign import foreign_matrix, host_job, is_foreign
 from gpuclust.data.job import Job
-from gpuclust.data.metrics import Space, metric_name, place_precomputed, read_rows, resolve
+from gpuclust.data.metrics import Space, metric_name, place_precomputed, resolve
 from gpuclust.data.parameters import check_number
+from gpuclust.data.portions import Portions, in_portions, mapped_rows, read_mapped
 
 _WITHOUT_THE_MATRIX = "Work on slices of X, or use pairwise_distances_argmin_min or radius_counts, which store none."
 
@@ -36,14 +40,13 @@ def pairwise_distances(
     if name == "precomputed":
         job, matrix = _precomputed(X, Y)
         return job.deliver(matrix)
-    x, y, parameters = read_rows(name, parameters, made_dense(X), None if Y is X else made_dense(Y))
+    x, y, parameters = read_mapped(name, parameters, X, None if Y is X else Y)
     job, dtype, n, m = _job(x, y), result_dtype(x, y), len(x), len(x if y is None else y)
-    need = n * m * np.dtype(dtype).itemsize, f"A matrix of {n:,} × {m:,} distances", _WITHOUT_THE_MATRIX
-    (job.require if y is None else job.require_answers)(*need)
+    job.require_answers(n * m * np.dtype(dtype).itemsize, f"A matrix of {n:,} × {m:,} distances", _WITHOUT_THE_MATRIX)
     space = resolve(job, name, parameters, x, y)
     if y is None:
-        return job.deliver(_matrix(job, x, None, space, dtype))
-    return rowwise(job, x, (dtype, (m,)), _matrix, y, space, dtype)
+        return in_portions(job, space, x, _square)
+    return rowwise(job, x, (dtype, (m,)), _rows_of_matrix, y, space, dtype)
 
 
 def pdist(X: Any, metric: Any = "euclidean", *, out: Array | None = None, **parameters: Any) -> Array:
@@ -56,7 +59,7 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Array | None = None, **para
         name, x = "foreign", foreign_matrix(metric, parameters, X)
     else:
         name = metric_name(metric, parameters)
-        x, _, parameters = read_rows(name, parameters, X)
+        x, _, parameters = read_mapped(name, parameters, X)
     n, dtype = len(x), result_dtype(x)
     n_pairs = n * (n - 1) // 2
     if out is not None and (out.shape != (n_pairs,) or out.dtype.kind != "f"):
@@ -66,9 +69,8 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Array | None = None, **para
         distances = job.backend.xp.concatenate([matrix[i, i + 1 :] for i in range(n)])
     else:
         job = _job(x, None)
-        job.require(n_pairs * np.dtype(dtype).itemsize, f"A list of {n_pairs:,} distances", _WITHOUT_THE_MATRIX)
-        space = resolve(job, name, parameters, x)
-        distances = job.backend.distances.condensed(space.place(job, x, for_values=True)[0], space.metric, dtype)
+        job.require_answers(n_pairs * np.dtype(dtype).itemsize, f"A list of {n_pairs:,} distances", _WITHOUT_THE_MATRIX)
+        distances = in_portions(job, resolve(job, name, parameters, x), x, _condensed)
     if out is None:
         return job.deliver(distances)
     out[...] = job.deliver(distances)
@@ -97,17 +99,18 @@ def pairwise_distances_argmin_min(
         return job.deliver(matrix.argmin(axis=axis)), job.deliver(matrix.min(axis=axis))
     if Y is None:
         raise ValueError("Y must hold the rows to choose among; got None.")
-    x, y, parameters = read_rows(name, parameters, made_dense(X), made_dense(Y))
+    x, y, parameters = read_mapped(name, parameters, X, Y)
     job, dtype = _job(x, y), result_dtype(x, y)
     space = resolve(job, name, parameters, x, y)
-    if axis == 1 and job.may_stream:
-        nearest, distances = rowwise(job, x, (np.float64, (2,)), _nearest_table, y, space).T
-        return nearest.astype(np.intp), distances.astype(dtype)
-    x, y = space.place(job, x, y)
     if axis == 0:
-        x, y = y, job.move(x, y.dtype)
-    nearest, distances = _nearest(job, x, y, space)
-    return job.deliver(nearest.astype(np.intp)), job.deliver(distances.astype(dtype, copy=False))
+        for rows, called in (x, "X"), (y, "Y"):  # Before they change names.
+            in_portions(job, space, rows, partial(Portions.check, name=called), called)
+        x, y = y, x
+    if job.may_stream:
+        nearest, distances = rowwise(job, x, (np.float64, (2,)), _nearest_table, y, space).T
+    else:
+        nearest, distances = _nearest(job, x, y, space)
+    return job.deliver(nearest.astype(np.intp)), job.deliver(distances.astype(dtype, "C", copy=False))
 
 
 def fuzzy_memberships(X: Any, centers: Any, m: float = 2.0) -> Array:
@@ -120,7 +123,8 @@ def fuzzy_memberships(X: Any, centers: Any, m: float = 2.0) -> Array:
            [0. , 1. ]])
     """
     m = check_number(m, "m", 1, strict=True)
-    return memberships_of(*as_pair(X, as_rows(centers, "centers"), "centers"), m)
+    x = mapped_rows(X)
+    return memberships_of(x, as_pair(x[:1], as_rows(centers, "centers"), "centers")[1], m)
 
 
 def memberships_of(x: Array, centers: Array, m: float) -> Array:
@@ -144,14 +148,63 @@ def _matrix(job: Job, x: Array, y: Array | None, space: Space, dtype: type) -> A
     return job.backend.distances.matrix(*space.place(job, x, y, for_values=True), space.metric, dtype)
 
 
+def _rows_of_matrix(job: Job, x: Array, y: Array, space: Space, dtype: type) -> Array:
+    def side_by_side(portions: Portions) -> Array:
+        blocks = [_matrix(job, x, portions.rows(part), space, dtype) for part in portions.parts]
+        return blocks[0] if portions.whole else job.backend.xp.concatenate(blocks, axis=1)
+
+    return in_portions(job, space, y, side_by_side, "Y")
+
+
+def _upper_blocks(portions: Portions) -> Iterator[tuple[slice, slice, Array]]:
+    """Yield the rows, the columns and the distances of the blocks on and above the diagonal."""
+    job, space, x, _ = portions
+    for pair in portions.pairs():
+        rows, columns = portions.rows(pair[0]), portions.rows(pair[1]) if len(pair) == 2 else None
+        yield pair[0], pair[-1], job.deliver(_matrix(job, rows, columns, space, result_dtype(x)))
+
+
+def _square(portions: Portions) -> Array:
+    if portions.whole:
+        return next(_upper_blocks(portions))[2]
+    out: Array = np.empty((len(portions.x),) * 2, result_dtype(portions.x))
+    for rows, columns, block in _upper_blocks(portions):
+        out[rows, columns], out[columns, rows] = block, block.T
+    return out
+
+
+def _condensed(portions: Portions) -> Array:
+    job, space, x, _ = portions
+    if portions.whole:
+        placed = space.place(job, portions.rows(slice(None)), for_values=True)[0]
+        return job.backend.distances.condensed(placed, space.metric, result_dtype(x))
+    out: Array = np.empty(len(x) * (len(x) - 1) // 2, result_dtype(x))
+    for rows, columns, block in _upper_blocks(portions):
+        for i, line in enumerate(block, rows.start):
+            before, first = i * len(x) - (i + 1) * (i + 2) // 2, max(columns.start, i + 1)
+            out[before + first : before + columns.stop] = line[first - columns.start :]
+    return out
+
+
 def _nearest(job: Job, x: Array, y: Array, space: Space) -> tuple[Array, Array]:
+    x, y = space.place(job, x, y)
     nearest = job.backend.distances.nearest(x, y, space.metric)
     return nearest, job.backend.distances.paired(x, y, nearest, space.metric)
 
 
 def _nearest_table(job: Job, x: Array, y: Array, space: Space) -> Array:
     """Return a row of index and distance for each row. Float64 holds any index."""
-    return job.backend.xp.stack(_nearest(job, *space.place(job, x, y), space)).T
+
+    def search(portions: Portions) -> Array:
+        first, *rest = portions.parts
+        nearest, distances = _nearest(job, x, portions.rows(first), space)
+        for part in rest:  # The winners so far run again, and first, so that the reference settles each tie.
+            winners = np.unique(to_host(nearest))
+            nearest, distances = _nearest(job, x, portions.rows(winners, part), space)
+            nearest = job.move(np.r_[winners, part]).take(nearest)
+        return job.backend.xp.stack([nearest, distances]).T
+
+    return in_portions(job, space, y, search, "Y")
 
 
 def _memberships(job: Job, x: Array, centers: Array, m: float, dtype: type) -> Array:

@@ -21,7 +21,7 @@ Gower with missing cells breaks the triangle inequality, so no index or bound ma
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -34,13 +34,14 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import EUCLIDEAN, MISSING, SQEUCLIDEAN, Core, Finish, Metric
 from gpuclust.data.arrays import as_floats, as_pair, refuse_dask
-from gpuclust.data.job import Job, describe
+from gpuclust.data.job import Job, describe, finite_extent, workable
 from gpuclust.data.parameters import check_choice, check_number
 from gpuclust.data.tables import encode, is_table, mark_missing
 
 MANHATTAN = Metric(Core.ABSOLUTE, Finish.DIVIDE)
 CHEBYSHEV = Metric(Core.LARGEST, Finish.DIVIDE)
 _HALF_SQUARED = Metric(Core.SQUARED, Finish.DIVIDE, 2.0)  # 1 − cos θ, for unit vectors.
+_BLOCK_VALUES = 2**20
 
 NAMES = (
     *("euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "correlation"),
@@ -199,10 +200,14 @@ def _check_powers(job: Job, p: float, *arrays: Array | None) -> None:
         raise ValueError(f"Values of {largest:.3g} to the power p={p:g} do not fit in float64. Rescale, or lower p.")
 
 
-def _together(job: Job, x: Array, y: Array | None) -> Array:
-    """Return a float64 copy of all the rows, to learn from."""
-    placed = [job.move(job.place(rows, name)[0], np.float64) for rows, name in ((x, "X"), (y, "Y")) if rows is not None]
-    return job.backend.xp.concatenate(placed)
+def _blocks(job: Job, x: Array, y: Array | None) -> Iterator[Array]:
+    """Yield all the rows in float64, to learn from. The cuts follow from the shape alone, and so does the rounding."""
+    height = max(1, _BLOCK_VALUES // x.shape[1])
+    for rows, name in ((x, "X"),) if y is None else ((x, "X"), (y, "Y")):
+        for start in range(0, len(rows), height):
+            block = job.move(rows[start : start + height], np.float64)
+            workable(finite_extent(job.backend, block, name, start), name)
+            yield block
 
 
 def _finite(value: Any, name: str, shape: tuple[int, ...]) -> Array:
@@ -216,10 +221,12 @@ def _finite(value: Any, name: str, shape: tuple[int, ...]) -> Array:
 def _gower(job: Job, x: Array, y: Array | None, categories: Any = None, ranges: Any = None) -> Space:
     xp, n_features = job.backend.xp, x.shape[1]
     if ranges is None:
-        rows = _together(job, x, y)
-        empty = rows == MISSING
-        ends = xp.where(empty, np.inf, rows).min(axis=0), xp.where(empty, -np.inf, rows).max(axis=0)
-        ranges = np.nan_to_num(to_host(xp.stack(ends, axis=1)), posinf=0, neginf=0)
+        lowest, highest = np.inf, -np.inf
+        for rows in _blocks(job, x, y):
+            empty = rows == MISSING
+            lowest = xp.minimum(lowest, xp.where(empty, np.inf, rows).min(axis=0))
+            highest = xp.maximum(highest, xp.where(empty, -np.inf, rows).max(axis=0))
+        ranges = np.nan_to_num(to_host(xp.stack([lowest, highest], axis=1)), posinf=0, neginf=0)
     ranges = _finite(ranges, "ranges", (n_features, 2))
     if (backwards := ranges[:, 0] > ranges[:, 1]).any():
         raise ValueError(f"ranges must hold (lowest, highest), but falls for column {backwards.argmax()}.")
@@ -244,9 +251,10 @@ def _mahalanobis(job: Job, x: Array, y: Array | None, VI: Any = None, origin: An
         origin = np.nan_to_num(to_host(x[len(x) // 2]))  # What is not finite is reported with the rows.
     if VI is None:
         if V is None:
-            rows = _together(job, x, y)
-            rows -= rows.mean(axis=0)
-            covariance = to_host(rows.T @ rows) / max(len(rows) - 1, 1)
+            n = len(x) + (0 if y is None else len(y))
+            mean = sum(rows.sum(axis=0) for rows in _blocks(job, x, y)) / n
+            centered = (rows - mean for rows in _blocks(job, x, y))
+            covariance = to_host(sum(rows.T @ rows for rows in centered)) / max(n - 1, 1)
         else:
             covariance = _finite(V, "V", (n_features, n_features))
         factor, least = _square_root(covariance)

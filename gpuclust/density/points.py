@@ -42,7 +42,7 @@ class Points(NamedTuple):
         """Index rows that `read` has returned. `kept` is as for `IndexedRows`."""
         if name == "precomputed":
             return cls._given(x, square=True)
-        job = Job(x, FAMILIES, _work(x, x))
+        job = Job(x, FAMILIES, search_work(x, x))
         space = resolve(job, name, parameters, x)
         indexed = IndexedRows.of(job.backend, space.place(job, x)[0], space.metric, kept)
         return cls(job, space, indexed, result_dtype(x))
@@ -53,7 +53,7 @@ class Points(NamedTuple):
         if name == "precomputed":
             points = cls._given(x, square=False)
             return Meeting(points, points.indexed.index.x, np.arange(x.shape[0], dtype=np.int32))
-        job = Job(x, FAMILIES, _work(x, old))
+        job = Job(x, FAMILIES, search_work(x, old))
         space = resolve(job, name, parameters, x, old)
         x, old = space.place(job, x, old)
         points = cls(job, space, IndexedRows.of(job.backend, old, space.metric), result_dtype(x))
@@ -117,7 +117,7 @@ def read_new(model: BaseEstimator, name: str, parameters: dict[str, Any], X: Any
     return matrix
 
 
-def _work(x: Array, y: Array) -> float:
+def search_work(x: Array, y: Array) -> float:
     """An index leaves each row some hundreds of others to meet in few dimensions, and all of them in many."""
     return x.size * min(len(y), 500 * 2 ** min(x.shape[1], 30))
 
