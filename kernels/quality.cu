@@ -1,6 +1,6 @@
 // Distances summed by label, for the silhouette.
 //
-// The rows come sorted by cluster. A block takes a tile of them, and sweeps one cluster after another as its columns.
+// The columns come sorted by cluster. A block takes a tile of rows, and sweeps one cluster after another.
 // Blocks along z share out the clusters. A row's own cluster has one writer, and the least mean is an atomic minimum,
 // so the result does not depend on the order in which blocks run.
 #include "columns.cuh"
@@ -37,7 +37,7 @@ template <class Loop> struct ClusterSum : Reduction {
   __device__ void finish(const State& state, int row, int place) const {
     const double total = totals[place] = state.sum + (opens ? 0 : totals[place]);
     if (!closes) return;
-    if (cluster.begin <= row && row < cluster.end) {
+    if (own && cluster.begin <= row && row < cluster.end) {
       own[row] = total;
     } else {  // Doubles that are not negative are ordered as their bits are.
       const unsigned long long mean = __double_as_longlong(total / (cluster.end - cluster.begin));
@@ -46,7 +46,7 @@ template <class Loop> struct ClusterSum : Reduction {
   }
 };
 
-// `nearest` starts at infinity.
+// `nearest` starts at infinity. With no `own`, the rows are not the columns, and belong to none of the clusters.
 ROOMY_TILE_KERNEL cluster_distances(Pairs pairs, const int* starts, int k, double* own, double* nearest) {
   __shared__ double totals[Loop::kRows];
   constexpr int kColumns = kRun * Loop::kLanes;

@@ -1,4 +1,4 @@
-"""Scores from the clusters' means, which take one pass over the rows."""
+"""Scores from the clusters' means, which take time in proportion to the rows."""
 
 from __future__ import annotations
 
@@ -9,9 +9,12 @@ import numpy as np
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import EUCLIDEAN, SQEUCLIDEAN, Metric
-from gpuclust.data.arrays import as_rows
+from gpuclust.backends.protocol.sums import FixedPoint
+from gpuclust.data.chunking import in_chunks
 from gpuclust.data.job import Job
-from gpuclust.quality.partition import Partition, cluster_means
+from gpuclust.data.portions import mapped_rows
+from gpuclust.data.rows import Chunk
+from gpuclust.quality.partition import Partition, cluster_totals, distances_to_means
 
 _BLOCK_VALUES = 2**20
 
@@ -56,12 +59,26 @@ class _Summary(NamedTuple):
 
 
 def _summarize(X: Any, labels: Any, noise_label: Any, metric: Metric) -> _Summary:
-    x = as_rows(X)
-    partition, job = Partition.of(labels, len(x), noise_label).scorable(), Job(x, ["distances"], x.size)
-    backend, x, codes, k = job.backend, job.place(x, "X")[0], job.move(partition.codes), len(partition.sizes)
-    means, height = cluster_means(backend, x, codes, k), max(1, _BLOCK_VALUES // x.shape[1])
-    distances, owners = backend.xp.empty((len(x), 1)), backend.xp.maximum(codes, 0)
-    for start in range(0, len(x), height):  # Float32 rows would round the means that they meet.
-        block = slice(start, start + height)
-        distances[block, 0] = backend.distances.paired(job.move(x[block], np.float64), means, owners[block], metric)
-    return _Summary(backend, partition.sizes, means, cluster_means(backend, distances, codes, k)[:, 0])
+    x = mapped_rows(X)
+    codes, _, sizes = Partition.of(labels, len(x), noise_label).scorable()
+    rows = in_chunks(Job(x, ["distances"], x.size), x)
+    backend, fixed = rows.backend, rows.fixed_point
+    totals, counts = fixed.decode(rows.total(_add_rows, codes, len(sizes), fixed))
+    means = totals / counts[:, None]
+    return _Summary(backend, sizes, means, rows.total(_add_distances, codes, means, metric)[:, 0] / counts)
+
+
+# Steps that run on one chunk.
+
+
+def _own_codes(chunk: Chunk, codes: Array) -> Array:
+    return chunk.backend.asarray(codes[chunk.start :][: len(chunk.x)])
+
+
+def _add_rows(chunk: Chunk, codes: Array, k: int, fixed: FixedPoint) -> Array:
+    return chunk.backend.sums.by_label(chunk.x, None, _own_codes(chunk, codes), k, fixed)
+
+
+def _add_distances(chunk: Chunk, codes: Array, means: Array, metric: Metric) -> Array:
+    backend, codes = chunk.backend, _own_codes(chunk, codes)
+    return cluster_totals(backend, distances_to_means(backend, chunk.x, codes, means, metric), codes, len(means))

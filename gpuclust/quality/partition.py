@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array, Backend
+from gpuclust.backends.protocol.distances import Metric
 from gpuclust.backends.protocol.sums import FixedPoint
+
+_BLOCK_VALUES = 2**20
 
 
 class Partition(NamedTuple):
@@ -47,11 +51,25 @@ class Partition(NamedTuple):
         return np.argsort(codes, kind="stable")[len(codes) - self.sizes.sum() :]
 
 
-def cluster_means(backend: Backend, x: Array, codes: Array, k: int) -> Array:
-    """Return the (k, d) float64 means of exact sums. Rows with a code of −1 are left out."""
+def cluster_totals(backend: Backend, x: Array, codes: Array, k: int) -> Array:
+    """Return the (k, d) float64 values of exact sums. Rows with a code of −1 are left out."""
     fixed = FixedPoint.covering(len(x), backend.sums.extent(x), np.finfo(x.dtype).nmant + 1)
-    totals, sizes = fixed.decode(backend.sums.by_label(x, None, codes, k, fixed))
-    return totals / sizes[:, None]
+    return fixed.decode(backend.sums.by_label(x, None, codes, k, fixed))[0]
+
+
+def wide_blocks(backend: Backend, x: Array, width: int = 1) -> Iterator[tuple[slice, Array]]:
+    """Yield the rows in float64, since float32 ones would round the means that they meet. `width` answers each fit."""
+    height = max(1, _BLOCK_VALUES // max(width, x.shape[1]))
+    for start in range(0, len(x), height):
+        yield slice(start, start + height), backend.asarray(x[start : start + height], np.float64)
+
+
+def distances_to_means(backend: Backend, x: Array, codes: Array, means: Array, metric: Metric) -> Array:
+    """Return a column of each row's distance to its cluster's mean. What noise gets has no meaning."""
+    distances, owners = backend.xp.empty((len(x), 1)), backend.xp.maximum(codes, 0)
+    for block, rows in wide_blocks(backend, x):
+        distances[block, 0] = backend.distances.paired(rows, means, owners[block], metric)
+    return distances
 
 
 def _encode(labels: Array) -> tuple[Array, Array]:

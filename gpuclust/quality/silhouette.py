@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,17 @@ from scipy.sparse import issparse
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array, Backend
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN, Core, Finish, Metric
+from gpuclust.backends.protocol.distances import Metric
 from gpuclust.data.arrays import as_rows, result_dtype
 from gpuclust.data.foreign import foreign_matrix, is_foreign, made_dense
 from gpuclust.data.job import Job
-from gpuclust.data.metrics import metric_name, place_precomputed, read_rows, resolve
+from gpuclust.data.metrics import metric_name, place_precomputed, resolve
 from gpuclust.data.parameters import check_count, check_generator
-from gpuclust.quality.partition import Partition, cluster_means
+from gpuclust.data.portions import Portions, in_portions, read_mapped
+from gpuclust.quality.cohesion import Source, distances_to_clusters
+from gpuclust.quality.partition import Partition
 
-_BLOCK_VALUES = 2**21
+_BLOCK_VALUES = 2**22
 _CLUSTERS_AT_ONCE = 32
 
 
@@ -67,19 +70,14 @@ def silhouette_score(
 
 def silhouettes_of_rows(backend: Backend, x: Array, partition: Partition, metric: Metric, dtype: DTypeLike) -> Array:
     """Return the silhouettes of placed rows, in float64 on the host."""
-    order, sizes = partition.order(), partition.sizes
-    x = x.take(backend.asarray(order), axis=0)
-    if metric.core == Core.SQUARED and metric.finish == Finish.DIVIDE:
-        sums = _from_means(backend, x, sizes)
-    else:
-        sums = backend.quality.cluster_distances(x, np.append(0, np.cumsum(sizes)).astype(np.int32), metric, dtype)
-    return _ratios(partition, order, *sums)
+    source = Source(backend, lambda rows: x.take(backend.asarray(rows), axis=0), len(x))
+    return _ratios(partition, *distances_to_clusters(source, partition, metric, dtype))
 
 
 def silhouettes_of_matrix(backend: Backend, matrix: Array, partition: Partition) -> Array:
     """The same from stored distances, which are multiplied by the indicators of a few clusters at a time."""
     xp, n, sizes, codes = backend.xp, len(matrix), partition.sizes, backend.asarray(partition.codes)
-    own, nearest, height = xp.zeros(n), xp.full(n, np.inf), max(1, 2 * _BLOCK_VALUES // n)
+    own, nearest, height = xp.zeros(n), xp.full(n, np.inf), max(1, _BLOCK_VALUES // n)
     for first in range(0, len(sizes), _CLUSTERS_AT_ONCE):
         counts = backend.asarray(sizes[first : first + _CLUSTERS_AT_ONCE])
         members = codes[:, None] == xp.arange(first, first + len(counts))
@@ -91,8 +89,8 @@ def silhouettes_of_matrix(backend: Backend, matrix: Array, partition: Partition)
             sums = xp.concatenate([_product(backend, block, members[columns]) for block in blocks])
         own += xp.einsum("ij,ij->i", sums, members)
         nearest = xp.minimum(nearest, xp.where(members, np.inf, sums / counts).min(axis=1))
-    order = partition.order()
-    return _ratios(partition, order, to_host(own)[order], to_host(nearest)[order])
+    rows = np.flatnonzero(partition.codes >= 0)
+    return _ratios(partition, rows, to_host(own)[rows], to_host(nearest)[rows])
 
 
 def _product(backend: Backend, matrix: Array, indicators: Array) -> Array:
@@ -113,8 +111,9 @@ def _read(X: Any, metric: Any, parameters: dict[str, Any]) -> tuple[str, Array, 
     parameters.pop("n_jobs", None)  # scikit-learn passes it on to its distances.
     if is_foreign(metric):
         return "precomputed", foreign_matrix(metric, parameters, X), {}
-    name, X = metric_name(metric, parameters), made_dense(X)
-    x, _, parameters = (as_rows(X), None, parameters) if name == "precomputed" else read_rows(name, parameters, X)
+    if (name := metric_name(metric, parameters)) == "precomputed":
+        return name, as_rows(made_dense(X)), parameters
+    x, _, parameters = read_mapped(name, parameters, X)
     return name, x, parameters
 
 
@@ -128,35 +127,24 @@ def _silhouettes(name: str, x: Array, parameters: dict[str, Any], partition: Par
         return job, silhouettes_of_matrix(job.backend, matrix, partition)
     others = len(partition.sizes) if name in ("sqeuclidean", "cosine", "correlation") else n
     job = Job(x, ["distances", "quality"], n * others * (x.shape[1] + 8))
-    space = resolve(job, name, parameters, x)
-    rows = space.place(job, x, for_values=True)[0]
-    return job, silhouettes_of_rows(job.backend, rows, partition, space.metric, result_dtype(x))
+    return job, in_portions(job, resolve(job, name, parameters, x), x, partial(_of_portions, partition))
 
 
-def _ratios(partition: Partition, order: Array, own_sums: Array, nearest: Array) -> Array:
-    companions, b = np.repeat(partition.sizes - 1, partition.sizes), to_host(nearest)
-    a = to_host(own_sums) / np.maximum(companions, 1)
+def _of_portions(partition: Partition, portions: Portions) -> Array:
+    job, space, x, height = portions
+
+    def place(rows: slice | Array) -> Array:
+        return space.place(job, portions.rows(rows), for_values=True)[0]
+
+    if portions.whole:
+        return silhouettes_of_rows(job.backend, place(slice(None)), partition, space.metric, result_dtype(x))
+    source = Source(job.backend, place, height)
+    return _ratios(partition, *distances_to_clusters(source, partition, space.metric, result_dtype(x)))
+
+
+def _ratios(partition: Partition, rows: Array, own_sums: Array, b: Array) -> Array:
+    companions = partition.sizes[partition.codes[rows]] - 1
+    a = own_sums / np.maximum(companions, 1)
     larger, values = np.maximum(a, b), np.full(len(partition.codes), np.nan)
-    values[order] = np.divide(b - a, larger, out=np.zeros_like(a), where=(companions > 0) & (larger > 0))
+    values[rows] = np.divide(b - a, larger, out=np.zeros_like(a), where=(companions > 0) & (larger > 0))
     return values
-
-
-def _from_means(backend: Backend, x: Array, sizes: Array) -> tuple[Array, Array]:
-    """A row's mean squared distance to a cluster is that to the cluster's mean, plus the cluster's variance."""
-    k, codes = len(sizes), backend.asarray(np.repeat(np.arange(len(sizes), dtype=np.int32), sizes))
-    means, height = cluster_means(backend, x, codes, k), max(1, _BLOCK_VALUES // max(k, x.shape[1]))
-    blocks = [slice(start, start + height) for start in range(0, len(x), height)]
-
-    def wide(block: slice) -> Array:
-        return backend.asarray(x[block], np.float64)
-
-    own = backend.xp.concatenate([backend.distances.paired(wide(b), means, codes[b], SQEUCLIDEAN) for b in blocks])
-    variances = cluster_means(backend, own.reshape(-1, 1), codes, k)
-
-    nearest = backend.xp.empty(len(x))
-    for block in blocks:
-        squares = backend.distances.matrix(means, wide(block), SQEUCLIDEAN, np.float64)
-        squares += variances
-        squares[codes[block], backend.xp.arange(squares.shape[1])] = np.inf
-        nearest[block] = squares.min(axis=0)
-    return (own + variances[:, 0][codes]) * backend.asarray(sizes)[codes], nearest

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuclust
 from gpuclust import PCA, FuzzyCMeans, GaussianMixture, KMeans
-from gpuclust.backends import cuda_backend, numpy_backend
+from gpuclust.backends import cuda_backend
 from gpuclust.data import chunking, stream
 from gpuclust.data.rows import Chunk
 from tests.data.chunked import (
@@ -23,35 +23,9 @@ from tests.data.chunked import (
 from tests.samples import sample
 
 
-@pytest.fixture
-def mapped(tmp_path):
-    def mapped(x):
-        np.save(path := tmp_path / f"{len(list(tmp_path.iterdir()))}.npy", x)
-        return np.load(path, mmap_mode="r")
-
-    return mapped
-
-
-@pytest.fixture
-def leave(backend, monkeypatch):
-    """A function that makes the backend report so many free bytes."""
-    return lambda n_bytes: monkeypatch.setattr(type(backend), "free_memory", lambda self: n_bytes)
-
-
-@pytest.fixture
-def leave_on_host(monkeypatch):
-    return lambda n_bytes: monkeypatch.setattr(type(numpy_backend()), "free_memory", lambda self: n_bytes)
-
-
 @pytest.fixture(autouse=True)
 def _all_rows_count_as_large(monkeypatch):
     monkeypatch.setattr(chunking, "SEEDED_WHOLE", 0)
-
-
-@pytest.fixture
-def cuda(gpu):
-    with gpuclust.use_backend("cuda"):
-        yield gpu
 
 
 @pytest.mark.parametrize(("kind", "dtype"), [("duplicates", "f4"), ("shifted", "f8")])

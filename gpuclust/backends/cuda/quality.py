@@ -18,13 +18,19 @@ CLUSTER_DISTANCES = Kernel("quality.cu", "cluster_distances", NARROW + SQUARE + 
 
 class CudaQuality(Family):
     def cluster_distances(self, x: Array, starts: Array, metric: Metric, dtype: DTypeLike) -> tuple[Array, Array]:
-        xp, k = self.xp, len(starts) - 1
-        own, nearest = xp.empty(len(x), np.float64), xp.full(len(x), np.inf)
-        y = x.astype(np.float32) if x.dtype == np.float16 else x
+        own = self.xp.empty(len(x), np.float64)
+        return own, self._sweep(x, x, starts, metric, dtype, own)
+
+    def least_means(self, x: Array, y: Array, starts: Array, metric: Metric, dtype: DTypeLike) -> Array:
+        return self._sweep(x, y, starts, metric, dtype, None)
+
+    def _sweep(self, x: Array, y: Array, starts: Array, metric: Metric, dtype: DTypeLike, own: Array | None) -> Array:
+        xp, k, nearest = self.xp, len(starts) - 1, self.xp.full(len(x), np.inf)
+        y = y.astype(np.float32) if y.dtype == np.float16 else y
         sweep = Sweep.plan(CLUSTER_DISTANCES, Source(self.device, x), y, metric, values=dtype)
         depth = min(k, -(-self.device.full_grid * sweep.tile.rows // len(x)))
         sweep.run(CLUSTER_DISTANCES, xp.asarray(starts), np.int32(k), own, nearest, depth=depth)
-        return own, nearest
+        return nearest
 
     def probe(self) -> None:
         x, starts = probe_rows(50, 3), np.array([0, 20, 50], np.int32)

@@ -1,8 +1,8 @@
 """The reduction that sums distances by label, meeting each pair once.
 
-A *band* of rows from one cluster meets all the rows from its own start on. Summed along the lanes, a distance serves
-the band's row; summed across them, it serves the later row, whose total for the band's cluster is whole once that
-cluster's last band is done. So one running total a row is enough, whatever the number of clusters.
+A *band* of rows meets all the rows from its own start on, one cluster's *segment* of it at a time. Summed along the
+lanes, a distance serves the band's row; summed across them, it serves the later row, whose total for that cluster is
+whole once the cluster's last segment is done. So one running total a row is enough, whatever the number of clusters.
 """
 
 from __future__ import annotations
@@ -37,54 +37,95 @@ from gpuclust.backends.protocol.distances import Metric
 
 _SPAN = 128  # Distances that are summed in the loop's own type, before the sum moves to float64.
 _LANES = VECTOR_BYTES // 4
-_MOST_SUMS = 2**21  # Of a band's rows with the clusters.
+_MOST_SUMS = 2**18  # Of a band's rows with the clusters.
+
+
+class Scores(NamedTuple):
+    """Rows in clusters, and what is known of each so far."""
+
+    starts: Array
+    labels: Array
+    own: Array
+    nearest: Array
+    across: Array  # Its sum with the cluster that the bands have reached.
 
 
 def cluster_distances(x: Array, starts: Array, metric: Metric, dtype: DTypeLike) -> tuple[Array, Array]:
-    n, sizes = len(x), np.diff(starts)
-    loop, labels = loop_for_values(x, x, metric, dtype), np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-    own, nearest, across, everyone = np.zeros(n), np.full(n, np.inf), np.zeros(n), indices(slice(0, n))
-    height = max(1, min(max(n // 16, 256), 1024, _MOST_SUMS // len(sizes)) // _LANES) * _LANES
-    finish, tolerance = finisher(metric), TOLERANCE[np.dtype(dtype).itemsize]
+    scores = _scores(x, starts, metric, dtype, n_guests=0)
+    return scores.own, scores.nearest
 
-    def meet(band: slice, block: slice) -> tuple[int, Array]:
-        rows, others, panel = everyone[band], everyone[band.start :][block], new_panel(loop, many=True)
-        first, last = labels[others[0]], labels[others[-1]]
-        along = np.zeros((last - first + 1, len(rows) + _LANES))
+
+def least_means(x: Array, y: Array, starts: Array, metric: Metric, dtype: DTypeLike) -> Array:
+    return _scores(np.concatenate([x, y]), np.append(0, starts + len(x)), metric, dtype, len(x)).nearest[: len(x)]
+
+
+def _scores(x: Array, starts: Array, metric: Metric, dtype: DTypeLike, n_guests: int) -> Scores:
+    """With guests, which are the first cluster, only they are scored, and they do not meet one another."""
+    n, k, starts = len(x), len(starts) - 1, starts.astype(np.int64)
+    labels, everyone = np.repeat(np.arange(k, dtype=np.int32), np.diff(starts)), indices(slice(0, n))
+    scores = Scores(starts, labels, np.zeros(n), np.full(n, np.inf), np.zeros(n))
+    loop, finish = loop_for_values(x, x, metric, dtype), finisher(metric)
+    height = max(2, min(max(n // 16, 512), 1024, _MOST_SUMS // k) // _LANES) * _LANES
+    # The blocks fix the order of the additions, so they do not depend on the number of threads.
+    width = int(max(min(n / 64, 4096), 2 * threads.LEAST_WORK / (height * (loop.width + 10)), _SPAN))
+
+    def meet(band: slice, along: Array, others: Array, number: int) -> None:
+        panel = new_panel(loop, many=True)
         (columns := aligned(_SPAN + 1, panel.dtype)).fill(0)
-        reduction = ByLabel(labels, int(first), along, columns, across, len(panel), finish, tolerance)
-        _sum(loop, reduction, rows, others, panel)
-        return first, along[:, : len(rows)]
+        places = along, number - int(labels[band.start]), band.start, columns, scores.across, len(panel)
+        reduction = ByLabel(labels, *places, finish, TOLERANCE[np.dtype(dtype).itemsize])
+        _sum(loop, reduction, scores, everyone[band], others[number * width :][:width], panel)
 
-    for cluster, (start, stop) in enumerate(zip(starts[:-1].tolist(), starts[1:].tolist(), strict=True)):
-        for first_row in range(start, stop, height):
-            band = slice(first_row, min(first_row + height, stop))
-            count = band.stop - band.start
-            # The blocks fix the order of the additions, so they do not depend on the number of threads.
-            width = int(max(min(n / 64, 4096), 2 * threads.LEAST_WORK / ((count + _LANES) * (loop.width + 10)), _SPAN))
-            sums = np.zeros((len(sizes) - cluster, count))
-            for first, along in threads.run(partial(meet, band), threads.blocks(n - band.start, width)):
-                sums[first - cluster :][: len(along)] += along
-            own[band] += sums[0]
-            if len(sums) > 1:
-                np.minimum(nearest[band], (sums[1:] / sizes[cluster + 1 :, None]).min(axis=0), out=nearest[band])
-            own[band.stop : stop] += across[band.stop : stop]
-            across[band.start : stop] = 0
-        np.minimum(nearest[stop:], across[stop:] / (stop - start), out=nearest[stop:])
-        across[stop:] = 0
-    return own, nearest
+    for band in threads.blocks(n_guests or n, height):
+        first, begin = int(labels[band.start]), n_guests or band.start
+        n_blocks = -(-(n - begin) // width)
+        along = np.zeros((k - first + n_blocks, band.stop - band.start + _LANES))
+        threads.run(partial(meet, band, along, everyone[begin:]), range(n_blocks))
+        _gather(scores, along, band.start, band.stop, begin, width)
+    return scores
 
 
 @kernel
-def _sum(loop: Any, reduction: ByLabel, rows: Array, others: Array, panel: Array) -> None:
-    sweep(loop, reduction, rows, others, panel, _SPAN)
+def _sum(loop: Any, reduction: ByLabel, scores: Scores, rows: Array, others: Array, panel: Array) -> None:
+    """Meet one block of others with each segment of a band."""
+    starts, labels, own, nearest, across = scores
+    for cluster in range(labels[rows[0]], labels[rows[-1]] + 1):
+        begin, end = max(starts[cluster], rows[0]), min(starts[cluster + 1], rows[-1] + 1)
+        if begin > others[-1]:
+            break
+        later = others[max(0, begin - others[0]) :]
+        sweep(loop, reduction, rows[begin - rows[0] : end - rows[0]], later, panel, _SPAN)
+        whole, share = end == starts[cluster + 1], 1 / (starts[cluster + 1] - starts[cluster])
+        for j in range(later[0], later[-1] + 1):
+            if j < starts[cluster + 1]:
+                own[j], across[j] = own[j] + (j >= end) * across[j], 0
+            elif whole:
+                nearest[j], across[j] = min(nearest[j], across[j] * share), 0
+
+
+@kernel
+def _gather(scores: Scores, along: Array, begin: int, end: int, first_other: int, width: int) -> None:
+    """Add up each cluster's lines of `along`, and take the totals in for the band's rows."""
+    starts, first = scores.starts, scores.labels[begin]
+    own, nearest = scores.own[begin:end], scores.nearest[begin:end]
+    for cluster in range(scores.labels[first_other], len(starts) - 1):
+        start, stop = starts[cluster], starts[cluster + 1]
+        lines = along[cluster - first :][max(0, start - first_other) // width : (stop - 1 - first_other) // width + 1]
+        for line in range(1, len(lines)):
+            for i in range(end - begin):
+                lines[0, i] += lines[line, i]
+        for i in range(min(start, end) - begin):
+            nearest[i] = min(nearest[i], lines[0, i] * (1 / (stop - start)))
+        for i in range(max(0, start - begin), min(stop, end) - begin):
+            own[i] += lines[0, i]
 
 
 @compiled
 class ByLabel(NamedTuple):
     labels: Array
-    first_label: int
-    along: Array  # (clusters from `first_label`, rows of the band)
+    along: Array  # A column for each row of the band, and a line for each cluster in each block of others.
+    line: int  # Plus a label, this block's line for that cluster.
+    first_row: int
     columns: Array  # For each of a span's others, a vector of sums over the panel's tiles. The last one is spare.
     across: Array
     panel_tiles: int
@@ -99,7 +140,7 @@ class ByLabel(NamedTuple):
         rows, first, live, label, sums = state
         if item(self.labels, j) != label:
             if label >= 0:
-                _bank(self, label, first, sums)
+                _bank(self, label, item(rows, first), sums * live)
             label, sums = np.int64(item(self.labels, j)), fill(sums, 0)
         distances = self.finisher.apply(sharpened(loop, low, high, self.tolerance, rows, first, j))
         at = position * lanes(low)
@@ -107,8 +148,8 @@ class ByLabel(NamedTuple):
         return rows, first, live, label, sums + distances
 
     def finish(self, loop: Any, state: Any, rows: Array, first: int, others: Array) -> None:
-        _, _, _, label, sums = state
-        _bank(self, label, first, sums)
+        _, _, live, label, sums = state
+        _bank(self, label, item(rows, first), sums * live)
         n_lanes = lanes(sums)
         if first + n_lanes >= len(rows) or (first // n_lanes + 1) % self.panel_tiles == 0:
             for position in range(len(others)):
@@ -117,10 +158,10 @@ class ByLabel(NamedTuple):
 
 
 @inline
-def _bank(reduction: ByLabel, label: int, first: int, sums: Vector) -> None:
+def _bank(reduction: ByLabel, label: int, row: int, sums: Vector) -> None:
     """Add a tile's sums with one cluster to its float64 totals."""
     along, spare = reduction.along, _SPAN * lanes(sums)
     store(reduction.columns, spare, sums)
     for lane in range(0, lanes(sums), WIDE_LANES):
-        at = (label - reduction.first_label) * along.shape[1] + first + lane
+        at = (label + reduction.line) * along.shape[1] + row - reduction.first_row + lane
         store(along, at, load(along, at) + load_wide(reduction.columns, spare + lane))

@@ -15,6 +15,10 @@ class Quality(Protocol):
     def cluster_distances(self, x: Array, starts: Array, metric: Metric, dtype: DTypeLike) -> tuple[Array, Array]:
         """Return each row's *sum* of distances to its own cluster, and its least *mean* distance to another.
 
-        Cluster c is the rows from `starts[c]` to `starts[c + 1]`. That is an int32 array on the host, and there are at
-        least two clusters, none empty. The results are float64, and as accurate as distances returned in `dtype`.
+        Cluster c is the rows from `starts[c]` to `starts[c + 1]`. That is an int32 array on the host, and no cluster
+        is empty. The results are float64, and as accurate as distances returned in `dtype`. With no other cluster, the
+        least mean is infinite.
         """
+
+    def least_means(self, x: Array, y: Array, starts: Array, metric: Metric, dtype: DTypeLike) -> Array:
+        """Return each row's least mean distance to a cluster of `y`, whose dtype is that of `x`. The rest is alike."""
