@@ -119,16 +119,11 @@ class Gpu(Machine):
         if torch := sys.modules.get("torch"):
             torch.cuda.empty_cache()
         device = cupy.cuda.Device()
-        free, before = device.mem_info[0], _joules()
+        free, before = device.mem_info[0], hardware.energy_joules(device.pci_bus_id)
         yield usage
-        after = _joules()
+        after = hardware.energy_joules(device.pci_bus_id)
         usage.peak_bytes = max(0, free - device.mem_info[0])
         usage.joules = None if before is None or after is None else after - before
-
-
-def _joules() -> float | None:
-    # CUDA and the driver may number several GPUs differently, and the wrong card's reading is worse than none.
-    return hardware.energy_joules(0) if len(hardware.devices()) == 1 else None
 
 
 class Feed:

@@ -25,10 +25,13 @@ class DeviceInfo:
 
 
 def devices() -> list[DeviceInfo]:
-    """Describe the NVIDIA GPUs of this machine. The list is empty when there is no driver."""
+    """Describe the NVIDIA GPUs that this process may use. The list is empty when there is no driver."""
+    found = []
     with suppress(pynvml.NVMLError), _session():
-        return [_describe(index) for index in range(pynvml.nvmlDeviceGetCount())]
-    return []
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            with suppress(pynvml.NVMLError):  # The count takes in GPUs that are denied to this process, or lost.
+                found.append(_describe(index))
+    return found
 
 
 def driver_version() -> tuple[int, int] | None:
@@ -51,10 +54,14 @@ def install_hint() -> str | None:
     return f"There is a GPU but no CuPy. In a clone of gpuclust, run: {install_command()}"
 
 
-def energy_joules(index: int) -> float | None:
-    """Return the energy that a GPU has used since its driver was loaded, or None if it does not say."""
+def energy_joules(pci_bus_id: str) -> float | None:
+    """Return the energy that a GPU has used since its driver was loaded, or None if it does not say.
+
+    The bus id is the one name that CUDA and this library share: they may number the GPUs differently.
+    """
     with suppress(pynvml.NVMLError), _session():
-        return pynvml.nvmlDeviceGetTotalEnergyConsumption(pynvml.nvmlDeviceGetHandleByIndex(index)) / 1000
+        handle = pynvml.nvmlDeviceGetHandleByPciBusId(pci_bus_id)
+        return pynvml.nvmlDeviceGetTotalEnergyConsumption(handle) / 1000
     return None
 
 
