@@ -18,8 +18,10 @@ def _full_pass(n: int, d: int, k: int, machine: Machine) -> Contest:
     return assign.full_pass(machine, Data("normals", n, d).scaled(machine.scale), k, assign.BANDWIDTH)
 
 
-def _matrix(n: int, d: int, machine: Machine) -> Contest:
-    return distances.matrix(machine, Data("normals", n, d).scaled(machine.scale**0.5), "euclidean", resident=True)
+def _matrix(n: int, d: int, dtype: str, machine: Machine) -> Contest:
+    return distances.matrix(
+        machine, Data("normals", n, d, dtype).scaled(machine.scale**0.5), "euclidean", resident=True
+    )
 
 
 JOBS: dict[str, Callable[[Machine], Contest]] = {
@@ -27,8 +29,9 @@ JOBS: dict[str, Callable[[Machine], Contest]] = {
     "filter_slim": partial(_full_pass, 4_000_000, 32, 32),
     "narrow4/float": partial(_full_pass, 32_000_000, 2, 16),
     "narrow16/float": partial(_full_pass, 8_000_000, 16, 16),
-    "split": partial(_matrix, 32_000, 128),
-    "square/float": partial(_matrix, 32_000, 32),
+    "split": partial(_matrix, 32_000, 128, "float32"),
+    "doubles": partial(_matrix, 32_000, 256, "float64"),
+    "square/float": partial(_matrix, 32_000, 32, "float32"),
 }
 
 
@@ -48,7 +51,7 @@ def main() -> int:
     machine, sides = Gpu(), []
     architecture = int(machine.backend.xp.cuda.Device().compute_capability)
     print(report.head(["Loop", "Shape (the first is in use)", "Time", "Speed"]))
-    for loop in JOBS:
+    for loop in (loop for loop in JOBS if tiles.exists(loop, architecture)):
         sides += sweep(loop, [tiles.tile(loop, architecture), *tiles.ALTERNATIVES[loop]], machine)
     return int(any(side.status == "wrong" for side in sides))  # A shape may fail by not fitting this GPU.
 

@@ -7,7 +7,7 @@ template <class Loop> __device__ __forceinline__ Pairs with_columns(Pairs pairs,
   pairs.y.data = static_cast<const char*>(pairs.y.data) + (long long)start * pairs.y.features * pairs.y.bytes;
   pairs.y.count = count;
   if constexpr (Loop::kFilters) {
-    pairs.packed_y.halves += 2LL * start * pairs.packed_y.width;  // Values take the split filter.
+    pairs.packed_y.values += (long long)start * Loop::pitch(pairs.packed_y);
     pairs.packed_y.notes += start;
   }
   return pairs;

@@ -1,5 +1,5 @@
 // A round of fuzzy c-means. For each tile of rows, a block stores the squared distances in its lines (moments.cuh),
-// turns each row's into weights, and adds them up.
+// turns each row's into weights, and adds them up. A wide round is made of matrix products, around `weigh_rows`.
 #include "loops.cuh"
 #include "moments.cuh"
 #include "nearness.cuh"
@@ -16,55 +16,6 @@ template <class Real> struct KeepInLines : Reduction {
   __device__ bool add(State& state, int row, int column, Real sum) const {
     lines[(long long)column * pitch + state.place] = sum;
     return false;
-  }
-};
-
-// One row's cells in the lines.
-template <class Real> struct FuzzyRow {
-  Real* cells;
-  int k;
-  long long pitch;
-  Real exponent;
-
-  __device__ Real& operator[](int j) const { return cells[j * pitch]; }
-
-  __device__ Real nearest() const {
-    Real least = infinity<Real>();
-    for (int j = 0; j < k; ++j) least = min(least, (*this)[j]);
-    return least;
-  }
-
-  __device__ Real inverse_total(Real least) const {
-    Real total = 0;
-    for (int j = 0; j < k; ++j) total += relative_weight(least, (*this)[j], exponent);
-    return 1 / total;
-  }
-
-  // Whether a membership differs from the other row's by more than `tol`. Both hold squared distances.
-  __device__ bool differs(const FuzzyRow& other, Real tol) const {
-    const Real least = nearest(), other_least = other.nearest();
-    const Real inverse = inverse_total(least), other_inverse = other.inverse_total(other_least);
-    bool found = false;
-    for (int j = 0; j < k; ++j) {
-      const Real mine = relative_weight(least, (*this)[j], exponent) * inverse;
-      const Real theirs = relative_weight(other_least, other[j], exponent) * other_inverse;
-      found |= max(mine, theirs) - min(mine, theirs) > tol;  // A plain difference could fuse, and not be 0 for equals.
-    }
-    return found;
-  }
-
-  // Replaces the squared distances by w u^m.
-  // With r = nearest / d² and s = r^(1/(m − 1)), u is s / Σ s and s^m = s r. So a pair takes one power.
-  __device__ void weigh(Real importance, Real m, double& objective, double& crispness) const {
-    const Real least = nearest();
-    Real total = 0, squares = 0;
-    for (int j = 0; j < k; ++j) {
-      const Real ratio = relative_weight(least, (*this)[j], Real(1)), share = relative_weight(ratio, Real(1), exponent);
-      (*this)[j] = share * ratio, total += share, squares += share * share;
-    }
-    const Real scale = importance * relative_weight(Real(1), total, m);
-    for (int j = 0; j < k; ++j) (*this)[j] *= scale;
-    objective += scale * total * least, crispness += importance * squares / (total * total);
   }
 };
 
@@ -103,7 +54,7 @@ fuzzy_round(Pairs pairs, const double* row_weights, double m, Check check, Soft 
     __syncthreads();
 #pragma unroll 1
     for (int place = threadIdx.x; place < Loop::kRows; place += kSoftThreads) {
-      const FuzzyRow<Real> row{lines + place, soft.k, soft.pitch(), exponent};
+      const FuzzyRow<Real, 1> row{lines + place, soft.k, soft.pitch(), exponent};
       if (first + place >= pairs.x.count) {
         for (int j = 0; j < soft.k; ++j) row[j] = 0;
         continue;
@@ -113,11 +64,40 @@ fuzzy_round(Pairs pairs, const double* row_weights, double m, Check check, Soft 
         if (!moved) atomicOr(check.decided, 1);
         moved = true;
       }
-      row.weigh(importance, m, objective, crispness);
+      const Real scale = row.weigh(importance, m, objective, crispness, [&](int j, Real weight) { row[j] = weight; });
+      row.each([&](int j, Real weight) { row[j] = weight * scale; });
     }
     __syncthreads();
     sums.add(first, lines);
   });
   sums.flush();
+  soft.tally(0, objective), soft.tally(1, crispness), soft.tally(2, moved);
+}
+
+// Mirrors `Factors` in fuzzy.py. `weights`ᵀ × `gaps` is the first moments about `origin`, and last, the masses.
+struct Factors {
+  const double* origin;
+  double* weights;  // (n, k)
+  double* gaps;     // (n, d + 1)
+};
+
+// Turns the (n, k) squared distances into the two factors, with a warp to a row. `before` may be null, or hold those to
+// the old centres. Only the tallies of `soft` are used, and its k.
+template <class Real>
+__global__ void weigh_rows(Rows x, Real* squares, Real* before, double tol, const double* row_weights, double m,
+                           Factors factors, Soft soft) {
+  const int k = soft.k, d = x.features, warps = blockDim.x / 32;
+  const Real exponent = 1 / (m - 1);
+  double objective = 0, crispness = 0;
+  bool moved = false;
+  for (long long i = blockIdx.x * warps + threadIdx.x / 32; i < x.count; i += gridDim.x * warps) {
+    const FuzzyRow<Real, 32> row{squares + i * k, k, 1, exponent};
+    const Real importance = row_weights ? row_weights[i] : 1;
+    if (before && importance > 0) moved |= row.differs({before + i * k, k, 1, exponent}, tol);
+    const auto put = [&](int j, Real weight) { factors.weights[i * k + j] = weight; };
+    const double scale = row.weigh(importance, m, objective, crispness, put);
+    for (int f = threadIdx.x % 32; f <= d; f += 32)
+      factors.gaps[i * (d + 1) + f] = f < d ? scale * (x.value(i, f) - factors.origin[f]) : scale;
+  }
   soft.tally(0, objective), soft.tally(1, crispness), soft.tally(2, moved);
 }

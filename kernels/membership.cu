@@ -1,11 +1,7 @@
 // Fuzzy memberships in two sweeps over a block's rows: the normaliser, then the shares. The second finds the rows
-// in cache, and nothing but the result is written.
+// in cache, and nothing but the result is written. Wide rows take one sweep of store.cu instead, and then `share_out`.
 #include "loops.cuh"
 #include "nearness.cuh"
-
-template <class Real> struct Normaliser {
-  Real least, total;  // The least squared distance, and the sum of all weights relative to its own.
-};
 
 template <class Real> struct Normalise : Reduction {
   using State = Normaliser<Real>;
@@ -57,4 +53,14 @@ TILE_KERNEL memberships(Pairs pairs, double exponent, void* out, bool doubles) {
     __syncthreads();
     reduce_tile<Loop>(pairs, first, Share<Real>{{}, Real(exponent), by_place, int(first), pairs.y.count, out, doubles});
   });
+}
+
+// Turns an (n, k) matrix of squared distances into memberships, in place, with a warp to a row.
+template <class Real> __global__ void share_out(Real* matrix, int n, int k, double exponent) {
+  const long long number = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / 32;
+  if (number >= n) return;
+  const FuzzyRow<Real, 32> row{matrix + number * k, k, 1, Real(exponent)};
+  const Normaliser<Real> normaliser = row.normaliser();
+  const Real inverse = 1 / normaliser.total;
+  row.each([&](int j, Real square) { row[j] = relative_weight(normaliser.least, square, row.exponent) * inverse; });
 }

@@ -32,14 +32,21 @@ __device__ __forceinline__ float root(float value) {
   return fmaf(fmaf(-rough, rough, value), 0.5f * inverse, rough);
 }
 
-// Turns a loop's estimate into a distance.
-template <class Real> struct Finisher {
+// The same for float64, to a unit in the last place for a normal value.
+__device__ __forceinline__ double root(double value) {
+  const double seed = ptx::rough_rsqrt(max(value, 0x1p-1022));
+  const double inverse = fma(fma(-value * seed, seed, 1.0), 0.5 * seed, seed), rough = value * inverse;
+  return fma(fma(-rough, rough, value), 0.5 * inverse, rough);
+}
+
+// Turns a loop's estimate into a distance. A `Plain` loop meets two finishes only: every float loop, and the filter.
+template <class Real, bool Plain = !kIsDouble<Real>> struct Finisher {
   const Metric& metric;
-  // A float loop has two finishes. One of these weights is zero, which picks between them with no branch.
-  float root_share = metric.finish == Finish::kSqrt, sum_share = root_share ? 0 : float(1 / metric.p);
+  // One of these weights is zero, which picks between the two with no branch.
+  Real root_share = metric.finish == Finish::kSqrt, sum_share = root_share ? 0 : Real(1 / metric.p);
 
   __device__ __forceinline__ Real operator()(Real sum) const {
-    if constexpr (kIsDouble<Real>) return distance(sum, metric); else return fmaf(root(sum), root_share, sum * sum_share);
+    if constexpr (Plain) return fma(root(sum), root_share, sum * sum_share); else return distance(sum, metric);
   }
 };
 

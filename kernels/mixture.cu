@@ -6,18 +6,20 @@
 #include "moments.cuh"
 
 constexpr int kMyRows = 2, kTileRows = kMyRows * kSoftThreads, kPitch = kTileRows + 4;
+template <class Real> constexpr int kAtOnce = 24 / sizeof(Real);  // Components with diagonal factors. More would spill.
 
-// Mirrors `Components` in mixtures.py. The arrays are those of `Gaussians.packed` in the backend protocol.
+// Mirrors `Components` in mixtures.py. The arrays are those of `Gaussians.packed` in the backend protocol, but with
+// diagonal factors, these and the means are laid out as (groups, quads of features, kAtOnce, 4).
 template <class Real> struct Components {
   const Real *means, *factors, *offsets;
-  Quad<Real>* transposed;  // For triangular factors: room for each block's tile of rows.
+  Quad<Real>* transposed;  // Room for each block's tile of rows.
   int* labels;             // Null, like `costs`, in a round.
   Real* costs;
   double negligible;
 };
 
 template <class Real> struct Costs {
-  static constexpr int kQuads = 16 / sizeof(Real);  // Of each row's features, in registers at a time.
+  static constexpr int kQuads = 16 / sizeof(Real);  // Of a factor's columns, in registers at a time.
   const Rows& x;
   const Components<Real>& of;
   int k, width;
@@ -27,40 +29,44 @@ template <class Real> struct Costs {
   __device__ int my_row(int r) const { return min(first + threadIdx.x + r * kSoftThreads, unsigned(x.count - 1)); }
   __device__ Real& cell(int j, int r) const { return cells[(long long)j * kPitch + r * kSoftThreads]; }
 
-  __device__ __forceinline__ void diagonal() const {
-    for (int slab = 0; slab < width; slab += 4 * kQuads) {
-      Quad<Real> mine[kMyRows][kQuads];
-      x.visit<Real>([&](auto rows) {
+  // Components read the rows again and again, so they are first copied to where a warp's loads coalesce.
+  __device__ __forceinline__ const Quad<Real>* transpose() const {
+    Quad<Real>* const mine = of.transposed + (long long)blockIdx.x * (width / 4) * kTileRows + threadIdx.x;
+#pragma unroll 1
+    for (int f = 0; f < width; f += 4)
+      for (int r = 0; r < kMyRows; ++r) mine[f / 4 * kTileRows + r * kSoftThreads] = x.quad<Real>(my_row(r), f);
+    return mine;
+  }
+
+  // The sums of several components stay in registers through all the features, so each cell is written once.
+  __device__ __forceinline__ void diagonal(const Quad<Real>* mine) const {
+#pragma unroll 1
+    for (int group = 0; group < k; group += kAtOnce<Real>) {
+      Real sums[kAtOnce<Real>][kMyRows] = {};
+      const Real *means = of.means + (long long)group * width, *factors = of.factors + (long long)group * width;
+#pragma unroll 1
+      for (int f = 0; f < width; f += 4) {
+        const Quad<Real> values[kMyRows] = {mine[f / 4 * kTileRows], mine[f / 4 * kTileRows + kSoftThreads]};
 #pragma unroll
-        for (int i = 0; i < kMyRows * kQuads; ++i)
-          mine[i / kQuads][i % kQuads] = rows.quad(my_row(i / kQuads), slab + i % kQuads * 4);
-      });
-#pragma unroll 2
-      for (int j = 0; j < k; ++j) {
-        Real sums[kMyRows] = {};
-#pragma unroll
-        for (int q = 0; q < kQuads; ++q) {
-          if (q > 0 && slab + 4 * q >= width) break;
-          const long long at = (long long)j * width + slab + 4 * q;
-          const Quad<Real> mean = quad_at(of.means + at), factor = quad_at(of.factors + at);
+        for (int j = 0; j < kAtOnce<Real>; ++j) {
+          const long long at = (long long)f * kAtOnce<Real> + 4 * j;
+          const Quad<Real> mean = quad_at(means + at), factor = quad_at(factors + at);
 #pragma unroll
           for (int i = 0; i < 4 * kMyRows; ++i) {
-            const int r = i % kMyRows, f = i / kMyRows;
-            const Real z = (mine[r][q].at[f] - mean.at[f]) * factor.at[f];
-            sums[r] = fma(z, z, sums[r]);
+            const Real z = (values[i % kMyRows].at[i / kMyRows] - mean.at[i / kMyRows]) * factor.at[i / kMyRows];
+            sums[j][i % kMyRows] = fma(z, z, sums[j][i % kMyRows]);
           }
         }
+      }
 #pragma unroll
-        for (int r = 0; r < kMyRows; ++r) cell(j, r) = sums[r] + (slab ? cell(j, r) : of.offsets[j]);
+      for (int i = 0; i < kAtOnce<Real> * kMyRows; ++i) {
+        const int j = group + i / kMyRows, r = i % kMyRows;
+        if (j < k) cell(j, r) = sums[i / kMyRows][r] + of.offsets[j];
       }
     }
   }
 
-  // Every component reads the rows again, so they are first copied to where a warp's loads coalesce.
-  __device__ __forceinline__ void triangular() const {
-    Quad<Real>* const mine = of.transposed + (long long)blockIdx.x * (width / 4) * kTileRows + threadIdx.x;
-    for (int f = 0; f < width; f += 4)
-      for (int r = 0; r < kMyRows; ++r) mine[f / 4 * kTileRows + r * kSoftThreads] = x.quad<Real>(my_row(r), f);
+  __device__ __forceinline__ void triangular(const Quad<Real>* mine) const {
     for (int j = 0; j < k; ++j) {
       Real sums[kMyRows] = {};
       for (int slab = 0; slab < width; slab += 4 * kQuads) add_columns(mine, j, slab, sums);
@@ -129,7 +135,8 @@ mixture_round(Rows x, Components<Real> components, Soft soft) {
   for (unsigned first = blockIdx.x * kTileRows; first < x.count; first += gridDim.x * kTileRows) {
     Real* const lines = soft.lines_of<Real>(first);
     const Costs<Real> costs{x, components, soft.k, sums.width, first, lines + threadIdx.x};
-    if constexpr (Order(kOrder) == Order::kProducts) costs.triangular(); else costs.diagonal();
+    if constexpr (Order(kOrder) == Order::kProducts) costs.triangular(costs.transpose());
+    else costs.diagonal(costs.transpose());
 #pragma unroll 1
     for (int r = 0; r < kMyRows; ++r) total += costs.normalise(r);
     __syncthreads();

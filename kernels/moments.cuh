@@ -84,9 +84,11 @@ template <class Real, Order kOrder> struct MomentSums {
 #pragma unroll
         for (int i = 0; i < kComponents; ++i)
           weights[i] = quad_at(lines + (long long)component(i) * soft.pitch() + place);
+        // Among many features, most rows have one component of a mixture.
+        if (kOrder == Order::kSquares && all_zero(weights)) continue;
 #pragma unroll
         for (int r = 0; r < 4; ++r) {
-          if (kProducts && weights[0].at[r] == 0) continue;  // Among many features, most rows have one component.
+          if (kProducts && weights[0].at[r] == 0) continue;
           const int row = start + min(place + r, count - 1);
           const Quad<Real> values = rows.quad(row, a);
           Quad<Real> across = {};
@@ -97,6 +99,13 @@ template <class Real, Order kOrder> struct MomentSums {
       }
     });
     if (run >= kRun) flush();
+  }
+
+  __device__ __forceinline__ static bool all_zero(const Quad<Real> (&weights)[kComponents]) {
+    Real total = 0;
+#pragma unroll
+    for (int i = 0; i < 4 * kComponents; ++i) total += fabs(weights[i / 4].at[i % 4]);
+    return total == 0;
   }
 
   __device__ __forceinline__ void add_row(int i, Real weight, const Quad<Real>& values, const Quad<Real>& about,

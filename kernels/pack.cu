@@ -1,15 +1,13 @@
-// Makes the filter's copy of some rows: centred on `origin`, each scaled by its own power of two, as float16.
-// Eight lanes share a row, which they read twice: for its largest value, then (from cache) to round it.
-#include "rows.cuh"
-#include "warp.cuh"
+// Makes the filter's copy of some rows, centred on `origin`, which is padded with zeros to `width`.
+#include "precisions.cuh"
 
 constexpr int kRowLanes = 8;
 
-// `origin` is padded with zeros to `width`. With `split`, a row's second `width` halves hold what the first lost.
-// `reach` starts at zero.
+// As `Halves` or `SplitHalves`, each row scaled by its own power of two. A row is read twice: for its largest value,
+// then (from cache) to round it. `reach` starts at zero.
 template <class Real>
 __global__ void pack(Rows x, const Quad<Real>* origin, int width, bool split, Quad<unsigned short>* halves,
-                     Quad<float>* notes, float* reach) {
+                     HalfNote* notes, float* reach) {
   const int lane = threadIdx.x % kRowLanes, rows_at_once = blockDim.x / kRowLanes;
   float longest = 0;
   for (long long first = blockIdx.x * rows_at_once; first < x.count; first += gridDim.x * rows_at_once) {
@@ -53,17 +51,33 @@ __global__ void pack(Rows x, const Quad<Real>* origin, int width, bool split, Qu
         squares += kept * kept, lost += (value - kept) * (value - kept);
       }
       norm += squares;
-      Quad<unsigned short>* out = halves + ((long long)row * width * (1 + split) + f) / 4;
+      Quad<unsigned short>* out = halves + (long long)row * (width / 4) * (1 + split) + (f + split * (f & -16)) / 4;
       out[0] = high;
-      if (split) out[width / 4] = low;
+      if (split) out[4] = low;
     });
     const float scaled_norm = float(warp_sum<kRowLanes>(norm)), squared_norm = scaled_norm * scale * scale;
     // Centring rounded each value too, by at most 2^-24 of itself.
     const float moved = (1.01f * sqrtf(warp_sum<kRowLanes>(lost)) + 0x1p-23f * sqrtf(scaled_norm)) * scale;
-    if (live && lane == 0) notes[row] = {{squared_norm, scale, fits ? moved : infinity<float>(), 0}};
+    if (live && lane == 0) notes[row] = {squared_norm, scale, fits ? moved : infinity<float>(), 0};
     longest = max(longest, fits ? squared_norm : infinity<float>());
   }
   longest = warp_max(longest);
   // Floats that are not negative are ordered as their bits are.
   if (threadIdx.x % 32 == 0) atomicMax(reinterpret_cast<int*>(reach), __float_as_int(longest));
+}
+
+// As `Doubles`. The grid has lanes for every row.
+__global__ void pack_doubles(Rows x, Rows origin, Quad<double>* doubles, Doubles::Note* notes) {
+  const long long row = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / kRowLanes;
+  const int lane = threadIdx.x % kRowLanes, width = origin.features;
+  double norm = 0;
+  for (int f = 4 * lane; f < width && row < x.count; f += 4 * kRowLanes) {
+    Quad<double> centred = x.quad<double>(row, f);
+    const Quad<double> center = origin.quad<double>(0, f);
+#pragma unroll
+    for (int i = 0; i < 4; ++i) centred.at[i] -= center.at[i], norm += centred.at[i] * centred.at[i];
+    doubles[(row * width + f) / 4] = centred;
+  }
+  norm = warp_sum<kRowLanes>(norm);
+  if (row < x.count && lane == 0) notes[row] = {norm, 1};
 }

@@ -18,10 +18,12 @@
 
 // Rows as filter.cuh reads them, written by pack.cu. Mirrors `Packed` in arguments.py.
 struct Packed {
-  const unsigned short* halves;
-  const Quad<float>* notes;  // For each row: squared norm, scale, distance moved by rounding, unused.
-  const float* reach;        // The largest squared norm.
-  int width;                 // Features, padded with zeros to a multiple of 32.
+  const char* values;
+  const uint4* notes;  // One for each row, as precisions.cuh defines it.
+  const float* reach;  // Of halves: the largest squared norm.
+  int width;           // Features, padded with zeros to a multiple of 32.
+
+  template <class Note> __device__ Note note(int row) const { return reinterpret_cast<const Note*>(notes)[row]; }
 };
 
 // Which pairs a launch covers: some rows of x, against every row of y (the *columns*). Mirrors `Pairs` in arguments.py.

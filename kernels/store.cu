@@ -18,16 +18,17 @@ template <class Loop> struct Store : Reduction {
   void* out;
   bool doubles;
   int mirror_pitch = layout == Layout::kMirrored ? pairs.y.count * (doubles ? 8 : 4) : 0;  // Bytes in a square's row.
-  Finisher<Real> finisher = {pairs.metric};
+  Finisher<Real, Loop::kFilters || !kIsDouble<Real>> finisher = {pairs.metric};
 
   __device__ State start(int row) const {
     const long long m = pairs.y.count;
     const bool condensed = layout == Layout::kCondensed;
     const long long base = condensed ? row * (2 * m - row - 1) / 2 - row - 1 : row * m;
     State state = {element<Real>(out, doubles, base), layout == Layout::kFull ? 0 : row + condensed, 0};
-    // A square root halves the relative error, which must stay under 1e-4.
-    if constexpr (Loop::kFilters)
-      state.trusted = Loop::margin(pairs, row).trusted_from(pairs.metric.finish == Finish::kSqrt ? 1.9e-4f : 0.95e-4f);
+    if constexpr (Loop::kFilters) {  // A square root halves the relative error.
+      const Real tolerance = Real(kIsDouble<Real> ? 0.95e-9 : 0.95e-4) * (pairs.metric.finish == Finish::kSqrt ? 2 : 1);
+      state.trusted = Loop::margin(pairs, row).trusted_from(tolerance);
+    }
     return state;
   }
 

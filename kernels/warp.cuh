@@ -4,7 +4,8 @@
 constexpr unsigned kWholeWarp = ~0u;
 
 // The launch's dynamic shared memory. A loop takes its first `Loop::kSharedBytes`; the kernel may use the rest.
-extern __shared__ __align__(16) unsigned char dynamic_shared[];
+// It starts on a line of 32 banks, as the copies and loads of filter.cuh are laid out for.
+extern __shared__ __align__(128) unsigned char dynamic_shared[];
 
 // Swaps a struct with the lane whose number differs by `lane_mask`.
 template <class T> __device__ __forceinline__ T exchange(const T& mine, int lane_mask) {

@@ -32,7 +32,9 @@ def declared_kernels():
 def report(kernel, variant, architecture):
     log = compile_log(source(kernel.file), kernel.expression(variant, architecture), architecture)
     # Kernels that are not templates are compiled along with the one asked for.
-    (part,) = (p for p in log.split("Compiling entry function")[1:] if re.match(rf" '\w*\d{kernel.name}", p))
+    (part,) = (
+        p for p in log.split("Compiling entry function")[1:] if re.match(rf" '\w*{len(kernel.name)}{kernel.name}", p)
+    )
 
     def largest(pattern):
         return max(map(int, re.findall(pattern, part)), default=0)

@@ -27,7 +27,7 @@ struct Range {
   char* begin; size_t size;
   bool holds(const volatile void* p, size_t n) const { size_t at = (char*)p - begin; return at < size && n <= size - at; }
 };
-struct Copy { void* to; const void* from; int bytes, group; };
+struct Copy { void* to; const void* from; int group; };
 struct Thread { void* sp; uint3 index; unsigned mask; WarpOp op; int groups; std::vector<Copy> copies; };
 struct Touch { unsigned tick, thread; };
 struct Shadow { Touch write, read; };
@@ -119,9 +119,9 @@ void preempt(const volatile void* p, size_t n) {
   ready.push_back(me);
   run_next(&threads[me].sp);
 }
-static void check_16(const void* p, int n, Access kind, bool in_shared) {
+static void check_16(const void* p, Access kind, bool in_shared) {
   if (size_t(p) % 16 || shared.holds(p, 1) != in_shared) fail("misaligned or wrong-space 16-byte operand");
-  if (n) check(p, n, kind, nullptr);
+  check(p, 16, kind, nullptr);
 }
 static uint3 unflatten(size_t i, uint3 d) { return {unsigned(i % d.x), unsigned(i / d.x % d.y), unsigned(i / d.x / d.y)}; }
 
@@ -176,7 +176,9 @@ unsigned __ballot_sync(unsigned mask, int predicate) {
 }
 
 // Layouts: PTX ISA, "Matrix Fragments for mma.m16n8k16 with floating point type", the same for m16n8k8, and "ldmatrix".
-// Each product is added with rounding towards zero, which errs as a tensor core's truncation does.
+// The ISA leaves rounding and subnormal inputs open. Here each product is added with rounding towards zero, which errs
+// as a tensor core's truncation does, and a subnormal half counts as zero.
+static float operand(unsigned short half) { return half & 0x7c00 ? _cvtsh_ss(half) : 0; }
 template <int Steps> struct Product {
   unsigned a[2 * Steps], b[Steps];
   float* acc;
@@ -185,8 +187,8 @@ template <int Steps> struct Product {
     for (int l = 0; l < 32; ++l) {
       const Product& p = *(Product*)all[l];
       for (int i = 0; i < 4 * Steps; ++i)
-        A[l / 4 + (i & 2) * 4][l % 4 * 2 + (i & 1) + (i & 4) * 2] = _cvtsh_ss(p.a[i / 2] >> i % 2 * 16);
-      for (int i = 0; i < 2 * Steps; ++i) B[l % 4 * 2 + (i & 1) + (i & 2) * 4][l / 4] = _cvtsh_ss(p.b[i / 2] >> i % 2 * 16);
+        A[l / 4 + (i & 2) * 4][l % 4 * 2 + (i & 1) + (i & 4) * 2] = operand(p.a[i / 2] >> i % 2 * 16);
+      for (int i = 0; i < 2 * Steps; ++i) B[l % 4 * 2 + (i & 1) + (i & 2) * 4][l / 4] = operand(p.b[i / 2] >> i % 2 * 16);
       for (int i = 0; i < 4; ++i) C[l / 4 + (i & 2) * 4][l % 4 * 2 + (i & 1)] = p.acc[i];
     }
     _MM_SET_ROUNDING_MODE(_MM_ROUND_TOWARD_ZERO);
@@ -207,8 +209,27 @@ void ptx::mma_m16n8k8(float (&acc)[4], unsigned a0, unsigned a1, unsigned b) {
   Product<1> frame{{a0, a1}, {b}, acc};
   collective(~0u, &frame, frame.run);
 }
+// Float64, from "Matrix Fragments for mma.m8n8k4 with .f64 floating point type" and "for mma.m16n8k4". It rounds as FMA.
+template <int Eights> struct DoubleProduct {
+  double a[Eights], b, *acc[2 * Eights];
+  static void run(void** all, unsigned) {
+    const auto of = [all](int l) -> const DoubleProduct& { return *(DoubleProduct*)all[l]; };
+    for (int l = 0; l < 32; ++l)
+      for (int i = 0; i < 2 * Eights; ++i)
+        for (int k = 0; k < 4; ++k)
+          *of(l).acc[i] = __builtin_fma(of(l / 4 * 4 + k).a[i / 2], of((l % 4 * 2 + i % 2) * 4 + k).b, *of(l).acc[i]);
+  }
+};
+void ptx::mma_m8n8k4(double& acc0, double& acc1, double a, double b) {
+  DoubleProduct<1> frame{{a}, b, {&acc0, &acc1}};
+  collective(~0u, &frame, frame.run);
+}
+void ptx::mma_m16n8k4(double (&acc)[4], double a0, double a1, double b) {
+  DoubleProduct<2> frame{{a0, a1}, b, {acc, acc + 1, acc + 2, acc + 3}};
+  collective(~0u, &frame, frame.run);
+}
 void ptx::ldmatrix_x4(unsigned (&out)[4], const void* row) {
-  check_16(row, 16, kRead, true);
+  check_16(row, kRead, true);
   struct Frame { unsigned row[4], *out; } frame{.out = out};
   memcpy(frame.row, row, 16);
   collective(~0u, &frame, [](void** all, unsigned) {
@@ -217,17 +238,17 @@ void ptx::ldmatrix_x4(unsigned (&out)[4], const void* row) {
   });
 }
 // The copy lands as late as PTX allows, at the wait; until then the destination reads as NaN.
-void ptx::cp_async_16(void* to, const void* from, int bytes) {
-  check_16(to, 16, kWrite, true), check_16(from, bytes, kRead, false);
+void ptx::cp_async_16(void* to, const void* from) {
+  check_16(to, kWrite, true), check_16(from, kRead, false);
   memset(to, 0xff, 16);
-  threads[me].copies.push_back({to, from, bytes, threads[me].groups});
+  threads[me].copies.push_back({to, from, threads[me].groups});
 }
 void ptx::cp_async_commit() { ++threads[me].groups; }
 void ptx::cp_async_wait_impl(int pending) {
   std::erase_if(threads[me].copies, [pending](const Copy& c) {
     if (c.group >= threads[me].groups - pending) return false;
     check(c.to, 16, kWrite, nullptr);
-    memcpy(memset(c.to, 0, 16), c.from, c.bytes);
+    memcpy(c.to, c.from, 16);
     return true;
   });
 }

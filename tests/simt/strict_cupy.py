@@ -117,7 +117,11 @@ class _Device:
     @property
     def attributes(self):
         shared = gpu.SHARED_MEMORY_KIB[gpu.GPU.compute_capability] * 1024
-        return {"MultiProcessorCount": 1, "MaxSharedMemoryPerBlockOptin": shared}
+        return {
+            "MultiProcessorCount": 1,
+            "MaxSharedMemoryPerBlockOptin": shared,
+            "SingleToDoublePrecisionPerfRatio": 2 if gpu.GPU.compute_capability in (80, 90) else 64,
+        }
 
 
 def get_default_memory_pool():

@@ -19,6 +19,8 @@ Int64 = Annotated[int, np.int64]
 Float32 = Annotated[float, np.float32]
 Float64 = Annotated[float, np.float64]
 Pointer = Annotated[Array, np.uintp]  # A device array, or None.
+REALS = ("float", "double")
+_NUMBERS = (int, float, np.generic)
 
 
 class Rows(NamedTuple):
@@ -41,7 +43,7 @@ class MetricCodes(NamedTuple):
 
 
 class Packed(NamedTuple):
-    halves: Pointer = None
+    values: Pointer = None
     notes: Pointer = None
     reach: Pointer = None
     width: Int32 = 0
@@ -70,6 +72,11 @@ class Totals(NamedTuple):
     on_chip: Int32 = 0
 
 
+def real(like: Any) -> str:
+    """Return the variant of a kernel over `REALS` that suits an array, or a dtype."""
+    return "double" if like.itemsize == 8 else "float"
+
+
 def marshal(value: Any) -> Any:
     """Return an argument as CuPy passes it faithfully, or raise `TypeError`."""
     if isinstance(value, np.generic):
@@ -88,10 +95,10 @@ def _checked(array: Any) -> Array:
 
 
 def _record(value: Any) -> Any:
+    if isinstance(value, _NUMBERS):
+        return value
     if isinstance(value, tuple):
         return tuple(map(_record, value))
-    if isinstance(value, int | float | np.generic):
-        return value
     return 0 if value is None else _checked(value).data.ptr
 
 

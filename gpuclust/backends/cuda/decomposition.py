@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.cuda.arguments import Float64, Int32, Rows
+from gpuclust.backends.cuda.arguments import REALS, Float64, Int32, Rows, real
 from gpuclust.backends.cuda.distances import CudaDistances
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
 from gpuclust.backends.cuda.launch import Kernel
@@ -21,9 +21,9 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.decomposition import Form, Operator, Similarity
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 
-CENTER = Kernel("decomposition.cu", "center", ("float", "double"))
-SCATTER = Kernel("decomposition.cu", "scatter", ("float", "double"))
-SIMILARITIES = Kernel("decomposition.cu", "similarities", ("float", "double"))
+CENTER = Kernel("decomposition.cu", "center", REALS)
+SCATTER = Kernel("decomposition.cu", "scatter", REALS)
+SIMILARITIES = Kernel("decomposition.cu", "similarities", REALS)
 GAUSSIAN_TIMES = Kernel("decomposition.cu", "gaussian_times", NARROW)
 
 _THREADS, _STAGED_QUADS, _VECTORS = 256, 1024, 8  # As in decomposition.cu.
@@ -42,7 +42,7 @@ class SimilarityCodes(NamedTuple):
 class CudaDecomposition(Family):
     def center(self, x: Array, mean: Array, dtype: DTypeLike) -> Array:
         out, grid = self.xp.empty(x.shape, dtype), self.device.blocks(x.size, 4 * _THREADS)
-        self.device.launch(CENTER, grid, _THREADS, Rows.of(x), mean, out, variant=_real(dtype))
+        self.device.launch(CENTER, grid, _THREADS, Rows.of(x), mean, out, variant=real(out))
         return out
 
     def scatter(self, x: Array, mean: Array, dtype: DTypeLike) -> Array:
@@ -52,7 +52,7 @@ class CudaDecomposition(Family):
         quads = -(-d // 4)
         grid = min(self.device.blocks(n, _STAGED_QUADS // quads), 4 * self.device.multiprocessors)
         partial = xp.zeros((grid * (_THREADS // (quads * (quads + 1) // 2)), 4 * quads, 4 * quads))
-        self.device.launch(SCATTER, grid, _THREADS, Rows.of(x), mean, partial, variant=_real(dtype))
+        self.device.launch(SCATTER, grid, _THREADS, Rows.of(x), mean, partial, variant=real(np.dtype(dtype)))
         # In one step, CuPy would give a small matrix's whole sum to a single block.
         upper = partial.reshape(grid, -1, *partial.shape[1:]).sum(axis=0).sum(axis=0)[:d, :d]
         return xp.triu(upper) + xp.triu(upper, 1).T
@@ -78,7 +78,7 @@ class CudaDecomposition(Family):
             out = self.xp.ascontiguousarray(x.astype(y.dtype, copy=False) @ y.T)
         arguments = out, np.int64(out.size), SimilarityCodes(*_within_range(similarity, y.dtype))
         grid = self.device.blocks(out.size, _THREADS)
-        self.device.launch(SIMILARITIES, grid, _THREADS, *arguments, variant=_real(y.dtype))
+        self.device.launch(SIMILARITIES, grid, _THREADS, *arguments, variant=real(y))
         return out
 
     def kernel_times(self, x: Array, y: Array, similarity: Similarity, vectors: Array) -> Array:
@@ -141,10 +141,6 @@ class CudaDecomposition(Family):
         self.expect("kernel matrices", cubes, (x @ x.T + 1) ** 3, 1e-6)
         sums = np.exp(-0.01 * squared_distances(x, x)).sum(axis=1, keepdims=True)
         self.expect("kernel products", self.kernel_times(rows, rows, gaussian, xp.ones((70, 1))), sums, 1e-5)
-
-
-def _real(dtype: DTypeLike) -> str:
-    return "double" if np.dtype(dtype) == np.float64 else "float"
 
 
 def _within_range(similarity: Similarity, dtype: type) -> Similarity:

@@ -7,21 +7,22 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.cuda.arguments import MetricCodes, Rows
+from gpuclust.backends.cuda.arguments import REALS, MetricCodes, Rows, real
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
 from gpuclust.backends.cuda.launch import Kernel
 from gpuclust.backends.cuda.nearest import nearest
 from gpuclust.backends.cuda.packing import Source
-from gpuclust.backends.cuda.sweep import SPLIT_FROM, Sweep
-from gpuclust.backends.cuda.tiles import GENERAL, SLIM, SPLIT, SQUARE
+from gpuclust.backends.cuda.sweep import WIDE_FROM, Sweep, is_wide
+from gpuclust.backends.cuda.tiles import DOUBLES, GENERAL, SLIM, SPLIT, SQUARE
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN, Metric
 
-STORE = Kernel("store.cu", "store", SLIM + SQUARE + GENERAL + SPLIT)
+STORE = Kernel("store.cu", "store", SLIM + SQUARE + GENERAL + SPLIT + DOUBLES)
 PAIRED = Kernel("store.cu", "paired")
 MEMBERSHIPS = Kernel("membership.cu", "memberships", SLIM + SQUARE)
+SHARE_OUT = Kernel("membership.cu", "share_out", REALS)
 
-_MIRROR_FROM = SPLIT_FROM  # From here, halving the arithmetic outweighs scattered writes below the diagonal.
+_MIRROR_FROM = WIDE_FROM  # From here, halving the arithmetic outweighs scattered writes below the diagonal.
 
 
 class Layout(IntEnum):
@@ -30,9 +31,15 @@ class Layout(IntEnum):
     CONDENSED = 2
 
 
+def store(sweep: Sweep, out: Array, layout: Layout = Layout.FULL) -> Array:
+    doubles = np.bool_(out.dtype == np.float64)
+    sweep.run(STORE, np.int32(layout), out, doubles, upper=layout != Layout.FULL, share_columns=True)
+    return out
+
+
 class CudaDistances(Family):
     def matrix(self, x: Array, y: Array | None, metric: Metric, dtype: DTypeLike) -> Array:
-        # Direct sums are symmetric as they stand. The split product is not, and starts at the same width.
+        # Direct sums are symmetric as they stand. The tensor cores' are not, and start at the same width.
         layout = Layout.MIRRORED if y is None and x.shape[1] >= _MIRROR_FROM else Layout.FULL
         y = x if y is None else y
         return self._store(x, y, metric, layout, self.xp.empty((len(x), len(y)), dtype))
@@ -49,19 +56,22 @@ class CudaDistances(Family):
         return out
 
     def memberships(self, x: Array, centers: Array, m: float, dtype: DTypeLike) -> Array:
-        out = self.xp.empty((len(x), len(centers)), dtype)
-        sweep = Sweep.plan(MEMBERSHIPS, Source(self.device, x), centers, SQEUCLIDEAN, values=dtype)
-        sweep.run(MEMBERSHIPS, np.float64(1 / (m - 1)), out, np.bool_(out.dtype == np.float64))
+        n, k, exponent = len(x), len(centers), np.float64(1 / (m - 1))
+        out = self.xp.empty((n, k), dtype)
+        if is_wide(centers) and out.itemsize >= x.itemsize:  # Narrower values could not hold the squares.
+            arguments = self._store(x, centers, SQEUCLIDEAN, Layout.FULL, out), np.int32(n), np.int32(k), exponent
+            self.device.launch(SHARE_OUT, -(-n // 4), 4 * 32, *arguments, variant=real(out))
+        else:
+            sweep = Sweep.plan(MEMBERSHIPS, Source(self.device, x), centers, SQEUCLIDEAN, values=dtype)
+            sweep.run(MEMBERSHIPS, exponent, out, np.bool_(out.dtype == np.float64))
         return out
 
     def _store(self, x: Array, y: Array, metric: Metric, layout: Layout, out: Array) -> Array:
-        sweep = Sweep.plan(STORE, Source(self.device, x), y, metric, values=out.dtype)
-        doubles = np.bool_(out.dtype == np.float64)
-        sweep.run(STORE, np.int32(layout), out, doubles, upper=layout != Layout.FULL, share_columns=True)
-        return out
+        return store(Sweep.plan(STORE, Source(self.device, x), y, metric, values=out.dtype), out, layout)
 
     def probe(self) -> None:
-        x, y = probe_rows(70, 40), probe_rows(40, 40)  # Wide enough for the tensor cores.
+        x, y = probe_rows(70, WIDE_FROM), probe_rows(40, WIDE_FROM)  # Wide enough for the tensor cores.
         sums, operands = squared_distances(x, y), (self.xp.asarray(x), self.xp.asarray(y), SQEUCLIDEAN)
-        self.expect("distances", self.matrix(*operands, np.float32), sums)
+        for dtype in np.float32, np.float64:
+            self.expect("distances", self.matrix(*operands, dtype), sums)
         self.expect("nearest rows", self.nearest(*operands), sums.argmin(axis=1))

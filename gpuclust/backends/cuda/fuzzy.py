@@ -1,22 +1,34 @@
-"""The fuzzy family. A round is one kernel while its sums fit on chip, and otherwise two for each slab of rows."""
+"""The fuzzy family.
+
+A round is one kernel while its sums fit on chip, and otherwise two for each slab of rows. With many features and many
+centres, and where float64 is fast, both halves of the work are matrix products on the tensor cores.
+"""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.backends.cuda import tiles
-from gpuclust.backends.cuda.arguments import Float64, MetricCodes, Pairs, Pointer, Rows
+from gpuclust.backends.cuda.arguments import REALS, Float64, MetricCodes, Pairs, Pointer, Rows, real
+from gpuclust.backends.cuda.distances import STORE, store
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
 from gpuclust.backends.cuda.launch import Kernel
-from gpuclust.backends.cuda.moments import REALS, THREADS, Summation, fits_on_chip, probe_moments
+from gpuclust.backends.cuda.moments import THREADS, Soft, Summation, fits_on_chip, in_scratch, probe_moments
+from gpuclust.backends.cuda.packing import Source
+from gpuclust.backends.cuda.sweep import WIDE_FROM, Sweep
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
-from gpuclust.backends.protocol.moments import Moments, Order, padded
+from gpuclust.backends.protocol.moments import N_TALLIES, Moments, Order, padded, table_shape
 
 FUZZY_ROUND = Kernel("fuzzy.cu", "fuzzy_round", ("narrow4/float", "narrow4/double", *tiles.SLIM, *tiles.SQUARE))
+WEIGH_ROWS = Kernel("fuzzy.cu", "weigh_rows", REALS)
+
+_MANY_CENTERS = 65
+_SLABS_PER_WAIT = 16
 
 
 class Check(NamedTuple):
@@ -26,8 +38,50 @@ class Check(NamedTuple):
     tol: Float64 = 0
 
 
+class Factors(NamedTuple):
+    origin: Pointer
+    weights: Pointer
+    gaps: Pointer
+
+
 class CudaFuzzy(Family):
     def round(
+        self, x: Array, weights: Array | None, centers: NDArray[Any], m: float, before: NDArray[Any] | None, tol: float
+    ) -> Moments:
+        if _is_large(centers) and self.device.fast_doubles:
+            plan = partial(Sweep.plan, STORE, Source(self.device, x), metric=SQEUCLIDEAN, values=centers.dtype)
+            # The loop is a direct one for tight groups far apart, where sums about one origin would lose digits too.
+            if isinstance((sweep := plan(self.xp.asarray(centers))).tile, tiles.Filter):
+                old = None if before is None else plan(self.xp.asarray(before))
+                return self._by_products(sweep, weights, centers, m, old, tol)
+        return self._by_tiles(x, weights, centers, m, before, tol)
+
+    def _by_products(
+        self, sweep: Sweep, weights: Array | None, centers: NDArray[Any], m: float, old: Sweep | None, tol: float
+    ) -> Moments:
+        device, xp, n, (k, d) = self.device, self.xp, sweep.pairs.x.n, centers.shape
+        origin = np.median(centers, axis=0).astype(np.float64)
+        step = min(n, in_scratch(device, k * (2 * centers.itemsize + 8) + 8 * (d + 1)))
+        squares, before = xp.empty((step, k), centers.dtype), old and xp.empty((step, k), centers.dtype)
+        factors, total = Factors(xp.asarray(origin), xp.empty((step, k)), xp.empty((step, d + 1))), xp.zeros((k, d + 1))
+        blocks = device.blocks(step, THREADS // 32)
+        soft = Soft(None, None, xp.zeros((blocks, N_TALLIES)), None, k, 0)
+        for number, start in enumerate(range(0, n, step), 1):
+            part = slice(start, start + step)
+            rows = (some := sweep.of_rows(part)).pairs.x
+            distances = store(some, squares), old and store(old.of_rows(part), before)
+            arguments = *distances, np.float64(tol), None if weights is None else weights[part], np.float64(m)
+            device.launch(WEIGH_ROWS, blocks, THREADS, rows, *arguments, factors, soft, variant=real(centers))
+            total += factors.weights[: rows.n].T @ factors.gaps[: rows.n]
+            if old and soft.tallies.get()[:, 2].any():
+                old = None
+            if number % _SLABS_PER_WAIT == 0:
+                device.wait()
+        sums, table = total.get(), np.zeros(table_shape(k, d, Order.FIRST))
+        table[:, 0, 0], table[:, 1, :d] = sums[:, d], sums[:, :d] - sums[:, d:] * (centers - origin)
+        return Moments(table, soft.tallies.get().sum(axis=0), d)
+
+    def _by_tiles(
         self, x: Array, weights: Array | None, centers: NDArray[Any], m: float, before: NDArray[Any] | None, tol: float
     ) -> Moments:
         xp, check = self.xp, Check()
@@ -46,18 +100,21 @@ class CudaFuzzy(Family):
 
     def _plan(self, centers: NDArray[Any]) -> tuple[str, int, bool]:
         """Choose the first suitable loop that lets the round fuse, or else the first suitable one."""
-        k, d = centers.shape
-        shapes = ["narrow4", "slim"] if d <= 4 else ["square"] if d >= 64 and k > 64 else ["slim"]
-        loops = [f"{shape}/{REALS[centers.itemsize]}" for shape in shapes]
+        shapes = ["narrow4", "slim"] if centers.shape[1] <= 4 else ["square"] if _is_large(centers) else ["slim"]
+        loops = [f"{shape}/{real(centers)}" for shape in shapes]
         heights = [tiles.tile(loop, self.device.architecture).rows for loop in loops]
         plans = [(loop, n, fits_on_chip(centers, Order.FIRST, n)) for loop, n in zip(loops, heights, strict=True)]
         return max(plans, key=lambda plan: plan[2])
 
     def probe(self) -> None:
-        for k, d in (5, 3), (90, 6):  # On chip, and through a slab.
+        for k, d in (5, 3), (90, 6), (_MANY_CENTERS, WIDE_FROM):  # On chip, through a slab, and by products.
             x, centers = probe_rows(150, d), probe_rows(k, d) / 4 - 4.5
             shares = 1 / squared_distances(x, centers)
             wanted = probe_moments(x, (shares / shares.sum(axis=1, keepdims=True)) ** 2, centers)[0]
             found = self.round(self.xp.asarray(x), None, centers, 2.0, centers, 0.0)
             self.expect("fuzzy sums", found.first, wanted, tolerance=1e-4)
             self.expect("changes of membership", found.tallies[2], 0)
+
+
+def _is_large(centers: NDArray[Any]) -> bool:
+    return len(centers) >= _MANY_CENTERS and centers.shape[1] >= WIDE_FROM

@@ -64,6 +64,7 @@ class Device:
         attributes = self._handle.attributes
         self.shared_limit: int = attributes["MaxSharedMemoryPerBlockOptin"]
         self.multiprocessors: int = attributes["MultiProcessorCount"]
+        self.fast_doubles: bool = attributes["SingleToDoublePrecisionPerfRatio"] <= 2
         self.full_grid = self.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
         self._functions: dict[tuple[str, str], tuple[Any, int]] = {}
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cuda import kdtree
-from gpuclust.backends.cuda.arguments import Int32, MetricCodes, Pairs, Pointer, Rows
+from gpuclust.backends.cuda.arguments import REALS, Int32, MetricCodes, Pairs, Pointer, Rows, real
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
 from gpuclust.backends.cuda.launch import Kernel
 from gpuclust.backends.cuda.packing import Source
@@ -23,9 +23,8 @@ _SWEEPS, _WALKS = ("square/double", *FILTER), ("Walk<double, true>", "Walk<doubl
 GUESS = Kernel("centers.cu", "guess_partners", _SWEEPS)
 VERIFY = Kernel("centers.cu", "verify_partners", _SWEEPS + _WALKS)
 RUN_CENTERS = Kernel("centers.cu", "run_centers")
-_REALS = {4: "float", 8: "double"}
-UNFOLD = Kernel("triangle.cu", "unfold", tuple(_REALS.values()))
-NEAREST_OUTSIDE = Kernel("triangle.cu", "nearest_outside", tuple(_REALS.values()))
+UNFOLD = Kernel("triangle.cu", "unfold", REALS)
+NEAREST_OUTSIDE = Kernel("triangle.cu", "nearest_outside", REALS)
 
 _MOST_WALKED_FEATURES = 12  # Past these, `Neighbors.arrange` builds no tree.
 _WALK_THREADS, _WALKED_ROWS = 128, 2**17  # To a block, and to a launch.
@@ -57,17 +56,19 @@ class Search(NamedTuple):
 
 class CudaLinkage(Family):
     def unfold(self, values: Array, starts: Array, squared: bool) -> Array:
-        n, real = len(starts), _REALS[values.itemsize]
+        n = len(starts)
         matrix, side = self.xp.empty((n, n)), -(-n // 32)
         self.device.launch(
-            UNFOLD, (side, side), 256, values, starts, np.int32(n), np.bool_(squared), matrix, variant=real
+            UNFOLD, (side, side), 256, values, starts, np.int32(n), np.bool_(squared), matrix, variant=real(values)
         )
         return matrix
 
     def nearest_outside(self, values: Array, starts: Array, groups: Array) -> tuple[Array, Array]:
-        n, real = len(starts), _REALS[values.itemsize]
+        n = len(starts)
         found = self.xp.empty(n, np.int32), self.xp.empty(n)
-        self.device.launch(NEAREST_OUTSIDE, -(-n // 32), 256, values, starts, groups, np.int32(n), *found, variant=real)
+        self.device.launch(
+            NEAREST_OUTSIDE, -(-n // 32), 256, values, starts, groups, np.int32(n), *found, variant=real(values)
+        )
         return found
 
     def stored(self, matrix: Array, method: Method) -> CudaStored:

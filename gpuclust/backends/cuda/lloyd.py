@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpuclust.backends.cuda.arguments import Rows, Totals
+from gpuclust.backends.cuda.arguments import REALS, Rows, Totals, real
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
 from gpuclust.backends.cuda.launch import Device, Kernel
-from gpuclust.backends.cuda.nearest import NEAREST, assign
+from gpuclust.backends.cuda.nearest import NEAREST, Verdicts, assign
 from gpuclust.backends.cuda.packing import Source
 from gpuclust.backends.cuda.sums import new_totals
 from gpuclust.backends.cuda.sweep import Queue, Sweep
@@ -18,8 +18,8 @@ from gpuclust.backends.protocol.sums import Extent, FixedPoint
 
 DRIFT = Kernel("lloyd.cu", "drift")
 SCREEN = Kernel("lloyd.cu", "screen")
-MEANS = Kernel("lloyd.cu", "means", ("float", "double"))
-NUDGE = Kernel("lloyd.cu", "nudge", ("float", "double"))
+MEANS = Kernel("lloyd.cu", "means", REALS)
+NUDGE = Kernel("lloyd.cu", "nudge", REALS)
 
 _SCREEN_THREADS, _SCREEN_ROWS = 256, 2048  # For each block, as in lloyd.cu.
 
@@ -32,9 +32,12 @@ class CudaAssignment:
         self.labels, self._gaps = device.xp.empty(len(x), np.int32), device.xp.empty(len(x), np.float32)
         self._centers: Array | None = None
         self._totals = Totals()
+        self._counters = counters = device.xp.empty(3, np.int32)  # Side by side, so that one call clears them.
+        self._n_unsettled, self._n_doubtful, self._farthest = counters[:1], counters[1:2], counters[2:].view(np.float32)
 
     def update(self, centers: Array) -> Array:
         before, self._centers = self._centers, None  # An interrupted update leaves nothing to build on.
+        self._counters.fill(0)
         if before is None or before.shape != centers.shape:
             k, d = centers.shape
             self._totals, queue = new_totals(self._device, k, d, self._weights, self._fixed), None
@@ -42,16 +45,16 @@ class CudaAssignment:
         else:
             queue = self._unsettled(before, centers)
         sweep = Sweep.plan(NEAREST, self._source, centers, SQEUCLIDEAN, repeated=True)
-        assign(sweep, self.labels, self._gaps, self._totals, queue)
+        doubtful = self._device.xp.empty_like(self.labels)
+        assign(sweep, Verdicts(self.labels, self._gaps, doubtful, self._n_doubtful, self._totals), queue)
         self._centers = centers
         return self._totals.sums
 
     def _unsettled(self, before: Array, after: Array) -> Queue:
         device, n, k = self._device, len(self.labels), len(after)
-        drifts, farthest = device.xp.empty(k, np.float32), device.xp.zeros(1, np.float32)
-        device.launch(DRIFT, k, 32, Rows.of(before), Rows.of(after), drifts, farthest)
-        queue = Queue.empty(device, n)
-        arguments = self.labels, drifts, farthest, np.int32(n), self._gaps, *queue
+        drifts, queue = device.xp.empty(k, np.float32), Queue(device.xp.empty(n, np.int32), self._n_unsettled)
+        device.launch(DRIFT, k, 32, Rows.of(before), Rows.of(after), drifts, self._farthest)
+        arguments = self.labels, drifts, self._farthest, np.int32(n), self._gaps, *queue
         device.launch(SCREEN, -(-n // _SCREEN_ROWS), _SCREEN_THREADS, *arguments)
         return queue
 
@@ -65,13 +68,14 @@ class CudaLloyd(Family):
         moved, moves = self.xp.empty_like(centers), self.xp.empty(k, np.float64)
         scales = np.float64(fixed.scale), np.float64(fixed.weight_scale)
         arguments = sums, np.int32(fixed.limbs), np.int32(fixed.bits), *scales, np.int32(d), centers, moved, moves
-        self.device.launch(MEANS, k, 32, *arguments, variant="double" if centers.dtype == np.float64 else "float")
+        self.device.launch(MEANS, k, 32, *arguments, variant=real(centers))
         moves = moves.get()
         return Means(moved, float(moves[moves > 0].sum()), int((moves < 0).sum()))
 
     def nudge(self, x: Array, weights: Array | None, labels: Array, centers: Array, counts: Array) -> None:
-        real = "double" if centers.dtype == np.float64 else "float"
-        self.device.launch(NUDGE, len(centers), 256, Rows.of(x), weights, labels, centers, counts, variant=real)
+        self.device.launch(
+            NUDGE, len(centers), 256, Rows.of(x), weights, labels, centers, counts, variant=real(centers)
+        )
 
     def probe(self) -> None:
         for d in (3, 20):  # In registers, and on the tensor cores.

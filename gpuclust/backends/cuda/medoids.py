@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cuda.arguments import Float64, Int32, Pointer
+from gpuclust.backends.cuda.arguments import REALS, Float64, Int32, Pointer, real
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
 from gpuclust.backends.cuda.launch import Device, Kernel
 from gpuclust.backends.cuda.packing import Source
@@ -17,8 +17,8 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN, Metric
 
 _SPILLS = "narrow4/double"  # Its few registers cannot hold the sums too.
-RANK = Kernel("medoids.cu", "rank", ("float", "double"))
-PRICE = Kernel("medoids.cu", "price", ("float", "double"))
+RANK = Kernel("medoids.cu", "rank", REALS)
+PRICE = Kernel("medoids.cu", "price", REALS)
 DECIDE = Kernel("medoids.cu", "decide")
 SCREEN = Kernel("medoids.cu", "screen", tuple(v for v in NARROW + SQUARE + GENERAL if v != _SPILLS))
 
@@ -50,7 +50,7 @@ class Ranks(NamedTuple):
 class CudaSearch:
     def __init__(self, device: Device, table: Array, slots: Array, weights: Array) -> None:
         xp, n, k = device.xp, table.shape[1], len(slots)
-        self._device, self._real, self.slots = device, "double" if table.itemsize == 8 else "float", slots.copy()
+        self._device, self._real, self.slots = device, real(table), slots.copy()
         rows = (xp.empty(n, dtype) for dtype in (table.dtype, table.dtype, np.int32, np.int32))
         near, far, owner, backup = rows
         removal = xp.zeros(k, np.int64)

@@ -9,15 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.backends.cuda import moments
-from gpuclust.backends.cuda.arguments import Float64, Pointer, Rows
+from gpuclust.backends.cuda.arguments import REALS, Float64, Pointer, Rows
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
 from gpuclust.backends.cuda.launch import Kernel
-from gpuclust.backends.cuda.moments import REALS, THREADS, Summation, fits_on_chip, probe_moments
+from gpuclust.backends.cuda.moments import THREADS, Summation, fits_on_chip, probe_moments
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.mixtures import NEGLIGIBLE, Gaussians, Verdict
-from gpuclust.backends.protocol.moments import Moments, Order, padded_width
+from gpuclust.backends.protocol.moments import Moments, Order
 
-_VARIANTS = tuple(f"{real}, {order:d}" for real in REALS.values() for order in (Order.SQUARES, Order.PRODUCTS))
+_VARIANTS = tuple(f"{real}, {order:d}" for real in REALS for order in (Order.SQUARES, Order.PRODUCTS))
 MIXTURE_ROUND = Kernel("mixture.cu", "mixture_round", _VARIANTS)
 
 TILE_ROWS = 256  # As in mixture.cu.
@@ -68,13 +68,13 @@ class CudaMixtures(Family):
 
     def _upload(self, summation: Summation, gaussians: Gaussians) -> tuple[int, Components]:
         """Return how many blocks there is scratch space for, and their argument."""
-        blocks, means, transposed = summation.blocks, gaussians.means, None
-        if gaussians.order == Order.PRODUCTS:
-            cells = TILE_ROWS * padded_width(means.shape[1])
-            blocks = min(blocks, max(1, moments.SCRATCH_BYTES // (cells * means.itemsize)))
-            transposed = self.xp.empty((blocks, cells), means.dtype)
-        means, factors, offsets = map(self.xp.asarray, gaussians.packed())
-        return blocks, Components(means, factors, offsets, transposed)
+        means, factors, offsets = gaussians.packed()
+        cells = TILE_ROWS * means.shape[1]
+        if gaussians.order == Order.SQUARES:
+            means, factors = _in_groups(means), _in_groups(factors.reshape(means.shape))
+        blocks = min(summation.blocks, moments.in_scratch(self.device, cells * means.itemsize))
+        upload, transposed = self.xp.asarray, self.xp.empty((blocks, cells), means.dtype)
+        return blocks, Components(upload(means), upload(factors), upload(offsets), transposed)
 
     def _expect(self, summation: Summation, rows: Rows, blocks: int, components: Components) -> None:
         arguments = rows, components, summation.soft
@@ -91,6 +91,14 @@ class CudaMixtures(Family):
             self.expect("covariances", self.round(rows, Gaussians(means, factors, offsets), means).second, wanted, 1e-4)
             found = self.round(rows, Gaussians(means, factors.diagonal(0, 1, 2), offsets), means)
             self.expect("variances", found.second, wanted.diagonal(0, 1, 2), 1e-4)
+
+
+def _in_groups(values: NDArray[Any]) -> NDArray[Any]:
+    """Put the same four features of several components side by side, so that one address reaches them all."""
+    at_once = 24 // values.itemsize  # As in mixture.cu.
+    groups = np.zeros((-(-len(values) // at_once), at_once, values.shape[1] // 4, 4), values.dtype)
+    groups.reshape(-1, values.shape[1])[: len(values)] = values
+    return np.ascontiguousarray(groups.swapaxes(1, 2))
 
 
 def _tiles(slab: Array, rows: Array) -> Iterator[tuple[Array, Array]]:

@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuclust.backends.cuda.arguments import Int32, Pointer, Rows
+from gpuclust.backends.cuda.arguments import REALS, Int32, Pointer, Rows, real
 from gpuclust.backends.cuda.launch import MOST_BLOCKS, Device, Kernel
-from gpuclust.backends.cuda.sweep import TERMS_PER_LAUNCH
+from gpuclust.backends.cuda.sweep import terms_per_launch
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.mixtures import Frame
 from gpuclust.backends.protocol.moments import N_TALLIES, Moments, Order, padded, padded_width, table_shape
 
-REALS = {4: "float", 8: "double"}  # By itemsize.
-SLAB_MOMENTS = Kernel("moments.cu", "slab_moments", tuple(f"{r}, {o:d}" for r in REALS.values() for o in Order))
+SLAB_MOMENTS = Kernel("moments.cu", "slab_moments", tuple(f"{r}, {o:d}" for r in REALS for o in Order))
 
 THREADS = 128
-SCRATCH_BYTES = 2**28
+SCRATCH_BYTES = 2**22  # For each multiprocessor.
 MOST_BYTES_ON_CHIP = 44 * 2**10  # Fits beside a loop's own shared memory on every architecture.
 _BLOCKS_PER_MULTIPROCESSOR = 4  # Every block has sums of its own, to be cleared and added up.
 
@@ -31,6 +30,11 @@ class Soft(NamedTuple):
     slab: Pointer
     k: Int32
     rows: Int32
+
+
+def in_scratch(device: Device, n_bytes: int) -> int:
+    """Count the items of this size that the scratch space holds: one at least."""
+    return max(1, SCRATCH_BYTES * device.multiprocessors // n_bytes)
 
 
 def tile_bytes(pivots: NDArray[Any], tile_rows: int) -> int:
@@ -62,15 +66,15 @@ class Summation:
         frame: Frame | None = None,
     ) -> None:
         (n, d), k, xp, size = x.shape, len(pivots), device.xp, tile_bytes(pivots, tile_rows)
-        self.device, self.x, self.variant = device, x, f"{REALS[pivots.itemsize]}, {order:d}"
+        self.device, self.x, self.variant = device, x, f"{real(pivots)}, {order:d}"
         tasks, most_blocks = _tasks(k, d, order), _BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors
-        affordable = int(TERMS_PER_LAUNCH[REALS[pivots.itemsize]] / (32 * tasks * tile_rows))
+        affordable = int(terms_per_launch(device, real(pivots)) / (32 * tasks * tile_rows))
         n_tiles = min(-(-n // tile_rows), device.whole_waves(affordable, _BLOCKS_PER_MULTIPROCESSOR))
         if not fused:
-            n_tiles = max(1, min(n_tiles, SCRATCH_BYTES // size))
+            n_tiles = min(n_tiles, in_scratch(device, size))
         self._frame = frame and Frame(*map(xp.asarray, frame))
         if frame:
-            n_tiles = max(1, min(n_tiles, SCRATCH_BYTES // (2 * tile_rows * d * pivots.itemsize)))
+            n_tiles = min(n_tiles, in_scratch(device, 2 * tile_rows * d * pivots.itemsize))
         self.step, self.blocks, self.shared = n_tiles * tile_rows, min(n_tiles, most_blocks), size * fused
 
         groups = -(-tasks // THREADS)

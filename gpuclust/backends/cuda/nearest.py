@@ -19,7 +19,6 @@ RECHECK = Kernel("nearest.cu", "recheck", SLIM + GENERAL + FILTER + FILTER_SLIM)
 BOUND = Kernel("few_rows.cu", "bound_nearest", SQUARE + GENERAL + FILTER)
 BY_SHARE = Kernel("few_rows.cu", "nearest_by_share", BOUND.variants)
 
-_NO_TOTALS = Totals()
 # Sharing out the columns takes two sweeps and more launches. By estimate, it pays where one sweep would be long and
 # would leave half the multiprocessors idle.
 MANY_COLUMNS, _FEW_ROWS_PER_MULTIPROCESSOR = 4096, 64
@@ -30,8 +29,8 @@ class Verdicts(NamedTuple):
     labels: Pointer
     gaps: Pointer
     doubtful: Pointer
-    n_doubtful: Pointer
-    totals: Totals
+    n_doubtful: Pointer  # At zero.
+    totals: Totals = Totals()
 
 
 def nearest(source: Source, y: Array, metric: Metric) -> Array:
@@ -39,14 +38,13 @@ def nearest(source: Source, y: Array, metric: Metric) -> Array:
     if len(y) >= MANY_COLUMNS and n <= _FEW_ROWS_PER_MULTIPROCESSOR * device.multiprocessors:
         return _by_shares(Sweep.plan(BOUND, source, y, metric))
     labels, gaps = xp.empty(n, np.int32), xp.empty(n, np.float32)
-    assign(Sweep.plan(NEAREST, source, y, metric), labels, gaps)
+    assign(Sweep.plan(NEAREST, source, y, metric), Verdicts(labels, gaps, *Queue.empty(device, n)))
     return labels
 
 
-def assign(sweep: Sweep, labels: Array, gaps: Array, totals: Totals = _NO_TOTALS, queue: Queue | None = None) -> None:
+def assign(sweep: Sweep, verdicts: Verdicts, queue: Queue | None = None) -> None:
     """Write the labels and gaps of the queued rows, or of all, and move those that change between the totals."""
-    doubtful = Queue.empty(sweep.device, len(labels))
-    verdicts, shared = Verdicts(labels, gaps, doubtful.rows, doubtful.length, totals), 8 * totals.on_chip
+    doubtful, shared = Queue(verdicts.doubtful, verdicts.n_doubtful), 8 * verdicts.totals.on_chip
     sweep.run(NEAREST, verdicts, queue=queue, shared=shared)
     if sweep.loop not in RECHECK.variants:  # A direct loop leaves so few doubts that one shape serves them all.
         sweep = sweep._replace(loop=f"slim/{sweep.tile.real}")

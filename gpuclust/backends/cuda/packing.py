@@ -1,4 +1,4 @@
-"""The centred half-precision copies that the dot-product filter reads."""
+"""The centred copies that the dot-product filter reads."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuclust.backends.cuda.arguments import Packed, Rows
+from gpuclust.backends.cuda.arguments import REALS, Packed, Rows, real
 from gpuclust.backends.cuda.launch import Device, Kernel
 from gpuclust.backends.protocol import Array
 
-PACK = Kernel("pack.cu", "pack", ("float", "double"))
+PACK = Kernel("pack.cu", "pack", REALS)
+PACK_DOUBLES = Kernel("pack.cu", "pack_doubles")
 
 SAMPLE_ROWS = 64
 MOST_FEATURES = 2**14  # The filter's error bound is proven up to here.
@@ -21,6 +22,8 @@ MOST_DOUBTS = 1 / 32
 # The filter leaves a pair in doubt when its squared distance is under about this share of a row's squared norm:
 # for decisions, when rounding is 3% of the distance; for values, when it exceeds their tolerance.
 _RESOLUTION = {False: 2.0**-10, True: 0.15}
+_RESOLUTION_OF_DOUBLES = 2e-6  # For each feature.
+_THREADS, _ROWS_PER_BLOCK = 256, 32  # Eight lanes to a row, as in pack.cu.
 
 
 class Source:
@@ -29,30 +32,55 @@ class Source:
     def __init__(self, device: Device, x: Array) -> None:
         self.device, self.x, self.rows = device, x, Rows.of(x)
         self.width = -(-x.shape[1] // 32) * 32
-        self._copies: dict[bool, Packed | None] = {}
+        self._halves: dict[bool, Packed | None] = {}
 
-    def packed(self, split: bool) -> Packed | None:
-        """Return the rows' copy, or None if the filter would be slower than the direct loop or would not fit."""
-        if split not in self._copies:
-            self._copies[split] = self.pack(self.x, split) if self.filter_pays(split) else None
-        return self._copies[split]
+    def halves(self, y: Array, split: bool) -> tuple[Packed, Packed] | None:
+        """Return copies of the rows and of `y`, or None if the direct loop would be faster or they would not fit."""
+        if len(y) > len(self.x) and not self._has_room(len(y), 4 if split else 2):
+            return None
+        if split not in self._halves:
+            self._halves[split] = self.pack(self.x, split) if self.filter_pays(split) else None
+        packed = self._halves[split]
+        return packed and (packed, packed if y is self.x else self.pack(y, split))
+
+    def doubles(self, y: Array) -> tuple[Packed, Packed] | None:
+        """Do as `halves`, in float64."""
+        if len(y) > len(self.x) and not self._has_room(len(y), 8):
+            return None
+        packed = self._doubles
+        return packed and (packed, packed if y is self.x else self._pack_doubles(y))
 
     def filter_pays(self, split: bool) -> bool:
-        return self.width <= MOST_FEATURES and self.has_room(len(self.x), split) and self._resolves(split)
-
-    def has_room(self, n: int, split: bool) -> bool:
-        """Tell whether a copy of `n` rows would take under half the free memory."""
-        return 2 * n * (2 * self.width * (1 + split) + 16) < self.device.free_memory()
+        return self._pays(4 if split else 2, _RESOLUTION[split])
 
     def pack(self, rows: Array, split: bool) -> Packed:
-        """Copy any rows, centred as these are."""
+        """Copy any rows as halves, centred as these are."""
         xp, n = self.device.xp, len(rows)
         halves, notes = xp.empty((n, self.width * (1 + split)), np.uint16), xp.empty((n, 4), np.float32)
         reach = xp.zeros(1, np.float32)
         arguments = Rows.of(rows), self._origin, np.int32(self.width), np.bool_(split), halves, notes, reach
-        real = "double" if self.x.dtype == np.float64 else "float"
-        self.device.launch(PACK, self.device.blocks(n, 32), 256, *arguments, variant=real)
+        self.device.launch(
+            PACK, self.device.blocks(n, _ROWS_PER_BLOCK), _THREADS, *arguments, variant=real(self._origin)
+        )
         return Packed(halves, notes, reach, self.width)
+
+    def _pack_doubles(self, rows: Array) -> Packed:
+        xp, n = self.device.xp, len(rows)
+        doubles, notes = xp.empty((n, self.width)), xp.empty((n, 2))
+        arguments = Rows.of(rows), Rows.of(self._origin.reshape(1, -1)), doubles, notes
+        self.device.launch(PACK_DOUBLES, -(-n // _ROWS_PER_BLOCK), _THREADS, *arguments)
+        return Packed(doubles, notes, None, self.width)
+
+    @cached_property
+    def _doubles(self) -> Packed | None:
+        return self._pack_doubles(self.x) if self._pays(8, _RESOLUTION_OF_DOUBLES * self.width) else None
+
+    def _pays(self, itemsize: int, resolution: float) -> bool:
+        return self.width <= MOST_FEATURES and self._has_room(len(self.x), itemsize) and self._resolves(resolution)
+
+    def _has_room(self, n: int, itemsize: int) -> bool:
+        """Tell whether a copy of `n` rows would take under half the free memory."""
+        return 2 * n * (itemsize * self.width + 16) < self.device.free_memory()
 
     @cached_property
     def _sample(self) -> NDArray[Any]:
@@ -71,12 +99,12 @@ class Source:
         origin[: len(self._median)] = self._median
         return self.device.xp.asarray(origin)
 
-    def _resolves(self, split: bool) -> bool:
+    def _resolves(self, resolution: float) -> bool:
         """Judge from the sample. This affects speed alone: tight groups far apart leave too many pairs in doubt."""
         if np.abs(self._sample).max() > 2.0**50:
             return False
         centred = self._sample - self._median
         products = centred @ centred.T
         norms = products.diagonal()
-        close = norms[:, None] + norms - 2 * products < _RESOLUTION[split] * norms[:, None] + 2.0**-100
+        close = norms[:, None] + norms - 2 * products < resolution * norms[:, None] + 2.0**-100
         return bool(close.sum() - len(norms) <= MOST_DOUBTS * len(norms) * (len(norms) - 1))

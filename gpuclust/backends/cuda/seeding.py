@@ -10,7 +10,7 @@ from gpuclust.backends.cuda.arguments import Int32, Pointer
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
 from gpuclust.backends.cuda.launch import Device, Kernel
 from gpuclust.backends.cuda.packing import Source
-from gpuclust.backends.cuda.sweep import TERMS_PER_LAUNCH, Sweep
+from gpuclust.backends.cuda.sweep import Sweep, terms_per_launch
 from gpuclust.backends.cuda.tiles import SLIM
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
@@ -57,7 +57,7 @@ class CudaSeeds:
 
         # The host could otherwise queue minutes of work, which Ctrl-C would not stop.
         self._terms_in_flight += x.size * n_tiles * tile.columns
-        if self._terms_in_flight > TERMS_PER_LAUNCH[tile.real]:
+        if self._terms_in_flight > terms_per_launch(device, tile.real):
             self._terms_in_flight = 0
             device.wait()
         return seed

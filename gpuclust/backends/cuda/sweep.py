@@ -20,7 +20,16 @@ _POWER_COST = 100  # Of one term of `Core.POWER`, in plain terms.
 # A float32 sum of d terms can be off by d / 2**24. That must stay under 1e-4 in a value, and small in a margin.
 _MOST_FLOAT_FEATURES = {"values": 1536, "decisions": 2**16}
 _FEW_COLUMNS = 32
-SPLIT_FROM = 64  # Features. Below this, writing the distances takes about as long as summing them directly.
+WIDE_FROM = 64  # Features. Below this, writing the distances takes about as long as summing them directly.
+
+
+def is_wide(y: Array) -> bool:
+    """Tell whether distances to these columns are worth the tensor cores' copies."""
+    return y.shape[1] >= WIDE_FROM and len(y) > _FEW_COLUMNS
+
+
+def terms_per_launch(device: Device, real: str) -> float:
+    return TERMS_PER_LAUNCH["float" if real == "double" and device.fast_doubles else real]
 
 
 class Queue(NamedTuple):
@@ -61,17 +70,15 @@ class Sweep(NamedTuple):
         pairs = Pairs(source.rows, Rows.of(y), MetricCodes(*metric))
         double_values = values is not None and np.dtype(values) == np.float64
         few = m <= _FEW_COLUMNS
-        if metric.core == Core.SQUARED:
-            split = values is not None
-            if split:
-                loop, pays = "split", d >= SPLIT_FROM and not few and not double_values
-            else:
-                loop = "filter_slim" if m <= 2 * _FEW_COLUMNS and "filter_slim" in offered else "filter"
-                pays = (d > 16 and (repeated or not few)) or (d > 8 and m >= 128)
-            pays = pays and (m <= len(source.x) or source.has_room(m, split))  # For the columns' copy.
-            if loop in offered and pays and (packed := source.packed(split)) is not None:
-                packed_y = packed if y is source.x else source.pack(y, split)
-                return cls(source.device, loop, pairs._replace(packed_x=packed, packed_y=packed_y))
+        if values is None:
+            loop = "filter_slim" if m <= 2 * _FEW_COLUMNS and "filter_slim" in offered else "filter"
+            pays = (d > 16 and (repeated or not few)) or (d > 8 and m >= 128)
+        else:
+            loop, pays = "doubles" if double_values else "split", is_wide(y)
+        if metric.core == Core.SQUARED and pays and loop in offered and tiles.exists(loop, source.device.architecture):
+            copies = source.doubles(y) if double_values else source.halves(y, split=values is not None)
+            if copies:
+                return cls(source.device, loop, pairs._replace(packed_x=copies[0], packed_y=copies[1]))
 
         too_long = d > _MOST_FLOAT_FEATURES["decisions" if values is None else "values"]
         real = "double" if source.x.dtype == np.float64 or double_values or too_long else "float"
@@ -82,6 +89,13 @@ class Sweep(NamedTuple):
     @property
     def tile(self) -> tiles.Tile:
         return tiles.tile(self.loop, self.device.architecture)
+
+    def of_rows(self, part: slice) -> Sweep:
+        """Return the sweep of some rows, which are then numbered from zero."""
+        packed = self.pairs.packed_x
+        if isinstance(self.tile, tiles.Filter):
+            packed = packed._replace(values=packed.values[part], notes=packed.notes[part])
+        return self._replace(pairs=self.pairs._replace(x=Rows.of(self.pairs.x.data[part]), packed_x=packed))
 
     def run(
         self,
@@ -104,7 +118,7 @@ class Sweep(NamedTuple):
         """
         device, tile, pairs = self.device, self.tile, self.pairs._replace(upper=upper)
         cost = pairs.y.n * max(pairs.y.features, 8) * (_POWER_COST if pairs.metric.core == Core.POWER else 1)
-        budget = TERMS_PER_LAUNCH["double" if mostly_doubts else tile.real]
+        budget = terms_per_launch(device, "double" if mostly_doubts else tile.real)
         affordable = int(budget / cost) // tile.rows
         row_tiles = max(1, affordable) if share_columns else device.whole_waves(affordable, tile.resident)
         n, step = pairs.x.n, row_tiles * tile.rows

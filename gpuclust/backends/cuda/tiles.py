@@ -64,11 +64,14 @@ class Direct:
 class Filter:
     """32 rows to a warp, against `columns`, through a ring of `stages`."""
 
-    split: bool
+    precision: str  # As `precisions.cuh` names it.
     warps: int
     columns: int
     stages: int
-    real = "half"
+
+    @property
+    def real(self) -> str:
+        return "double" if self.precision == "Doubles" else "half"
 
     @property
     def rows(self) -> int:
@@ -85,14 +88,14 @@ class Filter:
         return self.stages * (64 * self.rows + 80 * self.columns)
 
     def __str__(self) -> str:
-        return f"Filter<{str(self.split).lower()}, {self.warps}, {self.columns}, {self.stages}>"
+        return f"Filter<{self.precision}, {self.warps}, {self.columns}, {self.stages}>"
 
 
 Tile: TypeAlias = Narrow | Direct | Filter
 
 
 # Two blocks of four stages need the 164 KiB or more of a data-centre chip. Others have 100, and Turing has 64.
-_DEEP, _SHALLOW = Filter(False, 4, 128, 4), Filter(False, 4, 128, 2)
+_DEEP, _SHALLOW = Filter("Halves", 4, 128, 4), Filter("Halves", 4, 128, 2)
 
 # For each loop, its shape from each architecture on.
 TILES: dict[str, dict[int, Tile]] = {
@@ -106,9 +109,10 @@ TILES: dict[str, dict[int, Tile]] = {
     "square/double": {75: Direct("double", True, 16, 4, 4)},
     "general/float": {75: Direct("float", False, 16, 8, 4)},
     "general/double": {75: Direct("double", False, 16, 4, 2)},
-    "filter_slim": {75: Filter(False, 4, 32, 3)},
+    "filter_slim": {75: Filter("Halves", 4, 32, 3)},
     "filter": {75: _SHALLOW, 80: _DEEP, 86: _SHALLOW, 90: _DEEP, 120: _SHALLOW},
-    "split": {75: Filter(True, 4, 64, 2), 80: Filter(True, 4, 64, 3)},
+    "split": {75: Filter("SplitHalves", 4, 32, 2), 80: Filter("SplitHalves", 4, 64, 3)},
+    "doubles": {80: Filter("Doubles", 4, 64, 3)},
 }
 
 # Other shapes that are worth timing, for `bench`.
@@ -116,9 +120,10 @@ ALTERNATIVES: dict[str, list[Tile]] = {
     "narrow4/float": [Narrow("float", 4, 2), Narrow("float", 4, 8)],
     "narrow16/float": [Narrow("float", 16, 2)],
     "square/float": [Direct("float", True, 16, 8, 4), Direct("float", True, 8, 4, 8)],
-    "filter_slim": [Filter(False, 4, 32, 4), Filter(False, 2, 32, 3)],
-    "filter": [Filter(False, 4, 64, 3), Filter(False, 4, 128, 3), Filter(False, 8, 128, 4)],
-    "split": [Filter(True, 4, 64, 4), Filter(True, 8, 64, 3)],
+    "filter_slim": [Filter("Halves", 4, 32, 4), Filter("Halves", 2, 32, 3)],
+    "filter": [Filter("Halves", 4, 64, 3), Filter("Halves", 4, 128, 3), Filter("Halves", 8, 128, 4)],
+    "split": [Filter("SplitHalves", 4, 64, 4), Filter("SplitHalves", 8, 64, 3)],
+    "doubles": [Filter("Doubles", 4, 32, 4), Filter("Doubles", 8, 64, 4)],
 }
 
 # The loops by what they serve. A kernel lists the groups that it is compiled for.
@@ -129,6 +134,11 @@ GENERAL = ("general/float", "general/double")  # Every other core.
 FILTER = ("filter",)  # Squared, many features, for decisions.
 FILTER_SLIM = ("filter_slim",)  # The same with few columns.
 SPLIT = ("split",)  # Squared, many features, for float32 values.
+DOUBLES = ("doubles",)  # The same for float64 values.
+
+
+def exists(loop: str, architecture: int) -> bool:
+    return min(TILES[loop]) <= architecture
 
 
 def tile(loop: str, architecture: int) -> Tile:

@@ -7,7 +7,7 @@ from gpuclust.backends.cuda import packing
 @pytest.fixture
 def always_filter(monkeypatch):
     """Keep the filter on data where the backend would see that the direct loop is faster."""
-    monkeypatch.setattr(packing.Source, "_resolves", lambda self, split: True)
+    monkeypatch.setattr(packing.Source, "_resolves", lambda self, resolution: True)
 
 
 @pytest.fixture

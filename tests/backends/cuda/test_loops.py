@@ -33,13 +33,20 @@ def estimates(backend, monkeypatch, x, y, values):
 @pytest.mark.usefixtures("always_filter")
 @pytest.mark.parametrize(
     ("loop", "d", "values", "width"),
-    [("square/float", 70, None, 1e-5), ("filter_slim", 70, None, 3e-3), ("split", 200, np.float32, 2e-5)],
+    [
+        ("square/float", 70, None, 1e-5),
+        ("filter_slim", 70, None, 3e-3),
+        ("split", 200, np.float32, 2e-5),
+        ("doubles", 70, np.float64, 3e-13),
+    ],
 )
 def test_margins_hold_and_are_tight(backend, monkeypatch, loop, d, values, width):
+    if not tiles.exists(loop, backend.device.architecture):
+        pytest.skip("this GPU has no such loop")
     if loop == "square/float":
-        monkeypatch.setattr(Source, "packed", lambda self, split: None)
+        monkeypatch.setattr(Source, "halves", lambda self, y, split: None)
     for kind in KINDS:
-        x = rows(kind, 70, d)
+        x = rows(kind, 70, d, values or np.float32)
         ran, widths = estimates(backend, monkeypatch, x[:40], x[30:], values)
         assert ran == loop
         if kind in ("normal", "shifted", "outlier"):
@@ -55,6 +62,15 @@ def test_margins_hold_when_all_errors_point_one_way(backend, monkeypatch):
     x[4:8] *= -1
     x[8:12] = np.random.default_rng(0).uniform(1, 2, (4, 1024))
     assert estimates(backend, monkeypatch, x, x, None)[0] == "filter_slim"
+    assert estimates(backend, monkeypatch, x, x, np.float32)[0] == "split"
+
+
+@on_cuda
+@pytest.mark.usefixtures("always_filter")
+def test_margins_hold_when_halves_are_subnormal(backend, monkeypatch):
+    x = np.zeros((33, 1024), np.float32)
+    x[:4], x[4:8] = 0.99 * 2.0**-27, 1
+    x[:4, 0] = 1  # This sets the scale, which leaves the rest just under the least normal half.
     assert estimates(backend, monkeypatch, x, x, np.float32)[0] == "split"
 
 
@@ -111,14 +127,15 @@ def test_rows_need_no_alignment(backend):
 @on_cuda
 @pytest.mark.usefixtures("always_filter")
 @pytest.mark.parametrize("kind", ["normal", "tight groups", "mixed scales"])
-def test_split_products_give_right_and_symmetric_distances(backend, kind):
-    x = rows(kind, 140, 65)
+@pytest.mark.parametrize(("dtype", "out", "tolerance"), [("f4", "f4", 1e-4), ("f8", "f8", 1e-9), ("f4", "f8", 1e-9)])
+def test_products_give_right_and_symmetric_distances(backend, kind, dtype, out, tolerance):
+    x = rows(kind, 140, 65, dtype)
     x[5] = x[135]
     wanted, on_device = np.sqrt(reference(x, x)), backend.asarray(x)
-    found = backend.distances.matrix(on_device, None, EUCLIDEAN, np.float32).get()
-    np.testing.assert_allclose(found, wanted, rtol=1e-4)
+    found = backend.distances.matrix(on_device, None, EUCLIDEAN, out).get()
+    np.testing.assert_allclose(found, wanted, rtol=tolerance)
     assert np.array_equal(found, found.T)
-    condensed = backend.distances.condensed(on_device, EUCLIDEAN, np.float32).get()
+    condensed = backend.distances.condensed(on_device, EUCLIDEAN, out).get()
     assert np.array_equal(condensed, found[np.triu_indices(len(x), 1)])
 
 
@@ -130,6 +147,22 @@ def test_other_architectures(gpu, architecture):
     labels = backend.distances.nearest(backend.asarray(x[:260]), backend.asarray(x[260:]), SQEUCLIDEAN)
     assert np.array_equal(labels.get(), reference(x[:260], x[260:]).argmin(axis=1))
     assert f"nearest<{tiles.tile('filter', architecture)}>" in gpu.launches
+
+
+@pytest.mark.parametrize(("architecture", "loop"), [(75, "Direct<double"), (80, "Filter<Doubles")])
+def test_float64_distances_on_other_architectures(gpu, architecture, loop):
+    gpu.compute_capability = architecture
+    backend, x = cuda_backend(), rows("shifted", 40, 70, np.float64)
+    found = backend.distances.matrix(backend.asarray(x), None, SQEUCLIDEAN, np.float64)
+    np.testing.assert_allclose(found.get(), reference(x, x), rtol=1e-9)
+    assert gpu.launches[-1].startswith(f"store<{loop}")
+
+
+@on_cuda
+@pytest.mark.parametrize("d", [20, 64, 90, 128])  # The ring of four stages holds the rows 4, 2, no and 1 whole times.
+def test_rows_stay_staged_from_tile_to_tile(backend, d):
+    x = rows("normal", 700, d)
+    check_decisions(backend, x[:20], x[20:])
 
 
 @pytest.mark.parametrize(("kind", "loop"), [("shifted", "Filter"), ("outlier", "Filter"), ("tight groups", "Direct")])

@@ -13,9 +13,10 @@ from tests.simt.gpu import SHARED_MEMORY_KIB
 
 KERNELS = nvrtc.declared_kernels()
 # Architectures differ in the filter's instructions and tiles. One kernel of each other loop stands for the rest.
-COVERING = [(k, v) for k in KERNELS for v in k.variants if v in ("filter", "split")]
+COVERING = [(k, v) for k in KERNELS for v in k.variants if v in ("filter", "split", "doubles")]
 COVERING += [(NEAREST, "narrow16/float"), (NEAREST, "general/double")]
-CASES = [(k, v, 90) for k in KERNELS for v in k.variants] + [(k, v, a) for k, v in COVERING for a in (75, 80, 120)]
+CASES = [(k, v, 90) for k in KERNELS for v in k.variants]
+CASES += [(k, v, a) for k, v in COVERING for a in (75, 80, 120) if tiles.exists(v, a)]
 
 
 @pytest.fixture(autouse=True)

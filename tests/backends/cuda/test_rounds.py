@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuclust.backends import cuda_backend
-from gpuclust.backends.cuda.nearest import NEAREST, assign
+from gpuclust.backends.cuda.nearest import NEAREST, Verdicts, assign
 from gpuclust.backends.cuda.packing import Source
 from gpuclust.backends.cuda.sums import new_totals
 from gpuclust.backends.cuda.sweep import Queue, Sweep
@@ -64,7 +64,7 @@ def test_offsets_pass_32_bits(gpu):
     labels, totals = xp.full(n, -1, np.int32), new_totals(device, 4, d, None, fixed)
     last_row = Queue(xp.full(1, n - 1, np.int32), xp.ones(1, np.int32))
     sweep = Sweep.plan(NEAREST, Source(device, x), centers, SQEUCLIDEAN)
-    assign(sweep, labels, xp.empty(n, np.float32), totals, last_row)
+    assign(sweep, Verdicts(labels, xp.empty(n, np.float32), *Queue.empty(device, n), totals), last_row)
     assert labels[-1] == 2 and (fixed.decode(totals.sums.get())[0][2] == 2).all()
 
 
@@ -77,6 +77,7 @@ def test_a_round_reads_back_k_numbers(gpu, d):
         gpu.forget_traffic()
         centers = backend.lloyd.means(assignment.update(centers), fixed, centers).centers
     assert (gpu.uploads, gpu.downloads, gpu.waits) == ([], [5 * 8], 0)
+    assert len(gpu.launches) == (5 if d == 3 else 6)  # Wide centres are packed too.
 
 
 def test_seeding_steps_never_wait(gpu):

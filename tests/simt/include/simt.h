@@ -122,15 +122,23 @@ inline float from_half(unsigned short bits) { return __builtin_bit_cast(_Float16
 inline unsigned short to_half(float value) { return __builtin_bit_cast(unsigned short, _Float16(value)); }
 inline double widen(float value) { return value; }
 inline float unequal(float a, float b) { return a != b; }
+inline double rough_rsqrt(double value) {  // The low word is ignored in the operand, and zero in the result.
+  const auto high = [](double v) { return __builtin_bit_cast(double, __builtin_bit_cast(long long, v) >> 32 << 32); };
+  return high(1 / __builtin_sqrt(high(value)));
+}
 inline void store_if(bool wanted, float* global, float value) { if (wanted) *global = value; }
 inline void prefetch(const void*) {}
 void mma_m16n8k8(float (&acc)[4], unsigned a0, unsigned a1, unsigned b);
+void mma_m8n8k4(double& acc0, double& acc1, double a, double b);
 void ldmatrix_x4(unsigned (&out)[4], const void* row);
 #if __CUDA_ARCH__ >= 800 || defined(SIMT_RUNTIME)
 void mma_m16n8k16(float (&acc)[4], const unsigned (&a)[4], const unsigned (&b)[2]);
-void cp_async_16(void* shared, const void* global, int valid_bytes);
+void cp_async_16(void* shared, const void* global);
 void cp_async_commit();
 void cp_async_wait_impl(int pending);
 template <int Pending> void cp_async_wait() { cp_async_wait_impl(Pending); }
+#endif
+#if __CUDA_ARCH__ >= 900 || defined(SIMT_RUNTIME)
+void mma_m16n8k4(double (&acc)[4], double a0, double a1, double b);
 #endif
 }  // namespace ptx
