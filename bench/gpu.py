@@ -1,7 +1,7 @@
-"""All GPU work in under eight minutes: tests, compute-sanitizer, the tile sweep and races. Needs no network.
+"""All GPU work in under eight minutes: tests, compute-sanitizer, the tile sweep, `auto`'s crossover and races.
 
-Each step is a process of its own, so that a fault on the device ends only that step, and each has a time budget.
-Time that a step leaves over passes to the next.
+It needs no network. Each step is a process of its own, so that a fault on the device ends only that step, and each
+has a time budget. Time that a step leaves over passes to the next.
 """
 
 import argparse
@@ -21,7 +21,7 @@ from gpuclust.backends import cuda_backend
 from gpuclust.backends.protocol import BackendUnavailableError
 
 ROOT = Path(__file__).parent.parent
-SECONDS = {"tests": 90, "sanitizer": 60, "tiles": 70, "races": 230}
+SECONDS = {"tests": 90, "sanitizer": 60, "tiles": 60, "crossover": 40, "races": 200}
 OUT_OF_TIME = "out of time"
 
 
@@ -66,6 +66,7 @@ def plan(parts: list[str], out: Path) -> list[Step]:
         "tests": [Step("tests", [*on_device, "-n", "8"], 1)],
         "sanitizer": [Step(tool, sanitized(tool), 1) for tool in ("memcheck", "racecheck")],
         "tiles": [Step("tile sweep", [*python, "bench.tiles"], 1)],
+        "crossover": [Step("crossover", [*python, "bench.crossover"], 1)],
         "races": [Step(f"race {race}", raced(race), sizes[race]) for race in sorted(sizes, key=sizes.__getitem__)],
     }
     stretch = sum(SECONDS.values()) / sum(SECONDS[part] for part in set(parts))

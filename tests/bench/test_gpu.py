@@ -7,7 +7,7 @@ from importlib.util import find_spec
 import psutil
 import pytest
 
-from bench import ceilings, checks, tiles
+from bench import ceilings, checks, crossover, tiles
 from bench.gpu import OUT_OF_TIME, SECONDS, Step, main, plan, run_steps
 from bench.machines import Gpu, Machine
 from bench.rehearse import rehearse
@@ -34,7 +34,7 @@ def test_the_budgets_fill_most_of_eight_minutes(parts, tmp_path):
 
 def test_the_plan_has_every_kind_of_work(tmp_path):
     names = {step.name for step in plan(list(SECONDS), tmp_path)}
-    assert names >= {"tests", "memcheck", "racecheck", "race kmeans", "race assign", "tile sweep"}
+    assert names >= {"tests", "memcheck", "racecheck", "race kmeans", "race assign", "tile sweep", "crossover"}
     assert "race startup" not in names
 
 
@@ -85,6 +85,18 @@ def test_the_sweep_runs_the_shape_that_it_names(gpu, loop):
     (side,) = tiles.sweep(loop, [shape], EmulatedGpu(3e-4 if loop == "filter" else 1e-5))
     assert (side.status, side.reason) == ("right", None)
     assert any(str(shape) in launch for launch in gpu.launches)
+
+
+def test_the_crossover_needs_a_streak_of_wins():
+    trials = [crossover.Trial(work, 2, gpu) for work, gpu in enumerate([3, 1, 3, 1, 1, 3])]
+    assert (crossover.crossover(trials), crossover.crossover(trials[:4])) == (3, None)
+
+
+def test_the_crossover_is_in_the_units_of_auto(gpu, monkeypatch, capsys):
+    monkeypatch.setattr(crossover, "JOBS", {"nearest": (2, crossover.JOBS["nearest of 256"][1])})
+    monkeypatch.setattr(crossover, "SIZES", [100])
+    crossover.main()
+    assert "| nearest | 100×2 | 2.0e+04 |" in capsys.readouterr().out and "paired" in gpu.launches
 
 
 def test_the_rehearsal_reports_wrong_answers(monkeypatch, capsys):
