@@ -62,7 +62,7 @@ def contest(machine: Machine, data: Data, resident: bool) -> Contest:
 
     peers: dict[str, Run] = {"hdbscan": partial(hdbscan, x, machine.threads), "fast_hdbscan": partial(fast_hdbscan, x)}
     if machine.gpu:
-        peers = {"cuhc": lambda: cuhc(feed.array)}
+        peers = {"cuhc": partial(cuhc, x)}  # It takes host arrays only.
     return Contest(data.n, ours, peers, check)
 
 

@@ -82,7 +82,7 @@ def contest(machine: Machine, method: str, data: Data, resident: bool, condensed
 
     peers: dict[str, Run] = {}
     if machine.gpu:
-        peers["cuhc"] = partial(cuhc, feed.array, method)
+        peers["cuhc"] = partial(cuhc, x, method)  # It takes host arrays only.
     elif method == "single" and not condensed:
         peers["quitefastmst"] = lambda: linkage_matrix(*spanning.quitefastmst(x))
     elif data.n <= MOST_SCIPY_ROWS:
