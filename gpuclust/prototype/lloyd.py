@@ -29,7 +29,7 @@ class Solution(NamedTuple):
 
     @property
     def inertia(self) -> float:
-        return math.fsum(self.errors)
+        return math.fsum(self.errors.tolist())
 
 
 def lloyd(

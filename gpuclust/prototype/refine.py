@@ -75,8 +75,8 @@ def _moved_centers(rows: Rows, solution: Solution, rng: np.random.Generator) -> 
     merges = cheapest_merges(rows, solution)
     # A split gains at most its cluster's error. So a good solution often ends here, without reading a row.
     worst = np.argsort(-solution.errors, kind="stable")[: max(2, len(solution.errors) // 4)]
-    worst = worst[solution.errors[worst] > _HOPEFUL_SHARE * merges.prices.min()]
-    if not _worth_trying([Move(0, 0, 0, error, merges.prices.min()) for error in solution.errors[worst]], solution):
+    worst = worst[solution.errors[worst] > _HOPEFUL_SHARE * (cheapest := float(merges.prices.min()))]
+    if not _worth_trying([Move(0, 0, 0, error, cheapest) for error in solution.errors[worst].tolist()], solution):
         return
     splits = split_clusters(rows, solution, worst, rng)
     moves = _pair_up(merges, splits)
@@ -95,7 +95,7 @@ def _moved_centers(rows: Rows, solution: Solution, rng: np.random.Generator) -> 
 def _worth_trying(moves: list[Move], solution: Solution) -> bool:
     promise = sum(move.gain - _HOPEFUL_SHARE * move.price for move in moves)
     bargain = any(move.gain > _BARGAIN * move.price for move in moves)
-    return promise > solution.errors.mean() * (0.02 if bargain else _LEAST_PROMISE)
+    return promise > solution.inertia / len(solution.errors) * (0.02 if bargain else _LEAST_PROMISE)
 
 
 def cheapest_merges(rows: Rows, solution: Solution) -> Merges:
@@ -156,9 +156,10 @@ def _pair_up(merges: Merges, splits: Splits) -> list[Move]:
 
 def _set_aside(chunk: Chunk, centers: Array, slots: Array) -> tuple[Array, Array | None, Array]:
     """Copy out the rows of the clusters that have a slot, with their weights and the index of their first part."""
-    own = slots[labels_at(chunk, centers)]
+    own = slots.take(labels_at(chunk, centers))
     (chosen,) = chunk.backend.xp.nonzero(own >= 0)
-    return chunk.x[chosen], None if chunk.weights is None else chunk.weights[chosen], 2 * own[chosen]
+    weights = None if chunk.weights is None else chunk.weights.take(chosen)
+    return chunk.x.take(chosen, axis=0), weights, 2 * own.take(chosen)
 
 
 def _sum_parts(chunk: Chunk, centers: Array, slots: Array, parts: Array, fixed: FixedPoint, again: bool) -> Array:

@@ -2,7 +2,8 @@
 
 `tiles.sweep` is the one loop over pairs of rows. It takes a *loop* (`loops.py`), which says how a pair's distance
 is estimated and how far off that can be, and a *reduction*, which says what to keep. Both are written in `simd`
-vectors, one row to a lane. Compiled code holds no lock and allocates nothing; `threads` spreads it over the cores.
+vectors, one row to a lane. Compiled code holds no lock and allocates nothing;
+`team` spreads one kernel over the cores, and `threads` does the same for tasks written in Python.
 """
 
 from __future__ import annotations

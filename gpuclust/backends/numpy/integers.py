@@ -5,10 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from gpuclust.backends.numpy.jit import inline
 from gpuclust.backends.numpy.simd import VectorType, address, convert
+
+# For each byte, where its set bits are.
+_SET_BITS = b"".join(bytes(bit for bit in range(8) if byte >> bit & 1).ljust(8, b"\0") for byte in range(256))
 
 
 def _comparer(symbol: str) -> Any:
@@ -32,6 +36,30 @@ def count_bits(typing: Any, mask: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
 
 
+@inline
+def append_lanes(queue: Any, length: int, first: int, mask: int, n_lanes: int) -> int:
+    """Append `first + lane` for each bit of `mask` to an int32 queue, with no branch, and return its new length.
+
+    The queue needs room for eight items more.
+    """
+    for lane in range(0, n_lanes, 8):
+        _write_set_bits(queue, length, first + lane, mask >> lane & 255)
+        length += count_bits(mask >> lane & 255)
+    return length
+
+
+@intrinsic
+def _write_set_bits(typing: Any, queue: Any, offset: Any, first: Any, byte: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> None:
+        table = context.insert_unique_const(builder.module, "set_bits", cgutils.make_bytearray(_SET_BITS))
+        entry = builder.gep(builder.bitcast(table, ir.VectorType(ir.IntType(8), 8).as_pointer()), [args[3]])
+        base = convert(context, builder, args[2], types.intp, VectorType(types.int32, 8))
+        numbers = builder.add(builder.zext(builder.load(entry, align=1), base.type), base)
+        builder.store(numbers, address(context, builder, queue, args[0], args[1], 8), align=1)
+
+    return types.void(queue, types.intp, types.intp, types.intp), build
+
+
 def _place(context: Any, builder: Any, array: Any, args: list[Any]) -> tuple[Any, Any]:
     """Return an item's address, and its type, as an integer."""
     integer = ir.IntType(array.dtype.bitwidth)
@@ -49,14 +77,19 @@ def peek(typing: Any, array: Any, offset: Any) -> Any:
     return array.dtype(array, types.intp), build
 
 
-@intrinsic
-def add_to(typing: Any, array: Any, offset: Any, value: Any) -> Any:
-    """Atomically add to an integer."""
+def _adder(ordering: str) -> Any:
+    def define(typing: Any, array: Any, offset: Any, value: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
+            return builder.atomic_rmw("add", _place(context, builder, array, args)[0], args[2], ordering)
 
-    def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> None:
-        builder.atomic_rmw("add", _place(context, builder, array, args)[0], args[2], "monotonic")
+        return array.dtype(array, types.intp, array.dtype), build
 
-    return types.void(array, types.intp, array.dtype), build
+    return intrinsic(define)
+
+
+# Each takes (array, offset, value), adds atomically, and returns the integer that was there. `fetch_add` also shows
+# this thread's earlier writes to the next thread that calls it there.
+add_to, fetch_add = _adder("monotonic"), _adder("seq_cst")
 
 
 @intrinsic

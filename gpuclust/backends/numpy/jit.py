@@ -21,13 +21,35 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-from numba.core import caching, types
+import numpy as np
+from numba.core import caching, codegen, compiler, types
 from numba.extending import overload_method, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
 
+# A callee is compiled again for each type of integer that it is given, and a constant is a type of its own.
+as_index: Any = np.int64
+
+
+class _Part(codegen.JITCodeLibrary):
+    """Code that only ever runs as part of a kernel. Numba would optimise and assemble it at each level of nesting."""
+
+    def _optimize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()  # Sets a copy aside for the callers.
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"  # Which needs no machine code.
+
+
+class _PartCompiler(compiler.Compiler):
+    def __init__(self, typing: Any, target: Any, library: Any, *rest: Any) -> None:
+        super().__init__(typing, target, _Part(target.codegen(), "part"), *rest)
+
+
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_PART = {**_OPTIONS, "pipeline_class": _PartCompiler}
 
 
 def kernel(function: Function) -> Function:
@@ -38,11 +60,11 @@ def kernel(function: Function) -> Function:
 
 
 def inline(function: Function) -> Function:
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    return register_jitable(forceinline=True, **_PART)(function)
 
 
 def routine(function: Function) -> Function:
-    return register_jitable(**_OPTIONS)(function)
+    return register_jitable(**_PART)(function)
 
 
 def compiled(cls: Class) -> Class:
@@ -67,7 +89,7 @@ def _register_method(name: str, signature: inspect.Signature) -> None:
     _methods[name] = signature
     look_up.__signature__ = signature  # type: ignore[attr-defined]
     # Numba's strict check would compare annotations too, which classes need not share.
-    overload_method(types.BaseNamedTuple, name, jit_options={"forceinline": True, **_OPTIONS}, strict=False)(look_up)
+    overload_method(types.BaseNamedTuple, name, jit_options={"forceinline": True, **_PART}, strict=False)(look_up)
 
 
 class _LabelledFiles(caching.IndexDataCacheFile):

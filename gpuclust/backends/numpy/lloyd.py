@@ -1,25 +1,28 @@
-"""The two halves of a k-means round.
+"""Keeping each row's nearest centre up to date as the centres move.
 
 Each row keeps a bound above its distance to its centre and one below its distance to every other (Hamerly, 2010).
 A round loosens both by the centres' moves, and reads only the rows whose bounds then overlap. Those meet their
 cluster's neighbourhood where that is small, and otherwise all the centres, through the product filter if they are wide.
+The widest rows first try their `rivals`.
 """
 
 from __future__ import annotations
 
 import math
-import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.bitwise import row_starts, transpose
-from gpuclust.backends.numpy.jit import kernel
-from gpuclust.backends.numpy.loops import Squared, direct, frozen, precise
-from gpuclust.backends.numpy.nearest import Searcher
+from gpuclust.backends.numpy.integers import add_to, append_lanes
+from gpuclust.backends.numpy.jit import as_index, inline, kernel, routine
+from gpuclust.backends.numpy.loops import direct, frozen
+from gpuclust.backends.numpy.means import means, nudge
+from gpuclust.backends.numpy.nearest import Searcher, search, search_all
 from gpuclust.backends.numpy.neighborhoods import BEYOND, CLOSEST, DRIFT, PADDING, THREAT, Neighborhoods
-from gpuclust.backends.numpy.products import Operands
+from gpuclust.backends.numpy.products import Operands, Product
+from gpuclust.backends.numpy.rivals import Rivals, duel, remember
 from gpuclust.backends.numpy.simd import (
     REGISTER_BYTES,
     VECTOR_BYTES,
@@ -28,83 +31,98 @@ from gpuclust.backends.numpy.simd import (
     lanes,
     load,
     on_stack,
+    prefetch,
     put,
+    sqrt,
     store,
 )
-from gpuclust.backends.numpy.sums import or_empty, transfer
-from gpuclust.backends.numpy.tiles import GROUP, indices
+from gpuclust.backends.numpy.sums import transfer
+from gpuclust.backends.numpy.team import Share, delegated, seats_for, spread
+from gpuclust.backends.numpy.tiles import GROUP
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.lloyd import Means
 from gpuclust.backends.protocol.sums import FixedPoint
+
+__all__ = ["assignment", "means", "nudge"]
 
 _LARGEST_NEIGHBORHOOD = 512
 _LANES = VECTOR_BYTES // 4
+_READ, _MOVED = range(2)
 
 
 def assignment(x: Array, weights: Array | None, fixed: FixedPoint) -> Assignment:
     return Assignment(x, weights, fixed)
 
 
-def means(sums: Array, fixed: FixedPoint, centers: Array) -> Means:
-    moved, shifts, centers = np.empty_like(centers), np.empty(len(centers)), frozen(centers)
-    scales = fixed.scale, fixed.weight_scale, fixed.bits
+class Ledger(NamedTuple):
+    """What a round reads and writes."""
 
-    def task(part: slice) -> int:
-        scratch = np.empty(sums.shape[2]), np.empty(sums.shape[2], np.int64)
-        return _means(sums[part], *scales, centers[part], moved[part], shifts[part], *scratch)
-
-    n_empty = sum(threads.run(task, threads.split(len(centers), 30 * sums[0].size)))
-    return Means(moved, float(np.add.reduce(shifts)), n_empty)
-
-
-def nudge(x: Array, weights: Array | None, labels: Array, centers: Array, counts: Array) -> None:
-    operands = frozen(x), or_empty(weights), frozen(labels), centers, counts, np.zeros(centers.shape)
-    threads.run(
-        lambda share: _nudge(*operands, share.start, share.stop), threads.split(len(centers), 8 * x.size / len(centers))
-    )
+    labels: Array
+    upper: Array
+    lower: Array
+    moves: Array  # `(row, old label, new label)`, in any order.
+    counts: Array  # Of the rows read and moved in this round.
+    # The rest have a row for each seat.
+    radii: Array
+    queues: Array  # Scratch space for four lists of rows.
+    ends: Array  # Of each cluster's rows in a list.
 
 
 class Assignment:
     neighborhoods: Neighborhoods
+    ledger: Ledger
+    rivals: Rivals | None
     n_read: int
     most_rows: int
 
     def __init__(self, x: Array, weights: Array | None, fixed: FixedPoint) -> None:
         self.x, self.weights, self.fixed = frozen(x), weights, fixed
         self.labels = np.empty(len(x), np.int32)
-        self.upper, self.lower = np.zeros((2, len(x) + _LANES), x.dtype)  # Whole vectors are read and written.
         self.centers: Array = None
         self.filter = _Filter(self.x)
 
     def update(self, centers: Array) -> Array:
         (n, d), k, old = self.x.shape, len(centers), self.centers
-        fresh, grouped = old is None or len(old) != k, False
-        if fresh:
+        if fresh := old is None or len(old) != k:
             self._reset(k)
-        elif (old == centers).all():
+        elif not self.neighborhoods.move(old, frozen(centers)):
             return self.sums
-        loop = self.filter.loop(centers, self.n_read)
-        self.centers = loop.exact().y
-        if not fresh:
-            self.neighborhoods.move(old, self.centers)
-            grouped = self._survey(loop)
-
-        parts = threads.split(n, 40 + self.n_read / n * (d + 8) * (k + 16), self.most_rows, multiple=_LANES)
-        results = threads.run(lambda part: self._assign(part, loop, fresh, grouped), parts)
-        moves, self.radii, counts = zip(*results, strict=True)
-        self.n_read = sum(counts)
-        transfer(self.x, self.weights, moves[0] if len(moves) == 1 else np.concatenate(moves), self.fixed, self.sums)
+        elif self.rivals:
+            self.rivals.drift(self.neighborhoods.table[:, DRIFT])
+        loop, ledger, hoods = self.filter.loop(centers, self.n_read), self.ledger, self.neighborhoods
+        self.centers, grouped, seats = loop.exact().y, not fresh and self._survey(loop), len(ledger.radii)
+        if type(loop) not in self.searchers:
+            self.searchers[type(loop)] = Searcher.for_loop(loop, self.most_rows, seats)
+        if measure := self.rounds_to_survey == 0:
+            ledger.radii.fill(0)
+        ledger.counts.fill(0)
+        rivals = self.rivals if isinstance(loop, Product) else None
+        operands = loop, self.searchers[type(loop)], rivals, ledger, hoods.table, hoods.sizes, hoods.members
+        work = _work(self.n_read / n, k, d)
+        spread(_assign, n, work, *operands, fresh, grouped, measure, seats=seats, most=self.most_rows, multiple=_LANES)
+        self.n_read, n_moved = ledger.counts.tolist()
+        transfer(self.x, self.weights, ledger.moves[:n_moved], self.fixed, self.sums)
         return self.sums
 
     def _reset(self, k: int) -> None:
-        n, d = self.x.shape
-        self.labels[:] = -1
+        (n, d), dtype = self.x.shape, self.x.dtype
+        self.labels.fill(-1)
         self.sums = np.zeros((k, self.fixed.limbs, d + 1), np.int64)
-        self.n_read = n  # In the last round, and so most likely in the next.
+        self.n_read, seats = n, seats_for(n * _work(1, k, d))  # In the last round, and so most likely in the next.
         # Scratch space for this many rows stays in cache, and even a round that reads them all hears Ctrl-C.
-        self.most_rows = int(min(n, max(2**17, 128 * k), max(_LANES, threads.MOST_WORK / (k * d))))
-        self.searchers: dict[tuple[int, type], Searcher] = {}
-        self.neighborhoods = Neighborhoods(k, min(int(0.7 * k), _LARGEST_NEIGHBORHOOD), self.x.dtype)
+        self.most_rows = int(min(n, max(2**15, min(128 * k, n // seats + 1)), max(_LANES, threads.MOST_WORK / (k * d))))
+        self.ledger = Ledger(
+            self.labels,
+            upper=np.zeros(n + _LANES, dtype),  # Whole vectors are read and written.
+            lower=np.zeros(n + _LANES, dtype),
+            moves=np.empty((n, 3), np.int32),
+            counts=np.empty(2, np.int64),
+            radii=np.empty((seats, k + _LANES), dtype),
+            queues=np.empty((seats, 4, self.most_rows + 2 * _LANES), np.int32),
+            ends=np.empty((seats, k + _LANES), np.int64),
+        )
+        self.searchers: dict[type, Searcher] = {}
+        self.rivals = Rivals.if_useful(self.x, k, seats)
+        self.neighborhoods = Neighborhoods(k, min(int(0.7 * k), _LARGEST_NEIGHBORHOOD), dtype)
         # Comparing the centres with one another is work too. After a survey that finds nothing, the next waits longer.
         self.rounds_to_survey, self.last_wait = 0 if n >= 2 * k and k > 2 and n * k * d > 1e6 else math.inf, 0
 
@@ -114,39 +132,14 @@ class Assignment:
             self.rounds_to_survey -= 1
             return False
         hoods, k = self.neighborhoods, len(loop.y)
-        hoods.survey(loop._replace(x=loop.y), self.radii[0] if len(self.radii) == 1 else np.maximum.reduce(self.radii))
+        hoods.survey(loop._replace(x=loop.y), np.maximum.reduce(self.ledger.radii))
         found = np.count_nonzero(hoods.sizes <= 0.7 * k) > k * k / len(self.x)
         self.rounds_to_survey = self.last_wait = 0 if found else min(2 * self.last_wait + 1, 7)
         return bool(found) and k * (loop.width + 4) >= 200
 
-    def _searcher(self, loop: Any) -> Searcher:
-        key = threading.get_ident(), type(loop)
-        if key not in self.searchers:
-            self.searchers[key] = Searcher(loop, self.most_rows + 2 * _LANES)
-        return self.searchers[key]
 
-    def _assign(self, part: slice, loop: Any, fresh: bool, grouped: bool) -> tuple[Array, Array, int]:
-        """Update some rows. Return their moves, the clusters' radii if a survey is due, and how many were read."""
-        k, hoods, bounds = len(loop.y), self.neighborhoods, (self.labels, self.upper, self.lower)
-        queue = indices(part) if fresh else np.empty(part.stop - part.start + _LANES, np.int32)
-        if not fresh:
-            queue = queue[: _sift(part.start, part.stop, *bounds, hoods.table, queue)]
-        n_read, moves, n_moves, radii = len(queue), np.empty((len(queue), 3), np.int32), 0, None
-        if grouped and len(queue):
-            near, groups, capacity = np.empty_like(queue), np.empty((k, 4), np.int64), hoods.members.shape[1]
-            scratch, cost = (np.zeros(k, np.int64), near, groups), loop.y[0].nbytes / self.x[0].nbytes
-            n_groups, n_near = _group(queue, self.labels, hoods.sizes, capacity, min(cost, 1.0), *scratch)
-            near, queue, exact = near[:n_near], queue[: len(queue) - n_near], loop.exact()
-            if n_near:
-                found = self._searcher(exact).search(exact, near, groups[:n_groups], hoods.members.reshape(-1))
-                n_moves = _record(near, *found, hoods.table, *bounds, moves)
-        if len(queue):
-            found = self._searcher(loop).search_all(loop, queue)
-            n_moves += _record(queue, *found, hoods.table[:0], *bounds, moves[n_moves:])
-        if self.rounds_to_survey == 0:
-            radii = np.zeros(k, self.x.dtype)
-            _radii(self.labels[part], self.upper[part], radii)
-        return moves[:n_moves], radii, n_read
+def _work(share_read: float, k: int, d: int) -> float:
+    return 40 + share_read * (d + 8) * (k + 16)
 
 
 class _Filter:
@@ -170,141 +163,155 @@ class _Filter:
 
 
 @kernel
-def _sift(start: int, stop: int, labels: Array, upper: Array, lower: Array, table: Array, queue: Array) -> int:
+def _assign(
+    share: Share,
+    loop: Any,
+    searcher: Searcher,
+    rivals: Any,
+    ledger: Ledger,
+    table: Array,
+    sizes: Array,
+    members: Array,
+    fresh: bool,
+    grouped: bool,
+    measure: bool,
+) -> None:
+    """Bring some rows up to date. If a survey is due, `measure` the clusters' radii too."""
+    if delegated(share):
+        return
+    seat, n_near = share.seat, as_index(0)
+    queue, radii = ledger.queues[seat, 0], ledger.radii[seat]
+    if fresh:
+        for i in range(share.first, share.end):
+            put(queue, i - share.first, i)
+    queue = queue[: share.end - share.first if fresh else _sift(share.first, share.end, ledger, table, queue)]
+
+    if rivals is not None and not fresh:
+        queue = queue[: _settle(loop, searcher, rivals, ledger, table, seat, queue)]
+    if grouped:
+        queue, n_near = _search_neighborhoods(loop, searcher, ledger, sizes, members, seat, queue)
+    step = len(queue) + 1 if rivals is None else _LANES
+    for first in range(n_near, len(queue), step):
+        search_all(loop, searcher, seat, queue[first : first + step], first)
+        if rivals is not None:
+            lows = searcher.panels[seat, 0, loop.x.shape[1] :]
+            remember(loop, rivals, queue[first : first + step], lows, searcher.everyone)
+    _record(queue, n_near, searcher, table, ledger, seat)
+
+    for i in range(share.first, share.end if measure else share.first):
+        if item(ledger.upper, i) > item(radii, item(ledger.labels, i)):
+            put(radii, item(ledger.labels, i), item(ledger.upper, i))
+
+
+@routine
+def _sift(start: int, stop: int, ledger: Ledger, table: Array, queue: Array) -> int:
     """Loosen the rows' bounds, queue those that are no longer sure of their centre, and return how many they are."""
-    n_lanes, own, n_queued = lanes(table), on_stack(table, 4), 0
+    n_lanes, own, n_queued = lanes(table), on_stack(table, 4), as_index(0)
     for first in range(start, stop, n_lanes):
         for lane in range(0, n_lanes, n_lanes * REGISTER_BYTES // VECTOR_BYTES):
-            starts = row_starts(table, labels, first + lane)
+            starts = row_starts(table, ledger.labels, first + lane)
             for column in range(0, 4, 16 * n_lanes // VECTOR_BYTES):
                 transpose(table, starts, column, own, column * n_lanes + lane, n_lanes)
-        above = (load(upper, first) + load(own, DRIFT * n_lanes)) * (1 + PADDING)
-        below = min(load(lower, first) - load(own, THREAT * n_lanes), load(own, BEYOND * n_lanes) - above)
+        above = (load(ledger.upper, first) + load(own, DRIFT * n_lanes)) * (1 + PADDING)
+        below = min(load(ledger.lower, first) - load(own, THREAT * n_lanes), load(own, BEYOND * n_lanes) - above)
         below = max(below, load(own, CLOSEST * n_lanes) - above) * (1 - PADDING)
-        store(upper, first, above)
-        store(lower, first, below)
+        store(ledger.upper, first, above)
+        store(ledger.lower, first, below)
         unsure = bits(above >= below) & ((1 << min(n_lanes, stop - first)) - 1)
-        if unsure:
-            for lane in range(n_lanes):  # With no branch to mispredict.
-                put(queue, n_queued, first + lane)
-                n_queued += unsure >> lane & 1
+        n_queued = append_lanes(queue, n_queued, first, unsure, n_lanes)
     return n_queued
 
 
-@kernel
-def _radii(labels: Array, upper: Array, radii: Array) -> None:
-    for i in range(len(labels)):
-        if upper[i] > item(radii, labels[i]):
-            radii[labels[i]] = upper[i]
+@inline
+def _search_neighborhoods(
+    loop: Any, searcher: Searcher, ledger: Ledger, sizes: Array, members: Array, seat: int, queue: Array
+) -> tuple[Array, int]:
+    """Return the queue in a new order, and how many of its first rows have been searched."""
+    exact, ends, grouped, done = loop.exact(), ledger.ends[seat], ledger.queues[seat, 1], as_index(0)
+    _group(
+        queue, ledger.labels, sizes, members.shape[1], min(1.0, loop.y.strides[0] / exact.y.strides[0]), ends, grouped
+    )
+    for j in range(len(sizes)):
+        if ends[j] > done:
+            rows, others = grouped[done : ends[j]], members[j][: sizes[j]]
+            search(exact, searcher.exact_panels[seat], searcher, seat, rows, others, done)
+            done = ends[j]
+    return grouped[: len(queue)], done
 
 
-@kernel
+@routine
 def _group(
-    queue: Array,
-    labels: Array,
-    sizes: Array,
-    capacity: int,
-    filter_cost: float,
-    ends: Array,
-    near: Array,
-    groups: Array,
-) -> tuple[int, int]:
-    """Move the rows that gain from meeting only their neighbourhood to `near`, sorted into groups for `search`."""
-    k = len(ends)
+    queue: Array, labels: Array, sizes: Array, capacity: int, filter_cost: float, ends: Array, out: Array
+) -> None:
+    """Copy the queue to `out`: first, cluster by cluster, the rows that gain from meeting only their neighbourhood.
+
+    Each such cluster's rows end at `ends`, which is −1 for the others.
+    """
+    k, n_near = len(sizes), 0
+    for j in range(k):
+        ends[j] = 0
     for position in range(len(queue)):
         ends[np.uint32(item(labels, queue[position]))] += 1
-    n_groups = n_near = 0
     for j in range(k):
         count, size = ends[j], sizes[j]
-        ends[j] = -1
-        if count and size <= capacity and (count + _LANES // 2) * (size + GROUP // 2) < count * k * filter_cost:
-            groups[n_groups, 0], groups[n_groups, 1] = n_near, n_near + count
-            groups[n_groups, 2], groups[n_groups, 3] = j * capacity, j * capacity + size
-            ends[j], n_groups, n_near = n_near, n_groups + 1, n_near + count
-    n_left = 0
-    for position in range(len(queue) if n_near else 0):
-        row = queue[position]
-        own = np.uint32(item(labels, row))
-        if ends[own] < 0:
-            queue[n_left] = row
-            n_left += 1
+        gains = size <= capacity and (count + _LANES // 2) * (size + GROUP // 2) < count * k * filter_cost
+        ends[j], n_near = n_near if gains else -1, n_near + count * gains
+    ends[k] = n_near  # The rest follow.
+    for position in range(len(queue)):
+        own = as_index(item(labels, queue[position]))
+        own = own if item(ends, own) >= 0 else k
+        put(out, item(ends, own), queue[position])
+        put(ends, own, item(ends, own) + 1)
+
+
+@routine
+def _settle(
+    loop: Any, searcher: Searcher, rivals: Rivals, ledger: Ledger, table: Array, seat: int, queue: Array
+) -> int:
+    """Record the rows that their rivals decide, leave the rest in the queue, and return how many those are."""
+    settled, n_settled, n_left = ledger.queues[seat, 1], 0, 0
+    for position in range(len(queue)):
+        i, ahead = as_index(queue[position]), as_index(queue[min(position + 2, len(queue) - 1)])
+        prefetch(rivals.bounds, ahead * rivals.bounds.shape[1])
+        prefetch(loop.x, ahead * loop.x.shape[1])
+        own, upper = as_index(item(ledger.labels, i)), np.float64(item(ledger.upper, i))
+        label, above, below = duel(loop, rivals, seat, searcher.panels[seat], i, own, upper)
+        if above < below:
+            at = seat * searcher.labels.shape[1] + n_settled
+            put(searcher.labels, at, label)
+            put(searcher.above, at, above * above + loop.floor)
+            put(searcher.below, at, min(below * below, 1e37) - loop.floor)
+            settled[n_settled], n_settled = i, n_settled + 1
         else:
-            near[ends[own]] = row
-            ends[own] += 1
-    return n_groups, n_near
+            queue[n_left], n_left = i, n_left + 1
+    _record(settled[:n_settled], as_index(0), searcher, table, ledger, seat)
+    return n_left
 
 
-@kernel
-def _record(
-    rows: Array,
-    found: Array,
-    above: Array,
-    below: Array,
-    table: Array,
-    labels: Array,
-    upper: Array,
-    lower: Array,
-    moves: Array,
-) -> int:
-    """Keep what a search found, list the moves, and count them. `table` is empty if the search met every centre."""
-    grow, shrink, zero = upper.dtype.type(1 + PADDING), upper.dtype.type(1 - PADDING), upper.dtype.type(0)
+@routine
+def _record(rows: Array, n_near: int, searcher: Searcher, table: Array, ledger: Ledger, seat: int) -> None:
+    """Keep what the searches found, and list the moves. The first `n_near` rows met only their neighbourhood."""
+    found, above, below = searcher.labels[seat], searcher.above[seat], searcher.below[seat]
+    for first in range(0, len(rows), lanes(above)):
+        store(above, first, sqrt(load(above, first)) * (1 + PADDING))
+        store(below, first, sqrt(max(load(below, first), 0)) * (1 - PADDING))
+    for position in range(n_near):
+        i = item(rows, position)
+        beyond = (item(table, 4 * item(ledger.labels, i) + BEYOND) - item(ledger.upper, i)) * (1 - PADDING)
+        put(below, position, beyond if beyond < item(below, position) else item(below, position))
+    movers, sources, n_moves = ledger.queues[seat, 2], ledger.queues[seat, 3], 0
     for position in range(len(rows)):
-        above[position] = math.sqrt(above[position]) * grow
-        below[position] = math.sqrt(max(below[position], zero)) * shrink
-    n_moves = 0
-    for position in range(len(rows)):
-        i, new = np.uint32(rows[position]), np.uint32(found[position])
-        old, high, low = labels[i], above[position], below[position]
-        if len(table):
-            low = min(low, (item(table, 4 * old + BEYOND) - upper[i]) * shrink)
-        labels[i], upper[i], lower[i] = new, high, low
-        move = np.uint64(n_moves)
-        moves[move, 0], moves[move, 1], moves[move, 2] = i, old, new
+        i = item(rows, position)
+        old, new = item(ledger.labels, i), item(found, position)
+        put(ledger.labels, i, new)
+        put(ledger.upper, i, item(above, position))
+        put(ledger.lower, i, item(below, position))
+        put(movers, n_moves, i)
+        put(sources, n_moves, old)
         n_moves += old != new
-    return n_moves
-
-
-@kernel
-def _means(
-    sums: Array,
-    scale: float,
-    weight_scale: float,
-    bits: int,
-    centers: Array,
-    moved: Array,
-    shifts: Array,
-    totals: Array,
-    carries: Array,
-) -> int:
-    (_, limbs, columns), unit, half, n_empty = sums.shape, 1 / (1 << bits), 1 << (bits - 1), 0
-    for j in range(len(centers)):
-        for f in range(columns):  # `FixedPoint.decode`, with the features innermost so that it vectorises.
-            totals[f], carries[f] = 0.0, 0
-        for limb in range(limbs - 1, 0, -1):
-            for f in range(columns):
-                digit = item(sums, (j * limbs + limb) * columns + f) + carries[f]
-                carries[f] = (digit + half) >> bits
-                totals[f] = (totals[f] + (digit - (carries[f] << bits))) * unit
-        for f in range(columns):
-            totals[f] += item(sums, j * limbs * columns + f) + carries[f]
-        weight, unscale = totals[-1] / weight_scale, 1 / scale
-        for f in range(columns - 1):
-            put(moved, j * (columns - 1) + f, totals[f] * unscale / weight if weight > 0 else centers[j, f])
-        shifts[j] = precise(Squared(moved, centers, columns - 1, 0.0, 0.0, 0.0), j, j)
-        n_empty += weight <= 0
-    return n_empty
-
-
-@kernel
-def _nudge(
-    x: Array, weights: Array, labels: Array, centers: Array, counts: Array, pulls: Array, first: int, end: int
-) -> None:
-    for i in range(len(x)):
-        j, weight = np.uint32(labels[i]), weights[i] if len(weights) else 1.0
-        if first <= j < end:
-            counts[j] += weight
-            for f in range(x.shape[1]):
-                pulls[j, f] += weight * (np.float64(x[i, f]) - centers[j, f])
-    for own in range(first, end):
-        for f in range(x.shape[1] if counts[own] > 0 else 0):
-            centers[own, f] += pulls[own, f] / counts[own]
+    add_to(ledger.counts, _READ, len(rows))
+    start = 3 * add_to(ledger.counts, _MOVED, n_moves)
+    for move in range(n_moves):
+        put(ledger.moves, start + 3 * move, item(movers, move))
+        put(ledger.moves, start + 3 * move + 1, item(sources, move))
+        put(ledger.moves, start + 3 * move + 2, item(ledger.labels, item(movers, move)))

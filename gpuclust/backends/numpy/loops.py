@@ -12,6 +12,7 @@ whatever is left in doubt.
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -163,6 +164,7 @@ def direct(x: Array, y: Array, metric: Metric = SQEUCLIDEAN) -> Direct:
     return _DIRECT[metric.core](frozen(x), frozen(y), width, slack, width * UNDERFLOW[x.itemsize], float(metric.p))
 
 
+@cache
 def rounding(width: int, itemsize: int) -> float:
     """Bound the relative error of a sum of `width` squares, taken in runs, together with that of the reference.
 

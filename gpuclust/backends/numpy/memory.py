@@ -19,6 +19,11 @@ def free() -> int:
     return max(0, min([psutil.virtual_memory().available, *caps]))
 
 
+def can_spare(n_bytes: int) -> bool:
+    """Tell whether there is ample room for something that only saves time."""
+    return n_bytes < 2**25 or 3 * n_bytes < free()
+
+
 def _left_by_ulimit() -> Iterator[int]:
     process = psutil.Process()
     used = process.memory_info()

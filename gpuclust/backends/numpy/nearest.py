@@ -8,55 +8,38 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.numpy import threads
-from gpuclust.backends.numpy.jit import compiled, kernel, routine
+from gpuclust.backends.numpy.jit import as_index, compiled, inline, kernel, routine
 from gpuclust.backends.numpy.loops import direct, precise, precise_slack, reference
 from gpuclust.backends.numpy.products import Operands
-from gpuclust.backends.numpy.simd import VECTOR_BYTES, Vector, aligned, bits, fill, item, lanes, lowest, store, where
-from gpuclust.backends.numpy.tiles import indices, new_panel, sweep
+from gpuclust.backends.numpy.simd import VECTOR_BYTES, Vector, bits, fill, item, lanes, lowest, store, where
+from gpuclust.backends.numpy.team import Share, delegated, seats_for, spread
+from gpuclust.backends.numpy.tiles import indices, new_panels, sweep
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import Core, Metric
 
 _DEFERRED = -1
 _SLAB = 8192
+_MOST_ROWS = 2**13  # In one search of `nearest`.
+_LANES = VECTOR_BYTES // 4
 
 
-class Found(NamedTuple):
-    """For each row searched: its nearest, a bound above the sum to that one, and a bound below the sums to others."""
+class Searcher(NamedTuple):
+    """Space for searches, with a row of each array for each seat."""
 
-    labels: Array
-    above: Array
-    below: Array
+    labels: Array  # For each row searched: its nearest,
+    above: Array  # a bound above the sum to that one,
+    below: Array  # and a bound below the sums to the others.
+    panels: Array  # Each is followed by a vector for each row of `y`.
+    exact_panels: Array  # The same, for `loop.exact()`.
+    everyone: Array
 
-
-class Searcher:
-    """One thread's scratch space for searches of up to `n` rows, in loops of the same shape as `loop`."""
-
-    def __init__(self, loop: Any, n: int) -> None:
-        m, n, dtype = len(loop.y), n + VECTOR_BYTES // 4, loop.exact().x.dtype  # Whole vectors are written.
-        self.found = Found(np.empty(n, np.int32), np.empty(n, dtype), np.empty(n, dtype))
-        # One recheck costs some four times as much as a pair in the direct loop, which takes the rows that need many.
-        patience = max(4, m // 4) if loop.cancels() else m
-        self._scratch = patience, aligned(m, loop.x.dtype), new_panel(loop)
-        self._everyone, self._one_group = indices(slice(0, m)), np.array([[0, 0, 0, m]], np.int64)
-
-    def search(self, loop: Any, rows: Array, groups: Array, others: Array) -> Found:
-        """Search in groups `(a, b, c, d)`, in rising order of a: `rows[a:b]` meet `others[c:d]`, which are sorted.
-
-        The next search overwrites the result.
-        """
-        _search(loop, rows, groups, others, *self.found, *self._scratch)
-        return self.found
-
-    def search_all(self, loop: Any, rows: Array) -> Found:
-        """Search all of `loop.y` for each of `loop.x[rows]`."""
-        self._one_group[0, 1] = len(rows)
-        found = self.search(loop, rows, self._one_group, self._everyone)
-        if loop.cancels():
-            (deferred,) = (found.labels[: len(rows)] == _DEFERRED).nonzero()
-            if len(deferred):
-                for old, new in zip(found, search_all(loop.exact(), rows[deferred]), strict=True):
-                    old[deferred] = new[: len(deferred)]
-        return found
+    @classmethod
+    def for_loop(cls, loop: Any, n: int, seats: int) -> Searcher:
+        """Make room for `n` rows at each seat, in loops of the same shape as `loop`."""
+        m, exact, shape = len(loop.y), loop.exact(), (seats, n + 2 * _LANES)  # Whole vectors are written.
+        panels = new_panels(loop, seats, extra=m)
+        found = np.empty(shape, np.int32), np.empty(shape, exact.x.dtype), np.empty(shape, exact.x.dtype)
+        return cls(*found, panels, panels if exact is loop else new_panels(exact, seats, extra=m), indices(slice(0, m)))
 
 
 def filter_pays(x: Array, m: int) -> bool:
@@ -90,41 +73,53 @@ def _nearest_in_slab(x: Array, y: Array, metric: Metric) -> Array:
     filtered = metric.core == Core.SQUARED and filter_pays(x, len(y)) and filter_pays(x, len(x))
     operands = Operands.for_decisions(y) if filtered else None
     y_operand = operands.write(y) if operands else None
-
-    def task(part: slice) -> None:
-        loop: Any = source._replace(x=source.x[part])
+    work, searchers = (y.shape[1] + 4) * (len(y) + 16), {}
+    seats, most = seats_for(len(x) * work), min(len(x), _MOST_ROWS)
+    # Rows are rewritten for the filter a few at a time, so that they are still in cache for the search.
+    for part in threads.blocks(len(x), seats * max(256, 2**20 // x.shape[1]) if operands else len(x)):
+        loop: Any = direct(source.x[part], y) if operands else source
         if operands:
             loop = operands.loop(operands.write(loop.x), y_operand, loop)
-        n = len(loop.x)
-        labels[part] = search_all(loop, np.arange(n, dtype=np.int32)).labels[:n]
-
-    threads.run(
-        task, threads.split(len(x), (y.shape[1] + 4) * (len(y) + 16), max(64, 2**18 // x.shape[1]), VECTOR_BYTES // 4)
-    )
+        if type(loop) not in searchers:
+            searchers[type(loop)] = Searcher.for_loop(loop, most, seats)
+        searcher = searchers[type(loop)]
+        spread(_label, len(loop.x), work, loop, searcher, labels[part], seats=seats, most=most, multiple=_LANES)
     return labels
 
 
-def search_all(loop: Any, rows: Array) -> Found:
-    return Searcher(loop, len(rows)).search_all(loop, rows)
-
-
 @kernel
-def _search(
-    loop: Any,
-    rows: Array,
-    groups: Array,
-    others: Array,
-    labels: Array,
-    above: Array,
-    below: Array,
-    patience: int,
-    lows: Array,
-    panel: Array,
-) -> None:
-    for g in range(len(groups)):
-        start, some = groups[g, 0], others[groups[g, 2] : groups[g, 3]]
-        reduction = Nearest(labels, above, below, start, lows, patience)
-        sweep(loop, reduction, rows[start : groups[g, 1]], some, panel, len(some))
+def _label(share: Share, loop: Any, searcher: Searcher, labels: Array) -> None:
+    if delegated(share):
+        return
+    rows = labels[share.first : share.end]  # They hold the rows' own numbers until the search is over.
+    for position in range(len(rows)):
+        rows[position] = share.first + position
+    search_all(loop, searcher, share.seat, rows, 0)
+    for position in range(len(rows)):
+        rows[position] = searcher.labels[share.seat, position]
+
+
+@inline
+def search_all(loop: Any, searcher: Searcher, seat: int, rows: Array, offset: int) -> None:
+    """Search all of `loop.y` for each of `loop.x[rows]`, and write what is found from `offset` on."""
+    offset = as_index(offset)
+    search(loop, searcher.panels[seat], searcher, seat, rows, searcher.everyone, offset)
+    for first in range(0, len(rows) if loop.cancels() else 0, _LANES):
+        tile, deferred = rows[first : first + _LANES], False
+        for lane in range(len(tile)):
+            deferred |= searcher.labels[seat, offset + first + lane] == _DEFERRED
+        if deferred:
+            search(loop.exact(), searcher.exact_panels[seat], searcher, seat, tile, searcher.everyone, offset + first)
+
+
+@routine
+def search(loop: Any, panel: Array, searcher: Searcher, seat: int, rows: Array, others: Array, offset: int) -> None:
+    """Search the sorted `others`. What lies past the results, up to a whole vector, is overwritten."""
+    # One recheck costs some four times as much as a pair in the direct loop, which takes the rows that need many.
+    patience = max(4, len(others) // 4) if loop.cancels() else len(others)
+    lows = panel[0, loop.x.shape[1] :]
+    reduction = Nearest(searcher.labels[seat], searcher.above[seat], searcher.below[seat], offset, lows, patience)
+    sweep(loop, reduction, rows, others, panel, len(others))
 
 
 @compiled
@@ -159,7 +154,8 @@ class Nearest(NamedTuple):
         while doubtful:
             lane = lowest(doubtful)
             doubtful &= doubtful - 1
-            found = _recheck(loop.exact(), rows[first + lane], others, self.lows, lane, ceiling[lane], self.patience)
+            row = as_index(rows[first + lane])
+            found = _recheck(loop.exact(), row, others, self.lows, lane, ceiling[lane], self.patience)
             self.labels[at + lane], self.above[at + lane] = found[0], found[1] * (1 + loop.slack) + loop.floor
             self.below[at + lane] = found[2] * (1 - loop.slack) - loop.floor
 
@@ -175,10 +171,10 @@ def _recheck(
     if n_candidates > patience:
         return _DEFERRED, 0.0, 0.0
 
-    label, best, second = _DEFERRED, math.inf, math.inf
+    label, best, second = as_index(_DEFERRED), math.inf, math.inf
     for position in range(len(others)):
         if item(lows, position * lanes(lows) + lane) <= ceiling:
-            j = item(others, position)
+            j = as_index(item(others, position))
             total = precise(loop, i, j)
             wins = total < best
             if abs(total - best) <= total * precise_slack(loop) + loop.floor:

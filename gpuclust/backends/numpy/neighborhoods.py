@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.jit import compiled, kernel
 from gpuclust.backends.numpy.loops import Squared, precise
 from gpuclust.backends.numpy.simd import (
@@ -27,7 +26,8 @@ from gpuclust.backends.numpy.simd import (
     sqrt,
     where,
 )
-from gpuclust.backends.numpy.tiles import indices, new_panel, sweep
+from gpuclust.backends.numpy.team import Share, delegated, seats_for, spread
+from gpuclust.backends.numpy.tiles import indices, new_panels, sweep
 from gpuclust.backends.protocol import Array
 
 # The columns of `Neighborhoods.table`, which has a row for each centre. All are distances, rounded the safe way.
@@ -46,22 +46,20 @@ class Neighborhoods:
         self.members = np.empty((k, capacity), np.int32)
         self._everyone = indices(slice(0, k))
 
-    def move(self, old: Array, new: Array) -> None:
-        """Note the centres' drifts. Until a `survey`, all count as within reach of one another."""
-        _move(old, new, self.table, self.sizes)
+    def move(self, old: Array, new: Array) -> bool:
+        """Note the centres' drifts, and tell whether any moved. Until a `survey`, all count as within reach."""
+        return _move(old, new, self.table, self.sizes)
 
     def survey(self, loop: Any, radii: Array) -> None:
         """Find who is within reach, from the radii before the move and a loop from the centres to themselves."""
         k, reduction = len(self.table), Survey(radii, self.table, self.sizes, self.members)
-
-        def task(part: slice) -> None:
-            _survey(loop, reduction, self._everyone[part], self._everyone, new_panel(loop))
-
-        threads.run(task, threads.split(k, k * (loop.width + 8), multiple=VECTOR_BYTES // 4))
+        seats = seats_for(k * (work := k * (loop.width + 8)))
+        panels = new_panels(loop, seats)
+        spread(_survey, k, work, loop, reduction, self._everyone, panels, seats=seats, multiple=VECTOR_BYTES // 4)
 
 
 @kernel
-def _move(old: Array, new: Array, table: Array, sizes: Array) -> None:
+def _move(old: Array, new: Array, table: Array, sizes: Array) -> bool:
     loop = Squared(old, new, new.shape[1], 0.0, 0.0, 0.0)
     farthest = next_farthest = 0.0
     for j in range(len(new)):
@@ -70,11 +68,17 @@ def _move(old: Array, new: Array, table: Array, sizes: Array) -> None:
         farthest, next_farthest = max(farthest, table[j, DRIFT]), max(next_farthest, min(farthest, table[j, DRIFT]))
     for j in range(len(new)):
         table[j, THREAT] = next_farthest if table[j, DRIFT] == farthest else farthest
+    differences = 0
+    for at in range(new.size):
+        differences += item(old, at) != item(new, at)
+    return differences > 0
 
 
 @kernel
-def _survey(loop: Any, reduction: Survey, rows: Array, others: Array, panel: Array) -> None:
-    sweep(loop, reduction, rows, others, panel, len(others))
+def _survey(share: Share, loop: Any, reduction: Survey, everyone: Array, panels: Array) -> None:
+    if delegated(share):
+        return
+    sweep(loop, reduction, everyone[share.first : share.end], everyone, panels[share.seat], len(everyone))
 
 
 @compiled

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.bitwise import add_integers, add_pair_products, from_integer_bits
 from gpuclust.backends.numpy.jit import compiled, inline, kernel
 from gpuclust.backends.numpy.loops import UNDERFLOW, Direct, direct, frozen, rounding
@@ -29,6 +28,7 @@ from gpuclust.backends.numpy.simd import (
     rint,
     store,
 )
+from gpuclust.backends.numpy.team import Share, delegated, spread
 from gpuclust.backends.protocol import Array
 
 _LENGTH = 32767  # Quantised rows have this length, so each value fits in int16 and each dot product in int32.
@@ -111,14 +111,12 @@ class Operands:
         (n, d), rows = rows.shape, frozen(rows)
         quantized = self.dtype == np.int16
         operand = np.empty((n, (d + 1) // 2 + 2), np.float32) if quantized else np.empty((n, d + 1), self.dtype)
-
-        def task(part: slice) -> float:
-            if quantized:
-                return _quantize(rows[part], self.origin, operand[part].view(np.int16), operand[part])
-            return _center(rows[part], self.origin, operand[part])
-
-        largest = max(threads.run(task, threads.split(n, 20 * d)))
-        return frozen(operand) if largest < _LARGEST_SQUARE or self.dtype == np.float64 else None
+        overflows = np.zeros(1, bool)
+        if quantized:
+            spread(_quantize, n, 300 + 15 * d, rows, self.origin, operand.view(np.int16), operand, overflows)
+        else:
+            spread(_center, n, 300 + 15 * d, rows, self.origin, operand, overflows)
+        return None if overflows[0] and self.dtype != np.float64 else frozen(operand)
 
     def loop(self, x: Array | None, y: Array | None, source: Direct) -> Direct | Product:
         """Return the loop over the two operands written from `source`'s rows, or `source` if either is None."""
@@ -163,23 +161,25 @@ def _square(rows: Array, i: int, origin: Array) -> float:
 
 
 @kernel
-def _center(rows: Array, origin: Array, operand: Array) -> float:
-    largest = 0.0
-    for i in range(len(rows)):
+def _center(share: Share, rows: Array, origin: Array, operand: Array, overflows: Array) -> None:
+    if delegated(share):
+        return
+    for i in range(share.first, share.end):
         operand[i, -1] = square = _square(rows, i, origin)
         _shift(rows, i, origin, 1.0, operand)
-        largest = max(largest, square)
-    return largest
+        if square >= _LARGEST_SQUARE:
+            overflows[0] = True
 
 
 @kernel
-def _quantize(rows: Array, origin: Array, halves: Array, operand: Array) -> float:
-    largest = 0.0
-    for i in range(len(rows)):
+def _quantize(share: Share, rows: Array, origin: Array, halves: Array, operand: Array, overflows: Array) -> None:
+    if delegated(share):
+        return
+    for i in range(share.first, share.end):
         square = _square(rows, i, origin)
         step = math.sqrt(max(square, _LEAST_SQUARE)) * (1 / _LENGTH)
         halves[i, len(origin)] = 0  # Pads an odd width; otherwise the extras overwrite it.
         _shift(rows, i, origin, 1 / step, halves)
         operand[i, -2], operand[i, -1] = square * _SHRINK, step * math.sqrt(2.0)
-        largest = max(largest, square)
-    return largest
+        if square >= _LARGEST_SQUARE:
+            overflows[0] = True

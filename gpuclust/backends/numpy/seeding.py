@@ -1,8 +1,8 @@
 """Draws in proportion to the squared distance from a growing set of seeds.
 
 Costs are added up over fixed blocks of rows, so a draw picks a block and then a row in it. A step scores all the
-candidates in one sweep, and notes which rows each might win. It leaves out the rows that no candidate can win: those
-whose seed is over twice as far from every candidate as it is from them.
+candidates in one pass, and notes which rows each might win. So few candidates are met sooner than a tile is
+transposed, and therefore the tiles are kept from step to step.
 """
 
 from __future__ import annotations
@@ -12,14 +12,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import threads
-from gpuclust.backends.numpy.jit import compiled, kernel
+from gpuclust.backends.numpy.integers import append_lanes
+from gpuclust.backends.numpy.jit import as_index, inline, kernel
 from gpuclust.backends.numpy.loops import direct, precise
+from gpuclust.backends.numpy.memory import can_spare
 from gpuclust.backends.numpy.products import Operands, Product
 from gpuclust.backends.numpy.simd import (
     VECTOR_BYTES,
     WIDE_LANES,
-    Vector,
+    aligned,
     bits,
     fill,
     item,
@@ -27,19 +28,20 @@ from gpuclust.backends.numpy.simd import (
     lanes,
     load,
     load_wide,
-    lowest,
     on_stack,
     prefetch,
     put,
     store,
 )
-from gpuclust.backends.numpy.tiles import new_panel, sweep
+from gpuclust.backends.numpy.team import Share, delegated, seats_for, spread
+from gpuclust.backends.numpy.tiles import add_up, pack
 from gpuclust.backends.protocol import Array
 
 _BLOCK = 1024
-_MOST_TILES = _BLOCK // WIDE_LANES + 1  # In a block, and one for the padding.
-_MOST_CANDIDATES = 16  # In one sweep.
-_MOST_TOTALS = 2 * _MOST_CANDIDATES
+_MOST_TILES = _BLOCK // WIDE_LANES
+_AT_ONCE = 16  # Candidates in one pass over a block.
+_INDICES = np.empty(0, np.int32)
+_AHEAD = 16  # Rows that are fetched before their turn.
 
 
 def start(x: Array, weights: Array | None, first: int) -> Seeds:
@@ -47,187 +49,145 @@ def start(x: Array, weights: Array | None, first: int) -> Seeds:
 
 
 class State(NamedTuple):
-    """For each row, in blocks that are padded with rows of no cost."""
+    """For each row, in blocks that are padded with rows of no cost; and for each block, the sum of its costs."""
 
-    closest: Array  # The squared distance to its seed.
+    closest: Array  # The squared distance to the nearest seed.
     weights: Array
-    owners: Array  # Which seed that is, in order of choosing.
-    queues: Array  # Each block begins with the rows that the last step read.
-    costs: Array  # For each block.
+    costs: Array
 
 
 class Seeds:
     def __init__(self, x: Array, weights: Array | None, first: int) -> None:
         n, n_blocks = len(x), -(-len(x) // _BLOCK)
-        size, self.chosen = n_blocks * _BLOCK, [first]
-        closest, scaled = np.zeros(size, x.dtype), np.zeros(size, x.dtype)
+        closest, scaled = np.zeros((2, n_blocks * _BLOCK), x.dtype)
         closest[:n], scaled[:n] = math.inf, 1 if weights is None else weights / weights.max()
-        queues = np.arange(size, dtype=np.int32)
-        queues[n:] = n - 1
-        self.state = State(closest, scaled, np.zeros(size, np.int32), queues, np.empty(n_blocks))
+        self.state, self.first, self.n_seeds = State(closest, scaled, np.empty(n_blocks)), first, 1
         self.loop: Any = direct(x, x)
-        self.share_read = 1.0
-        self._adopt(first, 0, np.full((n_blocks, 1, _MOST_TILES), 2**32 - 1, np.uint32), 0, 1.0)
+        self.tiles: Array = None
+        self._adopt(first, np.full((n_blocks, 1, _MOST_TILES), 2**32 - 1, np.uint32), 0, for_good=True)
 
     def draw(self, uniforms: Array) -> Array:
         drawn = np.empty(len(uniforms), np.int32)
-        _draw(uniforms, self.state, self.chosen[0], drawn)
+        _draw(uniforms, self.state, self.first, drawn)
         return drawn
 
     def add_best(self, candidates: Array) -> Array:
-        if len(self.chosen) == 1 and len(candidates) >= 4:  # Callers try 2 + ln k candidates, so many steps lie ahead.
-            x = self.loop.x
-            if x.shape[1] * x.itemsize >= 128 and len(x) >= 512:
-                self.loop = Operands.for_decisions(x).between(x, x)
-        loop, state, m = self.loop, self.state, len(candidates)
-        # Sifting a row costs about as much as reading ten features. Where it spares few, it is only tried now and then.
-        pays = (1 - self.share_read) * (loop.width + 8) > 8 or loop.width > 32 or len(self.chosen) % 8 == 0
-        sifts = pays and 8 * m * len(self.chosen) < len(loop.x)
-        n_blocks, safe = len(state.costs), np.empty(len(self.chosen) * sifts, state.closest.dtype)
-        if sifts:
-            _safe_distances(loop.exact(), np.array(self.chosen, np.int32), candidates, safe)
-        gains, wins = np.empty((n_blocks, 2, m)), np.zeros((n_blocks, m, _MOST_TILES), np.uint32)
-
-        def task(part: slice) -> int:
-            return _score(loop, state, safe, candidates, part.start, part.stop, gains, wins, new_panel(loop))
-
-        work = _BLOCK * (30 + self.share_read * (loop.width + 4) * (m + 8))
-        self.share_read = sum(threads.run(task, threads.split(n_blocks, work))) / len(loop.x)
-        least, most = np.add.reduce(gains).tolist()
-        close = {int(candidates[c]): c for c in reversed(range(m)) if most[c] >= max(least)}
-        if len(close) > 1 and isinstance(loop, Product):  # The filter cannot tell these apart.
-            least = [-math.inf] * m
+        seeds, wins, (least, most) = candidates.tolist(), *self._score(candidates)
+        bar = max(least)
+        close = {seed: seeds.index(seed) for seed, gain in zip(seeds, most, strict=True) if gain >= bar}
+        if len(close) > 1 and isinstance(self.loop, Product):  # The filter cannot tell these apart.
+            least = [-math.inf] * len(seeds)
             for seed, c in close.items():
-                least[c] = self._adopt(seed, -1, wins, c, self.share_read)
+                least[c] = float(self._adopt(seed, wins, c, for_good=False).sum())
         best = least.index(max(least))
-        self._adopt(int(candidates[best]), len(self.chosen), wins, best, min(self.share_read, 2 / len(self.chosen)))
-        self.chosen.append(int(candidates[best]))
-        if len(close) > max(2, m // 2) and least[best] > 0:
-            self.loop = loop.exact()  # These rows lie too far from its origin for the filter to help.
+        self._adopt(seeds[best], wins, best, for_good=True)
+        self.n_seeds += 1
+        if len(close) > max(2, len(seeds) // 2) and least[best] > 0 and isinstance(self.loop, Product):
+            self.loop, self.tiles = self.loop.exact(), None  # These rows lie too far from the filter's origin.
         return candidates[best : best + 1]
 
-    def _adopt(self, seed: int, owner: int, wins: Array, candidate: int, share: float) -> float:
-        """Return what a candidate gains from the rows that it might win. Hand them over too, unless `owner` is −1."""
+    def _score(self, candidates: Array) -> tuple[Array, list[list[float]]]:
+        """Return the lanes of each tile that each candidate might win, and bounds below and above on their gains."""
+        (n, d), m, n_blocks = self.loop.exact().x.shape, len(candidates), len(self.state.costs)
+        if fresh := self.tiles is None:
+            many_steps = m >= 4  # Callers try 2 + ln k candidates.
+            if many_steps and self.n_seeds == 1 and self.loop.x[0].nbytes >= 128 and n >= 512:
+                self.loop = Operands.for_decisions(x := self.loop.x).between(x, x)
+            self.seats, self.keeps = seats_for(n * _work(d, m)), many_steps and can_spare(self.loop.x.nbytes)
+            columns, n_lanes = self.loop.x.shape[1], VECTOR_BYTES // self.loop.x.itemsize
+            n_tiles = -(-n // n_lanes) if self.keeps else self.seats
+            self.tiles = aligned(n_tiles * columns, self.loop.x.dtype).reshape(n_tiles, columns, n_lanes)
+        gains, wins = np.empty((n_blocks, m, 2)), np.empty((n_blocks, m, _MOST_TILES), np.uint32)
+        operands = self.loop, self.state, self.tiles, self.keeps, fresh or not self.keeps, candidates, gains, wins
+        spread(_score, n_blocks, min(n, _BLOCK) * _work(self.loop.width, m), *operands, seats=self.seats)
+        return wins, np.add.reduce(gains).T.tolist()
+
+    def _adopt(self, seed: int, wins: Array, candidate: int, for_good: bool) -> Array:
+        """Return what a candidate gains in each block from the rows that it might win, or hand those over for good."""
         exact, gains, n_lanes = self.loop.exact(), np.empty(len(wins)), VECTOR_BYTES // self.loop.x.itemsize
-
-        def task(part: slice) -> None:
-            _adopt(exact, self.state, seed, owner, wins, candidate, n_lanes, part.start, part.stop, gains)
-
-        threads.run(task, threads.split(len(wins), _BLOCK * share * 10 * (exact.width + 16)))
-        return float(np.add.reduce(gains))
+        work = min(len(exact.x), _BLOCK) * (20 + 15 * (exact.width + 16) / self.n_seeds)
+        spread(_adopt, len(wins), work, exact, self.state, seed, for_good, wins, candidate, n_lanes, gains)
+        return gains
 
 
-@kernel
-def _safe_distances(loop: Any, chosen: Array, candidates: Array, safe: Array) -> None:
-    """For each seed, find the squared distance within which its rows are nearer to it than to any candidate."""
-    for s in range(len(chosen)):
-        least = math.inf
-        for c in range(len(candidates)):
-            least = min(least, precise(loop, chosen[s], candidates[c]))
-        safe[s] = least * 0.2499
+def _work(width: int, n_candidates: int) -> float:
+    return (width + 4) * (n_candidates + 4)
 
 
 @kernel
 def _score(
+    share: Share,
     loop: Any,
     state: State,
-    safe: Array,
+    tiles: Array,
+    keeps: bool,
+    packs: bool,
     candidates: Array,
-    first_block: int,
-    end_block: int,
     gains: Array,
     wins: Array,
-    panel: Array,
-) -> int:
-    """Bound each candidate's gain in each block from below and above, and return how many rows were read.
-
-    With `safe` empty, that is all of them.
-    """
-    closest, weights = on_stack(panel, _MOST_TILES), on_stack(panel, _MOST_TILES)
-    totals, n_lanes, n_read = on_stack(panel, _MOST_TOTALS), lanes(panel), 0
-    for block in range(first_block, end_block):
-        start, count = block * _BLOCK, min(_BLOCK, len(loop.x) - block * _BLOCK)
-        if len(safe):
-            count = 0
-            for i in range(start, start + _BLOCK):
-                put(state.queues, start + count, i)
-                put(closest, count, item(state.closest, i))
-                put(weights, count, item(state.weights, i))
-                count += item(state.closest, i) > item(safe, item(state.owners, i))
-        else:
-            for position in range(_BLOCK):
-                put(state.queues, start + position, start + position)
-                put(closest, position, item(state.closest, start + position))
-                put(weights, position, item(state.weights, start + position))
-        queue, n_read = state.queues[start : start + count], n_read + count
-        store(closest, count, fill(panel, -math.inf))  # The spare lanes can be won by none.
-        store(weights, count, fill(panel, 0))
-        for first in range(0, len(candidates), _MOST_CANDIDATES):
-            some = candidates[first : first + _MOST_CANDIDATES]
-            for at in range(2 * len(some)):
-                store(totals, at * n_lanes, fill(panel, 0))
-            sweep(loop, Gains(closest, weights, totals, wins[block, first:]), queue, some, panel, len(some))
-            for c in range(len(some)):
-                gains[block, 1, first + c] = lane_sum(load(totals, 2 * c * n_lanes))
-                gains[block, 0, first + c] = lane_sum(load(totals, (2 * c + loop.cancels()) * n_lanes))
-    return n_read
+) -> None:
+    """`tiles` has room for all the rows if it `keeps` them, and otherwise for a tile at each seat."""
+    if delegated(share):
+        return
+    for block in range(share.first, share.end):
+        own = tiles[block * (_BLOCK // lanes(tiles)) :] if keeps else tiles[share.seat : share.seat + 1]
+        for done in range(0, len(candidates), _AT_ONCE):
+            some = candidates[done : done + _AT_ONCE]
+            _score_block(loop, state, block * _BLOCK, own, keeps, packs, some, gains[block, done:], wins[block, done:])
 
 
-@compiled
-class Gains(NamedTuple):
-    closest: Array
-    weights: Array
-    totals: Array  # For each candidate, the most and the least cost that it would save, lane by lane.
-    wins: Array  # For each candidate and tile, the lanes that it might win.
-
-    def start(self, loop: Any, rows: Array, first: int) -> Any:
-        return first // lanes(self.closest), load(self.closest, first), load(self.weights, first)
-
-    def add(self, loop: Any, state: Any, position: int, j: int, low: Vector, high: Vector) -> Any:
-        tile, closest, weights = state
-        at = 2 * position * lanes(low)
-        store(self.totals, at, load(self.totals, at) + weights * max(closest - low, 0))
-        if loop.cancels():
-            store(self.totals, at + lanes(low), load(self.totals, at + lanes(low)) + weights * max(closest - high, 0))
-        put(self.wins, position * _MOST_TILES + tile, bits(low < closest))
-        return state
-
-    def finish(self, loop: Any, state: Any, rows: Array, first: int, others: Array) -> None:
-        pass
+@inline
+def _score_block(
+    loop: Any, state: State, start: int, tiles: Array, keeps: bool, packs: bool, some: Array, gains: Array, wins: Array
+) -> None:
+    totals, most, least = on_stack(tiles, _AT_ONCE), on_stack(tiles, _AT_ONCE), on_stack(tiles, _AT_ONCE)
+    rows, n_lanes = on_stack(some, _MOST_TILES)[: min(_BLOCK, len(loop.x) - start)], lanes(tiles)
+    for position in range(len(rows) if packs else 0):
+        put(rows, position, start + position)
+    for c in range(len(some)):
+        store(most, c * n_lanes, fill(tiles, 0))
+        store(least, c * n_lanes, fill(tiles, 0))
+    for t in range((len(rows) + n_lanes - 1) // n_lanes):
+        tile = tiles[np.uint64(t * keeps)]
+        if packs:
+            pack(loop.x, rows, t * n_lanes, tile)
+        add_up(loop, tile, some, totals)
+        closest, weights = load(state.closest, start + t * n_lanes), load(state.weights, start + t * n_lanes)
+        for c in range(len(some)):
+            at = c * n_lanes
+            low, high = loop.bracket(load(totals, at), tile, as_index(item(some, c)))
+            store(most, at, load(most, at) + weights * max(closest - low, 0))
+            if loop.cancels():
+                store(least, at, load(least, at) + weights * max(closest - high, 0))
+            put(wins, c * _MOST_TILES + t, bits(low < closest))
+    for c in range(len(some)):
+        put(gains, 2 * c, lane_sum(load(least if loop.cancels() else most, c * n_lanes)))
+        put(gains, 2 * c + 1, lane_sum(load(most, c * n_lanes)))
 
 
 @kernel
 def _adopt(
-    loop: Any,
-    state: State,
-    seed: int,
-    owner: int,
-    wins: Array,
-    candidate: int,
-    n_lanes: int,
-    first_block: int,
-    end_block: int,
-    gains: Array,
+    share: Share, loop: Any, state: State, seed: int, for_good: bool, wins: Array, c: int, n_lanes: int, gains: Array
 ) -> None:
-    flagged = on_stack(state.queues, _MOST_TILES)
-    for block in range(first_block, end_block):
-        start, count, gain, changed = block * _BLOCK, 0, 0.0, False
-        for tile in range(_BLOCK // n_lanes):
-            won = np.int64(item(wins, (block * wins.shape[1] + candidate) * _MOST_TILES + tile)) & ((1 << n_lanes) - 1)
-            while won:
-                put(flagged, count, item(state.queues, start + tile * n_lanes + lowest(won)))
-                prefetch(loop.x, item(flagged, count) * loop.width)
-                won, count = won & (won - 1), count + 1
-        for i in flagged[:count]:
-            before, after = item(state.closest, i), precise(loop, i, seed)
-            if after < before and owner < 0:
-                gain += (before - after) * item(state.weights, i)
-            elif after < before:
+    if delegated(share):
+        return
+    flagged = on_stack(_INDICES, _MOST_TILES)  # Twice the room that a block needs.
+    for block in range(share.first, share.end):
+        start, end, count, gain = block * _BLOCK, min(len(loop.x), (block + 1) * _BLOCK), as_index(0), 0.0
+        for t in range((end - start + n_lanes - 1) // n_lanes):
+            first, won = start + t * n_lanes, as_index(item(wins, (block * wins.shape[1] + c) * _MOST_TILES + t))
+            count = append_lanes(flagged, count, first, won & ((1 << min(n_lanes, end - first)) - 1), n_lanes)
+        for position in range(count):
+            i, ahead = as_index(item(flagged, position)), as_index(item(flagged, min(position + _AHEAD, count - 1)))
+            prefetch(loop.x, ahead * loop.width)
+            prefetch(loop.x, (ahead + 1) * loop.width - 1)
+            before = np.float64(item(state.closest, i))
+            after = min(before, precise(loop, i, seed))
+            gain += (before - after) * item(state.weights, i)
+            if for_good:
                 put(state.closest, i, after)
-                put(state.owners, i, owner)
-                changed = True
         gains[block] = gain
-        if changed:
+        if for_good and count:
             total = fill(gains, 0)
             for i in range(start, start + _BLOCK, WIDE_LANES):
                 total += load_wide(state.closest, i) * load_wide(state.weights, i)

@@ -270,7 +270,7 @@ def bits(typing: Any, mask: Any) -> Any:
     """Return an integer with a bit set for each true lane. Visit them with `lowest` and `mask &= mask - 1`."""
 
     def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
-        return builder.zext(builder.bitcast(args[0], ir.IntType(mask.lanes)), _I64)
+        return builder.zext(builder.bitcast(args[0], ir.IntType(getattr(mask, "lanes", 1))), _I64)
 
     return types.int64(mask), build
 

@@ -13,6 +13,7 @@ from gpuclust.backends.numpy.loops import frozen
 from gpuclust.backends.numpy.simd import (
     WIDE_LANES,
     Vector,
+    bits,
     fill,
     item,
     lane_max,
@@ -20,13 +21,16 @@ from gpuclust.backends.numpy.simd import (
     lanes,
     load,
     load_wide,
+    put,
     where,
 )
+from gpuclust.backends.numpy.team import Share, delegated, seats_for, spread
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.sums import Extent, FixedPoint
 
 _NO_WEIGHTS = frozen(np.empty(0))
-_PRIVATE_BYTES = 2**21  # Up to this size, each task adds into sums of its own.
+_NO_COPIES = np.empty((0, 0, 0, 0), np.int64)
+_PRIVATE_BYTES = 2**21  # Up to this size in all, each thread adds into sums of its own.
 
 
 def or_empty(weights: Array | None) -> Array:
@@ -35,56 +39,51 @@ def or_empty(weights: Array | None) -> Array:
 
 
 def extent(values: Array) -> Extent:
-    flat = frozen(values.reshape(-1))
-    parts = threads.run(lambda part: _extent(flat[part]), threads.split(len(flat), 2 * flat.itemsize))
-    return Extent(max(part[0] for part in parts), min(part[1] for part in parts))
+    flat, work = frozen(values.reshape(-1)), 2 * values.itemsize
+    found = np.zeros((seats := seats_for(len(flat) * work), 2))
+    found[:, 1] = math.inf
+    spread(_extent, len(flat), work, flat, found, seats=seats)
+    highs, lows = found.T.tolist()
+    return Extent(max(highs), min(lows))
 
 
 def moments(x: Array, pivot: Array) -> tuple[Array, Array]:
     (n, d), x = x.shape, frozen(x)
     fold = max(1, 64 // d)  # Narrow rows are read several at a time, to fill the vectors.
-    pivots = np.tile(pivot, fold)
-
-    def task(block: slice) -> Array:
-        totals = np.zeros((2, fold * d))
-        _moments(x[block].reshape(-1), pivots, totals[0], totals[1])
-        return totals
-
-    first, second = np.sum(threads.run(task, threads.blocks(n, max(64, 2**19 // d))), 0).reshape(2, fold, d).sum(1)
+    height = max(64, 2**16 // d, n // 256)
+    totals, pivots = np.zeros((-(-n // height), 2, fold * d)), pivot[None].repeat(fold, 0).reshape(-1)
+    spread(_moments, len(totals), min(n, height) * d * 10, x.reshape(-1), height * d, pivots, totals)
+    first, second = totals.reshape(-1, 2, fold, d).sum((0, 2))
     return first, second
 
 
 def by_label(x: Array, weights: Array | None, labels: Array, k: int, fixed: FixedPoint) -> Array:
-    sums = np.zeros((k, fixed.limbs, x.shape[1] + 1), np.int64)
-    moves = np.empty((len(x), 3), np.int32)
-    threads.run(lambda part: _arrivals(frozen(labels), moves, part.start, part.stop), threads.split(len(x), 30))
+    sums, moves = np.zeros((k, fixed.limbs, x.shape[1] + 1), np.int64), np.empty((len(x), 3), np.int32)
+    spread(_arrivals, len(x), 30, frozen(labels), moves)
     transfer(x, weights, moves, fixed, sums)
     return sums
 
 
 def transfer(x: Array, weights: Array | None, moves: Array, fixed: FixedPoint, sums: Array) -> None:
     """For each move `(row, source, target)`, take the row from one label's sums to another's. −1 is no label."""
-    k, work = len(sums), 150 + 15 * sums[0].size
-    operands = frozen(x), or_empty(weights), *fixed[:2], 2.0**fixed.bits
-    parts = threads.split(len(moves), work)
-    if len(parts) == 1:
-        _transfer(*operands, moves, sums, 0, k)
-    elif sums.nbytes * len(parts) > max(_PRIVATE_BYTES, x.nbytes / 8):  # Share out the labels instead of the moves.
-        shares = threads.split(k, work * len(moves) / k)
-        threads.run(lambda share: _transfer(*operands, moves, sums, share.start, share.stop), shares)
-    else:
-
-        def task(part: slice) -> Array:
-            private = np.zeros(sums.size + 16, np.int64)[: sums.size].reshape(sums.shape)  # No shared cache line.
-            _transfer(*operands, moves[part], private, 0, k)
-            return private
-
-        for private in threads.run(task, parts):
-            sums += private
+    (k, limbs, columns), scales = sums.shape, (fixed.scale, fixed.weight_scale, 2.0**fixed.bits)
+    seats = seats_for(len(moves) * (work := 150 + 20 * limbs * columns))
+    by_labels = seats == 1 or len(moves) < 2 * k * seats or sums.nbytes * seats > max(_PRIVATE_BYTES, x.nbytes / 8)
+    for part in threads.blocks(len(moves), 1 + int(seats * threads.MOST_WORK / work)):
+        n, operands = part.stop - part.start, (frozen(x), or_empty(weights), *scales, moves[part], sums)
+        if by_labels:  # Each share looks at every move.
+            spread(_transfer, k, n * work / k, *operands, _NO_COPIES, seats=seats, multiple=-(-k // seats))
+        else:
+            copies = np.zeros((seats, k + 8, limbs, columns), np.int64)  # The spare labels keep cache lines apart.
+            spread(_transfer, n, work, *operands, copies, seats=seats)
+            sums += np.add.reduce(copies)[:k]
 
 
 @kernel
-def _extent(values: Array) -> tuple[float, float]:
+def _extent(share: Share, everything: Array, found: Array) -> None:
+    if delegated(share):
+        return
+    values = everything[share.first : share.end]
     whole = len(values) - len(values) % lanes(values)
     highs, lows, zeros = fill(values, 0), fill(values, math.inf), fill(values, 0)
     for start in range(0, whole, lanes(values)):
@@ -95,26 +94,36 @@ def _extent(values: Array) -> tuple[float, float]:
     for start in range(whole, len(values)):
         size = np.float64(abs(values[start]))
         high, low, zero = max(high, size), min(low, where(size > 0, size, math.inf)), zero + size * 0
-    return where(zero == 0, high, math.inf), low
+    put(found, 2 * share.seat, max(item(found, 2 * share.seat), where(zero == 0, high, math.inf)))
+    put(found, 2 * share.seat + 1, min(item(found, 2 * share.seat + 1), low))
 
 
 @kernel
-def _moments(values: Array, pivots: Array, first: Array, second: Array) -> None:
-    for start in range(0, len(values), len(pivots)):
-        for f in range(min(len(pivots), len(values) - start)):
-            gap = item(values, start + f) - pivots[f]
-            first[f] += gap
-            second[f] += gap * gap
+def _moments(share: Share, values: Array, block_size: int, pivots: Array, totals: Array) -> None:
+    if delegated(share):
+        return
+    for block in range(share.first, share.end):
+        first, second, stop = totals[block, 0], totals[block, 1], min(len(values), (block + 1) * block_size)
+        for start in range(block * block_size, stop, len(pivots)):
+            for f in range(min(len(pivots), stop - start)):
+                gap = item(values, start + f) - pivots[f]
+                first[f] += gap
+                second[f] += gap * gap
 
 
 @kernel
-def _arrivals(labels: Array, moves: Array, start: int, stop: int) -> None:
-    for i in range(start, stop):
-        moves[i, 0], moves[i, 1], moves[i, 2] = i, -1, labels[i]
+def _arrivals(share: Share, labels: Array, moves: Array) -> None:
+    if delegated(share):
+        return
+    for i in range(share.first, share.end):
+        put(moves, 3 * i, i)
+        put(moves, 3 * i + 1, -1)
+        put(moves, 3 * i + 2, item(labels, i))
 
 
 @kernel
 def _transfer(
+    share: Share,
     x: Array,
     weights: Array,
     scale: float,
@@ -122,12 +131,17 @@ def _transfer(
     base: float,
     moves: Array,
     sums: Array,
-    first_label: int,
-    end_label: int,
+    copies: Array,
 ) -> None:
+    """A share is of the moves if each seat has a copy of the sums, and otherwise of the labels."""
+    if delegated(share):
+        return
+    first_label, end_label = share.first, share.end
+    if len(copies):
+        moves, sums, first_label, end_label = moves[share.first : share.end], copies[share.seat], 0, len(sums)
     d = x.shape[1]
     whole = d - d % WIDE_LANES
-    for move in range(len(moves)):
+    for move in range(len(moves) if first_label < end_label else 0):
         row = item(moves, 3 * move)
         for side in range(2):
             label = item(moves, 3 * move + 1 + side)
@@ -148,3 +162,5 @@ def _transfer(
 def add_digits(sums: Array, offset: int, value: Vector, base: float) -> None:
     for limb in range(sums.shape[1]):
         value = (value - add_rounded(sums, offset + limb * sums.shape[2], value)) * base
+        if not bits(value != 0):  # The last digits are there for the smallest values, which are few.
+            break

@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Any, TypeVar
 
 import joblib
+import numpy as np
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -18,6 +19,8 @@ Result = TypeVar("Result")
 # Work is counted in multiply-adds of a tile loop, of which a core does some 3e10 a second.
 LEAST_WORK = 3e6  # A smaller task is done before another thread has woken.
 MOST_WORK = 1e10  # A larger one would keep Ctrl-C waiting.
+
+wanted = np.zeros(1, np.int64)  # Set when `run` needs the threads that are watching for a `team.spread`.
 
 
 def count() -> int:
@@ -64,8 +67,8 @@ def run(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         finally:
             waiting.clear()  # After an error or Ctrl-C, the others finish the task in hand and stop.
 
-    threads = count()
-    helpers = [_pool(threads).submit(work) for _ in range(min(threads, len(items)) - 1)]
+    threads, wanted[0] = count(), True
+    helpers = [pool(threads).submit(work) for _ in range(min(threads, len(items)) - 1)]
     try:
         work()
     finally:
@@ -76,12 +79,12 @@ def run(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
 
 
 @cache
-def _pool(threads: int) -> ThreadPoolExecutor:
+def pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads - 1, "gpuclust")
 
 
 _cores = cache(joblib.cpu_count)  # It honours CPU affinity and a container's quota.
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=pool.cache_clear)
     os.register_at_fork(after_in_child=_cores.cache_clear)

@@ -47,6 +47,12 @@ def new_panel(loop: Any, many: bool = False) -> Array:
     return aligned(n_tiles * columns, loop.x.dtype).reshape(n_tiles, columns, -1)
 
 
+def new_panels(loop: Any, seats: int, extra: int = 0) -> Array:
+    """Return scratch space for one tile at each seat of a team, followed by `extra` vectors."""
+    height = loop.x.shape[1] + extra + 1  # The spare one keeps the seats' cache lines apart.
+    return aligned(seats * height, loop.x.dtype).reshape(seats, 1, height, -1)
+
+
 def indices(part: slice) -> Array:
     return np.arange(part.start, part.stop, dtype=np.int32)
 
@@ -77,7 +83,7 @@ def meet(loop: Any, reduction: Any, state: Any, tile: Array, others: Array) -> A
     totals = on_stack(tile, _BATCH)
     for start in range(0, len(others), _BATCH):
         batch = others[start : start + _BATCH]
-        _add_up(loop, tile, batch, totals)
+        add_up(loop, tile, batch, totals)
         for b in range(len(batch)):
             j = np.int64(item(batch, b))
             low, high = loop.bracket(load(totals, b * lanes(tile)), tile, j)
@@ -114,7 +120,7 @@ def pack(x: Array, rows: Array, first: int, tile: Array) -> None:
 
 
 @routine
-def _add_up(loop: Any, tile: Array, others: Array, totals: Array) -> None:
+def add_up(loop: Any, tile: Array, others: Array, totals: Array) -> None:
     """Write the tile's sums with each of the others to `totals`, rounded up to whole groups."""
     y, columns, last, n_lanes = loop.y, loop.y.shape[1], len(others) - 1, lanes(tile)
     for done in range(0, loop.width, RUN):  # A run of the tile's columns also stays in the L1 cache.
