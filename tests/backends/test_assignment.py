@@ -63,3 +63,15 @@ def test_many_rows_on_the_cpu(seed):
     d, k = rng.choice([2, 3, 9, 24, 50]), rng.integers(20, 120)
     x = sample(KINDS[seed % len(KINDS)], 4000, d, (np.float32, np.float64)[seed % 3 == 0], seed)
     follow(numpy_backend(), x, x[:k], seed=seed)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_wide_rows_with_many_centres_on_the_cpu(kind):
+    """These keep a bound for every centre. Rows near a plane have few rivals each."""
+    from gpuclust.backends import numpy_backend
+
+    seed = KINDS.index(kind)
+    rng = np.random.default_rng(seed)
+    x = sample(kind, 700, 5, np.float64, seed) @ np.linalg.qr(rng.normal(size=(321 + 16 * seed, 5)))[0].T
+    x = np.ascontiguousarray(x, (np.float32, np.float64)[seed % 3 == 0])
+    follow(numpy_backend(), x, x[330 : 371 + seed], seed=seed)
