@@ -12,11 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuclust
+from gpuclust.cli import spool
 from gpuclust.cli.features import Features
 from gpuclust.cli.options import EARTH_RADIUS_KM
 from gpuclust.progress import progress
 
 _SAMPLE = 10_000  # A silhouette takes the square of this.
+_FITTED = 100_000  # Rows for k-means to fit at each k: ten for every one that is scored.
+_ALWAYS_FEW, _BYTES_A_ROW = 1000, 100  # The second is what a fit or a picture needs beside a row's features.
 _WEAK_SILHOUETTE = 0.25  # Kaufman and Rousseeuw see no real structure below it.
 _TOO_FEW = "There are too few different rows to choose k from that range. Give -k a number."
 
@@ -32,9 +35,10 @@ class Choice:
 
 
 def sampled(features: Features, size: int, seed: int) -> tuple[NDArray, NDArray]:
-    """Return the indices and the features of up to `size` random rows."""
+    """Return the indices and the features of up to `size` random rows: fewer, if those would crowd the memory."""
     n = len(features.x)
-    rows = np.sort(np.random.default_rng(seed).choice(n, min(n, size), replace=False))
+    size = min(n, size, max(_ALWAYS_FEW, spool.room() // (features.x[0].nbytes + _BYTES_A_ROW)))
+    rows = np.sort(np.random.default_rng(seed).choice(n, size, replace=False))
     return rows, features.x[np.ix_(rows, rows) if features.metric == "precomputed" else rows]
 
 
@@ -42,23 +46,24 @@ class Trial:
     """Tries each k on all the rows, or else on a seeded draw of them."""
 
     def __init__(self, features: Features, ks: range, seed: int, verbose: bool) -> None:
-        self.features, self.seed, self.verbose, n = features, seed, verbose, len(features.x)
-        self.ks, self.asked = range(ks.start, min(ks.stop, n, _SAMPLE)), ks
+        self.features, self.seed, self.verbose = features, seed, verbose
+        self.rows, self.x = sampled(features, _SAMPLE, seed)
+        self.ks, self.asked = range(ks.start, min(ks.stop, len(self.x))), ks
         if not self.ks:
             raise ValueError(_TOO_FEW)
-        self.rows, self.x = sampled(features, _SAMPLE, seed)
 
     def by_elbow(self) -> Choice:
-        """K-means has a chooser of its own, which fits all the rows and warns if they have no structure."""
-        found = gpuclust.elbow(
-            self.features.x, self.ks, sample_size=len(self.x), random_state=self.seed, verbose=self.verbose
-        )
+        """K-means has a chooser of its own, which fits more rows than it scores, and warns of a lack of structure."""
+        _, x = sampled(self.features, _FITTED, self.seed)
+        found = gpuclust.elbow(x, self.ks, sample_size=len(self.x), random_state=self.seed, verbose=self.verbose)
         scores = {
             k: score for k, score in zip(self.ks, found.silhouette.tolist(), strict=True) if not math.isnan(score)
         }
         choice = self._choice("silhouette", scores, [found.best_k, found.runner_up], "{:.3f}")
         if scores[found.best_k] < max(scores.values()):
             choice.verdict += " A smaller k would join clusters that stand clear of one another."
+        if len(x) < len(self.features.x):
+            choice.verdict += f" Each k was fitted to {len(x):,} random rows, and the one taken then to all."
         choice.source = found
         return choice
 

@@ -10,14 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuclust.cli import spool
 from gpuclust.cli.tables.names import folded
-from gpuclust.cli.tables.numbers import NEARLY_ALL, Numbers, read_numbers
+from gpuclust.cli.tables.numbers import NEARLY_ALL, Numbers, has_fractions, read_numbers
 from gpuclust.cli.tables.table import Table
 
 _COUNTER_SHARE = 0.9
 _FEWEST_TO_JUDGE = 20  # Among fewer rows, measurements are often all different by chance.
 _EARLIEST_DATE = 10_000  # A spreadsheet counts days from 1900; 20240131 and Unix times are larger.
 _ID_WORDS = {"id", "ids", "uid", "uuid", "key", "index", "idx", "zip", "zipcode", "postcode", "phone"}
+_PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0\.\d+")
 _RESULT = re.compile(r"cluster(_\d+)?|membership(_\d+)+")
 
 
@@ -36,14 +38,14 @@ class Column:
         return self.values == (self.categories.index("") if "" in self.categories else -1)
 
 
-def choose(table: Table, candidates: Sequence[int], *, text: bool, insist: bool) -> dict[int, Column | str]:
-    """Return each candidate as a `Column`, or else the reason to leave it out.
+def choose(table: Table, places: dict[int, NDArray], *, text: bool, insist: bool) -> dict[int, Column | str]:
+    """Read each candidate into its place, and return it as a `Column`, or else the reason to leave it out.
 
     `text` says that the metric takes text, and `insist` that the user asked for these columns by name.
     """
-    chosen: dict[int, Column | str] = {at: "not a single value" for at in candidates if table.is_nested(at)}
-    for position, numbers in read_numbers(table, [at for at in candidates if at not in chosen]).items():
-        name, count, odd = table.names[position], numbers.count, len(numbers.odd)
+    chosen: dict[int, Column | str] = {at: "not a single value" for at in places if table.is_nested(at)}
+    for position, numbers in read_numbers(table, {at: places[at] for at in places if at not in chosen}).items():
+        name, count, odd = table.names[position], numbers.count, numbers.odd
         mostly_numbers = count >= NEARLY_ALL * (count + odd) or (odd == 1 and count > 1)
         if not insist and _RESULT.fullmatch(name):
             chosen[position] = "an earlier result"
@@ -55,7 +57,7 @@ def choose(table: Table, candidates: Sequence[int], *, text: bool, insist: bool)
             column = as_numbers(table, position, numbers)
             chosen[position] = column if insist else _fault_of_numbers(table, position, column.values) or column
         elif text:
-            column = as_categories(table, position)
+            column = as_categories(table, position, places[position])
             chosen[position] = column if insist else _fault_of_text(column) or column
         else:
             chosen[position] = (
@@ -65,9 +67,10 @@ def choose(table: Table, candidates: Sequence[int], *, text: bool, insist: bool)
 
 
 def as_numbers(table: Table, position: int, numbers: Numbers) -> Column:
-    name, faults = table.names[position], np.union1d(numbers.odd, np.flatnonzero(np.isinf(numbers.values)))
-    if len(faults):
-        row, others = int(faults[0]), f" (and {len(faults) - 1:,} more like it)" if len(faults) > 1 else ""
+    name, infinite = table.names[position], np.isinf(numbers.values)
+    if faults := numbers.odd + int(np.count_nonzero(infinite)):
+        row = numbers.first_odd if numbers.odd else int(infinite.argmax())
+        others = f" (and {faults - 1:,} more like it)" if faults > 1 else ""
         cell = table.cell(row, position)
         fix = "Correct or empty that cell, or leave the column out with --exclude."
         if re.fullmatch(r"[-+\s]*[\d.]*\d[.,][\d.,]+\s*", cell):
@@ -82,7 +85,7 @@ def as_numbers(table: Table, position: int, numbers: Numbers) -> Column:
     return Column(numbers.values, remark=", ".join(words))
 
 
-def as_categories(table: Table, position: int, known: Sequence[str] = ()) -> Column:
+def as_categories(table: Table, position: int, place: NDArray, known: Sequence[str] = ()) -> Column:
     """Code a column's text. Values that `known` lacks get the codes after it, in sorted order."""
     cell = f"coalesce(c{position}::VARCHAR, '')"
     table.db.execute(f"CREATE OR REPLACE TYPE word AS ENUM (SELECT DISTINCT {cell} FROM cells)")
@@ -91,7 +94,8 @@ def as_categories(table: Table, position: int, known: Sequence[str] = ()) -> Col
     ]
     (indices,) = table.db.execute(f"SELECT enum_code({cell}::word) FROM cells").fetchnumpy().values()
     codes = {word: code for code, word in enumerate(dict.fromkeys([*known, *sorted(words)]))}
-    return Column(np.array([codes[word] for word in words], np.float64)[indices], list(codes), _lookalikes(codes))
+    place[:] = np.array([codes[word] for word in words], np.float64)[indices]
+    return Column(place, list(codes), _lookalikes(codes))
 
 
 def _lookalikes(words: Iterable[str]) -> str:
@@ -107,10 +111,11 @@ def _fault_of_numbers(table: Table, position: int, values: NDArray) -> str | Non
     low, high = np.fmin.reduce(values), np.fmax.reduce(values)
     if low == high:
         return "constant"
-    if low % 1 or high % 1 or (values % 1 > 0).any():
+    if low % 1 or high % 1 or has_fractions(values):
         return None
-    values, name = values[~np.isnan(values)], table.names[position]
-    if np.mean(np.diff(values) == 1) >= _COUNTER_SHARE:
+    values, name = spool.finite(values), table.names[position]
+    steps = sum(np.count_nonzero(values[1:][rows] - values[:-1][rows] == 1) for rows in spool.blocks(values))
+    if steps / (len(values) - 1) >= _COUNTER_SHARE:
         return "a counter"
     if _is_id_name(name) or _are_codes(table.head[position]):
         return "an id"
@@ -120,8 +125,9 @@ def _fault_of_numbers(table: Table, position: int, values: NDArray) -> str | Non
     # pandas and R write, and a counter whose rows were shuffled.
     nameless = position == 0 and (not table.header[0].strip() or name == "Unnamed: 0")
     gapless = len(values) >= _FEWEST_TO_JUDGE and high - low + 1 == len(values)
-    if (name.lower().endswith("id") or nameless or gapless) and len(np.unique(values)) == len(values):
-        return "an id"
+    if name.lower().endswith("id") or nameless or gapless:
+        values.sort()
+        return None if (values[1:] == values[:-1]).any() else "an id"
     return None
 
 
@@ -138,6 +144,8 @@ def _fault_of_text(column: Column) -> str | None:
 def _is_id_name(name: str) -> bool:
     """Take id, user_id, userId, ID Number and Index, but neither humid nor Price Index."""
     words = _words(name)
+    if _PANDAS_INDEX.fullmatch(name):
+        return True
     return "id" in words or "".join(words) in _ID_WORDS or words in (["postal", "code"], ["phone", "number"])
 
 
@@ -152,7 +160,7 @@ def _words(name: str) -> list[str]:
 
 
 def _odd_cell(table: Table, position: int, numbers: Numbers) -> str:
-    return repr(_shortened(table.cell(int(numbers.odd[0]), position)))
+    return repr(_shortened(table.cell(numbers.first_odd, position)))
 
 
 def _shortened(cell: str, most: int = 40) -> str:

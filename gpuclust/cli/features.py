@@ -54,41 +54,42 @@ class Features:
         """Return a result for every row of the file, with `blank` for those that had no features."""
         if self.kept is None:
             return results
-        full = spool.empty((len(self.kept), *results.shape[1:]), results.dtype)
-        full[~self.kept], full[self.kept] = blank, results
+        full = spool.empty((len(self.kept), *results.shape[1:]), results.dtype, "F")
+        for place, column in zip(np.atleast_2d(full.T), np.atleast_2d(results.T), strict=True):
+            place[~self.kept], place[self.kept] = blank, column
         return full
 
 
-def learn(source: Source, asked: Preparing, *, any_metric: bool, prefer_text: bool, seed: int) -> Features:
-    """Choose, fill and scale the feature columns.
+def learn(
+    source: Source, asked: Preparing, metric: str | None, *, any_metric: bool, prefer_text: bool, lasting: bool
+) -> Features:
+    """Choose, fill and scale the feature columns. Nothing here needs the estimators, which may still be loading.
 
     A method without `any_metric` gets coordinates in which the metric is Euclidean. With `prefer_text`, and no metric
-    named, text columns are used too, under gower.
+    named, text columns are used too, under gower. A `lasting` recipe is also fit for other files.
     """
-    metric = _metric(asked, any_metric)
     candidates = _candidates(source, asked)
     if isinstance(source, Matrix):
         chosen: dict[int, Column | str] = {}
         features = _from_array(source, candidates, _recipe(source, candidates, [None] * len(candidates), asked))
     else:
         text = metric in _TEXT_METRICS or (prefer_text and metric is None and not asked.pca)
-        chosen = columns.choose(source, candidates, text=text, insist=bool(asked.columns or asked.lat))
+        store, places = _places(source, candidates)
+        chosen = columns.choose(source, places, text=text, insist=bool(asked.columns or asked.lat))
         used = {position: column for position, column in chosen.items() if isinstance(column, Column)}
         if not used:
             raise _no_features(source, chosen)
         candidates = list(used)
         recipe = _recipe(source, candidates, [column.categories for column in used.values()], asked)
-        features = _from_table(source, list(used.values()), recipe)
+        features = _from_table(source, store, list(used.values()), recipe)
 
     recipe = features.recipe
     metric = metric or ("gower" if any(recipe.categories) else "euclidean")
     scale = asked.scale or ("none" if isinstance(source, Matrix) or metric in _UNSCALED_METRICS else "standard")
     if not recipe.degrees:
-        _learn_scaling(features, scale, fill=isinstance(source, Table))
+        _learn_scaling(features, scale, fill=isinstance(source, Table), lasting=lasting)
     recipe.embedding = metric if metric in _EMBEDDED_METRICS and not any_metric else None
     features.metric = metric if any_metric else "euclidean"
-    if asked.pca:
-        _learn_pca(features, asked.pca, seed)
     absent = "not asked for" if asked.columns or asked.lat else "excluded"
     features.uses = dict.fromkeys(source.names, f"left out: {absent}")
     for position in sorted({*candidates, *chosen}):
@@ -101,6 +102,8 @@ def follow(source: Source, recipe: Recipe) -> Features:
     if recipe.width is None:
         fix = f"The model needs {listed(recipe.names)}."
         positions = [find(name, source.names, source.label, fix) for name in recipe.names]
+        if len(set(positions)) < len(positions):
+            raise ValueError(f"{source.label} has one column for two names that differ only in case or spacing. {fix}")
     elif len(source.names) == recipe.width:
         positions = [int(name.removeprefix("x")) for name in recipe.names]
     else:
@@ -112,20 +115,23 @@ def follow(source: Source, recipe: Recipe) -> Features:
         features = _from_array(source, positions, recipe)
         uses = ["used as in the fit"] * len(positions)
     else:
-        kinds = dict(zip(positions, recipe.categories, strict=True))
-        numbers = read_numbers(source, [position for position, known in kinds.items() if known is None])
+        kinds, (store, places) = dict(zip(positions, recipe.categories, strict=True)), _places(source, positions)
+        numbers = read_numbers(source, {at: places[at] for at, known in kinds.items() if known is None})
         used = [
-            columns.as_numbers(source, at, numbers[at]) if known is None else columns.as_categories(source, at, known)
+            columns.as_numbers(source, at, numbers[at])
+            if known is None
+            else columns.as_categories(source, at, places[at], known)
             for at, known in kinds.items()
         ]
-        features = _from_table(source, used, recipe)
-        uses = [_followed(features, column, known) for column, known in zip(used, recipe.categories, strict=True)]
+        features = _from_table(source, store, used, recipe)
+        uses = [_followed(column, known) for column, known in zip(used, recipe.categories, strict=True)]
     features.uses = dict.fromkeys(source.names, "left out: not in the model")
     features.uses.update((source.names[position], use) for position, use in zip(positions, uses, strict=True))
     return features
 
 
-def _metric(asked: Preparing, any_metric: bool) -> str | None:
+def metric_of(asked: Preparing, any_metric: bool) -> str | None:
+    """Return the metric that the options ask for, if they ask for one, and if they agree."""
     if (asked.lat is None) != (asked.lon is None):
         raise ValueError("--lat and --lon go together. Name both columns.")
     if asked.lat:
@@ -179,9 +185,15 @@ def _from_array(source: Matrix, positions: list[int], recipe: Recipe) -> Feature
     return Features(recipe, values)
 
 
-def _from_table(table: Table, used: list[Column], recipe: Recipe) -> Features:
-    values = spool.empty((table.n_rows, len(used)), np.float64, "F")
-    blank = np.full(table.n_rows, not recipe.degrees)
+def _places(table: Table, positions: list[int]) -> tuple[NDArray, dict[int, NDArray]]:
+    """Return one array for these columns of a table, and each one's place in it."""
+    store = spool.empty((table.n_rows, len(positions)), np.float64, "F")
+    return store, dict(zip(positions, store.T, strict=True))
+
+
+def _from_table(table: Table, store: NDArray, used: list[Column], recipe: Recipe) -> Features:
+    """Close the gaps in `store` that the unused columns and the blank rows leave."""
+    values, blank = store[:, : len(used)], np.full(table.n_rows, not recipe.degrees)
     for place, column in zip(values.T, used, strict=True):
         place[:] = column.values
         column.values = place
@@ -196,15 +208,15 @@ def _from_table(table: Table, used: list[Column], recipe: Recipe) -> Features:
         return Features(recipe, values)
     count = int(blank.sum())
     note = f"Left {count:,} row{'s' * (count > 1)} with no cluster, for want of any feature."
-    kept, filled = ~blank, spool.empty((table.n_rows - count, len(used)), np.float64, "F")
-    for place, column in zip(filled.T, used, strict=True):
-        place[:] = column.values[kept]
-    return Features(recipe, filled, kept, notes=[note])
+    kept = ~blank
+    for column in used:
+        column.values = spool.compressed(column.values, kept, out=column.values)
+    return Features(recipe, values[:-count], kept, notes=[note])
 
 
 def _check_degrees(source: Source, values: NDArray, names: list[str]) -> None:
     for column, name, (kind, limit) in zip(values.T, names, (("latitude", 90), ("longitude", 360)), strict=True):
-        if len(rows := np.flatnonzero(abs(column) > limit)):
+        if len(rows := np.flatnonzero((column > limit) | (column < -limit))):
             raise ValueError(
                 f"Column {name!r} of {source.label} has {column[rows[0]]:g} at {source.locate(int(rows[0]))}, but a "
                 f"{kind} is within ±{limit} degrees. Check that --lat and --lon are not swapped."
@@ -217,33 +229,33 @@ def _check_no_totals(table: Table, numbers: list[NDArray]) -> None:
     if table.n_rows <= _FEWEST_UNDER_A_TOTAL or not last:
         return
     outside = [c for c in last if abs(c[-1]) > max(np.fmax.reduce(c[:-1]), -np.fmin.reduce(c[:-1]))]
-    if 2 * sum(bool(np.isclose(column[-1], np.nansum(column[:-1]), rtol=1e-3, atol=0)) for column in outside) > len(
-        last
-    ):
+    totals = [column for column in outside if np.isclose(column[-1], np.nansum(column[:-1]), rtol=1e-3, atol=0)]
+    if 2 * len(totals) > len(last):
         raise ValueError(
             f"The last row of {table.label}, at {table.locate(table.n_rows - 1)}, holds the totals of the others. "
             "Pass --skip-footer 1 to drop it, or --skip-footer 0 to keep it."
         )
 
 
-def _learn_scaling(features: Features, scale: str, *, fill: bool) -> None:
+def _learn_scaling(features: Features, scale: str, *, fill: bool, lasting: bool) -> None:
     if scale == "none" and not fill:
         return
     recipe, width = features.recipe, features.values.shape[1]
     fills, centers, scales = np.zeros(width), np.zeros(width), np.ones(width)
     for position, column in enumerate(spool.by_columns(features.values).T):
-        finite = np.isfinite(column)
-        numbers = np.asarray(column if finite.all() else column[finite], np.float64)
-        if recipe.categories[position] is None and len(numbers):
-            fills[position] = np.median(numbers) if fill else 0
-            if scale != "none":
-                centers[position], scales[position] = center_and_scale(numbers, scale)
+        if recipe.categories[position] is not None or not len(numbers := spool.finite(column)):
+            continue
+        if scale != "none":
+            centers[position], scales[position] = center_and_scale(numbers, scale)
+        if fill and (lasting or len(numbers) < len(column)):  # A median takes longer than all the rest.
+            fills[position] = np.median(spool.finite(column), overwrite_input=True)
     recipe.fills = fills if fill else None
     if scale != "none":
         recipe.centers, recipe.scales = centers, scales
 
 
-def _learn_pca(features: Features, components: float, seed: int) -> None:
+def project(features: Features, components: float, seed: int) -> None:
+    """Keep this many principal components of the features, or this share of their variance."""
     x = features.recipe.rows(features.values)
     if components >= 1 and (components % 1 or components > min(x.shape)):
         raise ValueError(f"--pca is {components:g}. Give a whole number up to {min(x.shape):,}, or a share below 1.")
@@ -264,18 +276,17 @@ def _use(features: Features, column: Column | str | None, scale: str) -> str:
     if column.categories is not None:
         return ", ".join(filter(None, ("categories", column.remark)))
     use = "scaled by its range" if features.metric == "gower" else _SCALINGS[scale]
-    return ", ".join(filter(None, (use, column.remark, _filled(features, column))))
+    return ", ".join(filter(None, (use, column.remark, _filled(column))))
 
 
-def _followed(features: Features, column: Column, known: list[str] | None) -> str:
+def _followed(column: Column, known: list[str] | None) -> str:
     unseen = len(column.categories or ()) - len(known or ())
-    remark = f"{unseen:,} value{'s' * (unseen > 1)} that the fit never saw" if unseen else _filled(features, column)
+    remark = f"{unseen:,} value{'s' * (unseen > 1)} that the fit never saw" if unseen else _filled(column)
     return ", ".join(filter(None, ("used as in the fit", column.remark, remark)))
 
 
-def _filled(features: Features, column: Column) -> str:
-    empty = np.isnan(column.values)
-    count = int(np.count_nonzero(empty if features.kept is None else empty[features.kept]))
+def _filled(column: Column) -> str:
+    count = int(np.count_nonzero(np.isnan(column.values)))
     return f"the median in {count:,} empty cell{'s' * (count > 1)}" if count else ""
 
 

@@ -64,7 +64,14 @@ class Fit:
     n_clusters: int = 0  # Where it is known: some may be empty.
     facts: dict[str, Any] = field(default_factory=dict)
     choice: Choice | None = None
-    memberships: Callable[[], NDArray] | None = None  # They are n × k, so they are made only to be written or drawn.
+
+    @property
+    def is_soft(self) -> bool:
+        return hasattr(self.model, "predict_proba")
+
+    def memberships(self, x: NDArray) -> NDArray:
+        """They are n × k, so they are made only to be written or drawn."""
+        return spool.by_blocks(x, lambda block, _: self.model.predict_proba(block).astype(np.float32), "F")
 
 
 def kmeans(ks: range, restarts: int, task: Task) -> Fit:
@@ -76,7 +83,6 @@ def kmeans(ks: range, restarts: int, task: Task) -> Fit:
 def fuzzy(ks: range, m: float, restarts: int, task: Task) -> Fit:
     fit = _fit_at_k("fuzzy c-means", partial(gpuclust.FuzzyCMeans, m=m, n_init=restarts), ks, task)
     fit.facts = {"rounds": fit.model.n_iter_, "partition_coefficient": fit.model.partition_coefficient_}
-    fit.memberships = partial(_memberships, fit.model, task.features.x)
     return fit
 
 
@@ -93,10 +99,10 @@ def medoids(ks: range, restarts: int, sample: int | None, task: Task) -> Fit:
 def mixture(ks: range, covariance: str, restarts: int, task: Task) -> Fit:
     make = partial(gpuclust.GaussianMixture, covariance_type=covariance, n_init=restarts, random_state=task.seed)
     k, choice = task.settle(ks, lambda trial: trial.by_bic(lambda k: make(k).fit(trial.x).bic(trial.x)))
-    x, model = task.features.x, make(k, verbose=task.verbose)
+    model = make(k, verbose=task.verbose)
     labels = task.fit_predict(model)
     facts = {"rounds": model.n_iter_, "mean_log_density": float(model.lower_bound_)}
-    return Fit("Gaussian mixture", model, labels, model.backend_, k, facts, choice, partial(_memberships, model, x))
+    return Fit("Gaussian mixture", model, labels, model.backend_, k, facts, choice)
 
 
 def dbscan(eps: Length | None, min_samples: int, task: Task) -> Fit:
@@ -140,14 +146,8 @@ def tree(ks: range, height: Length | None, linkage: str | None, task: Task) -> F
 
 
 def predicted(model: Any, x: NDArray) -> Fit:
-    memberships = partial(_memberships, model, x) if hasattr(model, "predict_proba") else None
-    name = type(model).__name__
     k = getattr(model, "n_clusters", None) or getattr(model, "n_components", 0)
-    return Fit("prediction", model, model.predict(x), None, k, {"model": name}, memberships=memberships)
-
-
-def _memberships(model: Any, x: NDArray) -> NDArray:
-    return spool.by_blocks(x, lambda block, _: model.predict_proba(block))
+    return Fit("prediction", model, model.predict(x), None, k, {"model": type(model).__name__})
 
 
 def _fit_at_k(

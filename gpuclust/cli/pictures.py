@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _FORMATS = ("png", "svg", "pdf")
 _SILHOUETTE_ROWS = 5000
+_SCATTER_ROWS = 1_000_000  # More than a picture has pixels.
 _MOST_CATEGORIES_DRAWN = 16  # Of a column.
 
 
@@ -71,33 +72,40 @@ def of(features: Features, fit: Fit) -> Iterator[Picture]:
 
 
 def _scatter(features: Features, fit: Fit) -> Picture:
-    recipe, x = features.recipe, features.x
+    recipe, (rows, seen) = features.recipe, sampled(features, _SCATTER_ROWS, seed=0)
+    x = seen
     names = recipe.names if recipe.pca is None and recipe.embedding is None else ["component 1", "component 2"]
     caption = "The rows as the method saw them" + (", on their two main axes." if x.shape[1] > 2 else ".")
     if recipe.degrees:
-        x, names, caption = features.values[:, ::-1], recipe.names[::-1], "By longitude and latitude."
+        x, names, caption = features.values[rows, ::-1], recipe.names[::-1], "By longitude and latitude."
     elif any(recipe.categories):
-        x, names, caption = _as_quantities(features), [], "The rows on their two main axes, with text as 0 or 1."
+        x, names, caption = (
+            _as_quantities(x, recipe.categories),
+            [],
+            "The rows on their two main axes, with text as 0 or 1.",
+        )
     elif recipe.scales is not None:
         names = [f"{name}, scaled" for name in names]
 
     def draw(ax: Axes) -> None:
-        if fit.memberships is None:
-            gpuclust.plot.clusters(x, fit.labels, ax=ax)
+        if fit.is_soft:
+            gpuclust.plot.memberships(x, fit.model if x is seen else fit.memberships(seen), ax=ax)
         else:
-            gpuclust.plot.memberships(x, fit.model if x is features.x else fit.memberships(), ax=ax)
+            gpuclust.plot.clusters(x, fit.labels[rows], ax=ax)
+        if len(rows) < len(fit.labels):
+            ax.set_title(f"{len(rows):,} random rows of {len(fit.labels):,}")
         for set_label, name in zip((ax.set_xlabel, ax.set_ylabel)[: x.shape[1]], names, strict=False):
             if x.shape[1] <= 2:
                 set_label(name, parse_math=False)
 
-    caption += " Paler rows belong less clearly." * (fit.memberships is not None)
+    caption += " Paler rows belong less clearly." * fit.is_soft
     return Picture("The clusters", caption + " Noise is grey." * bool(fit.labels.min() < 0), draw, wide=recipe.degrees)
 
 
-def _as_quantities(features: Features) -> NDArray:
+def _as_quantities(x: NDArray, categories: list[list[str] | None]) -> NDArray:
     """Stand in for gower's distance: numbers run from 0 to 1, and each common category gets a column."""
     parts = []
-    for column, words in zip(features.x.T, features.recipe.categories, strict=True):
+    for column, words in zip(x.T, categories, strict=True):
         if words is None:
             parts.append((column - column.min()) / (np.ptp(column) or 1))
         else:

@@ -5,12 +5,15 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from gpuclust.backends import numpy_backend
 from gpuclust.cli import features, files, methods, pictures, remote, summary, tables, terminal
 from gpuclust.cli.features import Features
 from gpuclust.cli.methods import Fit, Task
@@ -19,6 +22,7 @@ from gpuclust.cli.recipe import Recipe
 from gpuclust.cli.tables import Source, output
 from gpuclust.cli.tables.names import by_position
 from gpuclust.cli.tables.output import NO_CLUSTER, STANDARD_OUTPUT
+from gpuclust.cli.tables.table import Table
 
 
 def cluster(
@@ -32,18 +36,39 @@ def cluster(
     scheduler: str | None = None,
 ) -> None:
     """Run a clustering command. `any_metric` and `text` are as for `features.learn`."""
+    asked = shared.preparing
+    metric = features.metric_of(asked, any_metric)
 
     def work(source: Source) -> tuple[Features, Fit]:
         with terminal.busy("Preparing the columns"):
-            made = features.learn(source, shared.preparing, any_metric=any_metric, prefer_text=text, seed=shared.seed)
+            made = features.learn(source, asked, metric, any_metric=any_metric, prefer_text=text, lasting=bool(save))
+            library.result()
+            if asked.pca:
+                features.project(made, asked.pca, shared.seed)
         return made, method(Task(made, source.label, shared.seed, terminal.is_watched(), client))
 
     if scheduler is not None and shared.backend:
         raise ValueError(
             "With --scheduler each worker picks its own backend. Drop --backend, or set GPUCLUST_BACKEND there."
         )
-    with chosen_backend(shared.backend), remote.connected(scheduler) as client:
-        _run(file, shared.reading, shared.results, work, save=save)
+    with (
+        chosen_backend(shared.backend),
+        remote.connected(scheduler) as client,
+        _noting_warnings() as warned,
+        _loading_library() as library,
+    ):
+        told = _run(file, shared.reading, shared.results, work, warned, save=save)
+    _tell(told, shared.results)
+
+
+@contextmanager
+def _loading_library() -> Iterator[Future[Any]]:
+    """Import scikit-learn and Numba, which takes a second, while DuckDB and NumPy read the file.
+
+    Nothing else may import either until the result is in: two threads in one package can find it half made.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        yield pool.submit(lambda: (import_module("gpuclust.estimator"), numpy_backend().sums))
 
 
 def predict(model_file: Path, file: Path, results: Results, reading: Reading, backend: str | None) -> None:
@@ -66,8 +91,9 @@ def predict(model_file: Path, file: Path, results: Results, reading: Reading, ba
             made.metric = getattr(model, "metric", "euclidean")  # For the report's silhouettes.
             return made, methods.predicted(model, made.x)
 
-    with chosen_backend(backend):
-        _run(file, reading, results, work, inputs=(model_file,))
+    with chosen_backend(backend), _noting_warnings() as warned:
+        told = _run(file, reading, results, work, warned, inputs=(model_file,))
+    _tell(told, results)
 
 
 def _plain_recipe(model: Any) -> Recipe:
@@ -83,21 +109,34 @@ def _run(
     reading: Reading,
     results: Results,
     work: Callable[[Source], tuple[Features, Fit]],
+    warned: list[str],
     *,
     save: Path | None = None,
     inputs: tuple[Path, ...] = (),
-) -> None:
-    """No file takes its place, and nothing is printed, until all of them are whole."""
+) -> summary.Summary:
+    """No file takes its place until all of them are whole."""
     source_file = Path("/dev/stdin") if file == tables.STANDARD_INPUT else file  # It may be redirected from a file.
     with ExitStack() as stack:
-        warned = stack.enter_context(_noting_warnings())
         drafts = _drafts(stack, results, save, (source_file, *inputs))
         with terminal.busy("Reading"):
             source = stack.enter_context(tables.opened(file, reading))
+        if results.output:
+            output.check_letters(source, results.output)
         made, fit = work(source)
+        if isinstance(source, Table) and source.dialect and source.dialect.guessed:
+            message = (
+                f"{source.label} is not UTF-8, and was read as cp1252. If its letters look wrong, pass --encoding."
+            )
+            warnings.warn(message, stacklevel=1)
         with terminal.busy("Writing"):
             told = summary.summarise(source, made, fit, warned)
             _write(drafts, results, save, source, made, fit, told)
+            for draft in drafts.values():
+                draft.flush()  # So that a full disk shows before the first of them is renamed.
+    return told
+
+
+def _tell(told: summary.Summary, results: Results) -> None:
     with redirect_stdout(sys.stderr if results.output == STANDARD_OUTPUT else sys.stdout):
         (summary.print_json if results.json else summary.show)(told)
 
@@ -136,7 +175,13 @@ def _write(
     told: summary.Summary,
 ) -> None:
     if results.output:
-        shares = None if fit.memberships is None else made.spread(fit.memberships(), np.nan)
+        shares = (
+            made.spread(fit.memberships(made.x), np.nan)
+            if fit.is_soft and output.has_cells(source, results.output)
+            else None
+        )
+        if fit.is_soft and shares is None:
+            told.written.append("Give -o a .csv or .parquet file to get the memberships too.")
         told.written += output.write(source, results.output, drafts["-o"], made.spread(fit.labels, NO_CLUSTER), shares)
     if save:
         from gpuclust import persistence

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuclust.cli import spool
 from gpuclust.cli.features import Features
 
 _MOST_TRAITS = 3
 _LEAST_EFFECT = 0.25
-_BLOCK_VALUES = 2**20
 
 
 @dataclass
@@ -48,9 +48,12 @@ def profiles(features: Features, labels: NDArray, clusters: list[int]) -> list[l
 
 def places(degrees: NDArray, labels: NDArray, clusters: list[int]) -> list[list[float]]:
     """Return the latitude and longitude of each cluster's middle. Plain means would fail across the date line."""
-    groups, (latitude, longitude) = _groups(labels, clusters), np.radians(degrees.T, dtype=np.float64)
-    axes = np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)
-    x, y, z = (np.bincount(groups, axis, len(clusters) + 1)[:-1] for axis in axes)
+    groups, sums = _groups(labels, clusters), np.zeros((3, len(clusters) + 1))
+    for rows in spool.blocks(degrees):
+        latitude, longitude = np.radians(degrees[rows].T, dtype=np.float64)
+        axes = np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)
+        sums += [np.bincount(groups[rows], axis, len(clusters) + 1) for axis in axes]
+    x, y, z = sums[:, :-1]
     return np.degrees([np.arctan2(z, np.hypot(x, y)), np.arctan2(y, x)]).T.tolist()
 
 
@@ -65,7 +68,8 @@ def number(value: float) -> str:
 
 def _groups(labels: NDArray, clusters: list[int]) -> NDArray:
     """Return each row's position in `clusters`. One more group takes all the other rows."""
-    groups = np.full(max(int(labels.max()), *clusters) + 2, len(clusters))  # The last entry is that of noise, −1.
+    # The last entry is that of noise, −1.
+    groups = np.full(max(int(labels.max()), *clusters) + 2, len(clusters), np.min_scalar_type(len(clusters)))
     groups[clusters] = np.arange(len(clusters))
     return groups[labels]
 
@@ -76,10 +80,10 @@ def _moments(values: NDArray, groups: NDArray, n_groups: int) -> tuple[NDArray, 
 
     width = values.shape[1]
     sums, counts, squares = np.zeros((n_groups, width)), np.zeros((n_groups, width)), np.zeros(width)
-    step = max(1, _BLOCK_VALUES // width)
-    pivot = np.nan_to_num(np.fmax.reduce(values[:step], dtype=np.float64))  # It keeps the squares small.
-    for start in range(0, len(values), step):
-        block, own = np.subtract(values[start : start + step], pivot, order="C"), groups[start : start + step]
+    blocks = spool.blocks(values)
+    pivot = np.nan_to_num(np.fmax.reduce(values[blocks[0]], dtype=np.float64))  # It keeps the squares small.
+    for rows in blocks:
+        block, own = np.subtract(values[rows], pivot, order="C"), groups[rows]
         members = csc_array((np.ones(len(own)), own, np.arange(len(own) + 1)), (n_groups, len(own)))
         counts += np.bincount(own, minlength=n_groups)[:, None]
         if (empty := ~np.isfinite(block)).any():
@@ -94,7 +98,7 @@ def _moments(values: NDArray, groups: NDArray, n_groups: int) -> tuple[NDArray, 
 
 def _categories(name: str, words: list[str], codes: NDArray, groups: NDArray, n_clusters: int) -> list[Trait]:
     width = max(len(words), int(codes.max()) + 1)  # New rows may have values that the fit never saw.
-    counts = np.bincount(groups * width + codes, minlength=(n_clusters + 1) * width).reshape(-1, width)
+    counts = np.bincount(groups.astype(np.intp) * width + codes, minlength=(n_clusters + 1) * width).reshape(-1, width)
     overall, traits = counts.sum(axis=0) / len(codes), []
     for row in counts[:-1]:
         shares = row / max(row.sum(), 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,8 +11,6 @@ from numpy.typing import NDArray
 
 from gpuclust.backends import to_host
 from gpuclust.cli import spool
-
-_BLOCK_VALUES = 2**16  # A block stays in the cache while it is turned, filled and scaled.
 
 
 @dataclass
@@ -37,53 +36,68 @@ class Recipe:
 
     def scaled(self, values: NDArray) -> NDArray:
         if self.degrees:
-            return np.radians(values, dtype=np.float64, order="C")
+            return spool.by_blocks(values, lambda block, _: np.radians(block, dtype=np.float64))
         if self.fills is None and self.scales is None:
             return values
         x = spool.empty(values.shape, np.float32 if values.dtype == np.float32 else np.float64)
-        for rows in blocks(values):
-            block = x[rows]
-            block[...] = values[rows]
+        for rows in spool.blocks(values):
+            block = np.array(values[rows], x.dtype, order="K")  # A table stays by columns, where the loops are long.
             if self.fills is not None:
                 np.copyto(block, self.fills, where=np.isnan(block))
             if self.scales is not None:
                 block -= self.centers
                 block /= self.scales
+            x[rows] = block
         return x
 
     def embedded(self, x: NDArray) -> NDArray:
         if self.embedding is None:
             return x
-        from gpuclust.data.arrays import as_rows
-        from gpuclust.data.job import Job
         from gpuclust.data.metrics import resolve
 
         def placed(block: NDArray, first_row: int) -> NDArray:
-            job = Job(block := as_rows(block), (), work=0).from_row(first_row)
+            job, block = _job(block, first_row)
             space = resolve(job, metric, self.embedding_parameters, block)
             self.embedding_parameters = space.parameters  # Learned from the first rows seen, and the same ever after.
             return to_host(space.place(job, block)[0])
 
         if (metric := self.embedding) == "mahalanobis" and not self.embedding_parameters:
-            return placed(x, 0)  # It learns from all the rows at once.
+            self.embedding_parameters = {"V": _covariance(x)}
         return spool.by_blocks(x, placed)
 
     def projected(self, x: NDArray) -> NDArray:
         return spool.by_blocks(x, lambda block, _: self.pca.transform(block))
 
 
-def blocks(values: NDArray) -> list[slice]:
-    step = max(1, _BLOCK_VALUES // values.shape[1])
-    return [slice(start, start + step) for start in range(0, len(values), step)]
-
-
-def center_and_scale(column: NDArray, scale: str) -> tuple[float, float]:
-    """Return what to subtract from a column's numbers, and what then to divide by."""
+def center_and_scale(numbers: NDArray, scale: str) -> tuple[float, float]:
+    """Return what to subtract from a column's numbers, and what then to divide by. The numbers are overwritten."""
+    low, high = float(numbers.min()), float(numbers.max())
+    if low == high:
+        return low, 1.0
     if scale == "range":
-        center, spread = column.min(), np.ptp(column)
-    elif scale == "robust":
-        low, center, high = np.percentile(column, [25, 50, 75])
-        spread = (high - low) or column.std()
-    else:
-        center, spread = column.mean(), column.std()
-    return float(center), float(spread) if column.min() < column.max() else 1.0
+        return low, high - low
+    center = mean = numbers.mean()
+    if scale == "robust":
+        lower, center, upper = np.percentile(numbers, [25, 50, 75], overwrite_input=True)
+        if lower < upper:
+            return float(center), float(upper - lower)
+    numbers -= mean
+    numbers /= (unit := 2.0 ** (math.frexp(high - low)[1] - 1))  # Exact, and it keeps the squares in range.
+    return float(center), unit * math.sqrt(np.square(numbers, out=numbers).mean())
+
+
+def _job(block: NDArray, first_row: int) -> tuple[Any, NDArray]:
+    """Return a job whose messages count from this row, and the block as floats."""
+    from gpuclust.data.arrays import as_rows
+    from gpuclust.data.job import Job
+
+    return Job(block := as_rows(block), (), work=0).from_row(first_row), block
+
+
+def _covariance(x: NDArray) -> NDArray:
+    mean, total = x.mean(axis=0, dtype=np.float64), np.zeros((x.shape[1], x.shape[1]))
+    for rows in spool.blocks(x):
+        job, block = _job(x[rows], rows.start)
+        centered = to_host(job.place(block, "X")[0]) - mean
+        total += centered.T @ centered
+    return total / max(len(x) - 1, 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -10,6 +11,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from gpuclust.cli import spool
 
 PATIENCE = 10  # Seconds to wait for the scheduler, and then for a worker.
 _BLOCK_BYTES = 2**26
@@ -57,7 +60,8 @@ def _sent(client: Any, x: NDArray) -> Any:
     except TimeoutError as error:
         raise ValueError("The Dask scheduler has no workers. Start some with `dask worker ADDRESS`.") from error
     slots = [worker for worker, threads in client.nthreads().items() for _ in range(threads)]
-    parts = np.array_split(x, min(len(x), len(slots) * -(-x.nbytes // (_BLOCK_BYTES * len(slots)))))
+    most = min(_BLOCK_BYTES, spool.room()) + 1  # Sending a block copies it.
+    parts = np.array_split(x, min(len(x), len(slots) * math.ceil(x.nbytes / (most * len(slots)))))
     sent = (client.scatter(np.asarray(part), [to], hash=False) for part, to in zip(parts, itertools.cycle(slots)))
     return da.concatenate(
         [da.from_delayed(block, part.shape, x.dtype) for block, part in zip(sent, parts, strict=True)]

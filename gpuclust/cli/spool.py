@@ -15,7 +15,7 @@ from gpuclust.backends import numpy_backend
 
 _ALWAYS_SMALL = 2**20
 _SHARE_OF_MEMORY = 1 / 8  # A table is held up to three times over, beside what the fit needs.
-_BLOCK_VALUES = 2**19
+_BLOCK_VALUES = 2**18
 
 
 def is_large(n_bytes: int) -> bool:
@@ -43,21 +43,41 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike, order: Literal["C", "F"] = "
         return np.memmap(file, dtype, "w+", shape=shape, order=order)
 
 
+def blocks(values: NDArray) -> list[slice]:
+    """Cut rows into blocks that are small enough to copy."""
+    height = max(1, _BLOCK_VALUES // math.prod(values.shape[1:]))
+    return [slice(start, start + height) for start in range(0, len(values), height)]
+
+
 def by_blocks(values: NDArray, change: Callable[[NDArray, int], NDArray], order: Literal["C", "F"] = "C") -> NDArray:
     """Return `change(values, 0)`. Large values go to it a block of rows at a time, with the first one's number."""
     if not is_large(values.nbytes):
         return np.asarray(change(values, 0), order=order)
-    height = max(1, _BLOCK_VALUES // values.shape[1])
-    for start in range(0, len(values), height):
-        block = change(values[start : start + height], start)
-        if not start:
+    for rows in blocks(values):
+        block = change(values[rows], rows.start)
+        if not rows.start:
             out = empty((len(values), *block.shape[1:]), block.dtype, order)
-        out[start : start + height] = block
+        out[rows] = block
     return out
 
 
 def by_columns(values: NDArray) -> NDArray:
     """Return `values` ready for work on one column after another, which must not read a large file once for each."""
-    if values.flags.f_contiguous or not is_large(values.nbytes):
+    if values[:, 0].flags.contiguous or not is_large(values.nbytes):
         return values
     return by_blocks(values, lambda block, _: block, "F")
+
+
+def compressed(column: NDArray, keep: NDArray[np.bool_], out: NDArray) -> NDArray:
+    """Put `column[keep]` at the start of `out`, which may be the column itself, and return that part."""
+    end = 0
+    for rows in blocks(column):
+        kept = column[rows][keep[rows]]
+        out[end : end + len(kept)] = kept
+        end += len(kept)
+    return out[:end]
+
+
+def finite(column: NDArray) -> NDArray[np.float64]:
+    """Return a copy of a column's finite numbers."""
+    return compressed(column, np.isfinite(column), empty(column.shape, np.float64))

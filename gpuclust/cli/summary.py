@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from gpuclust.cli import terminal
+from gpuclust.cli import spool, terminal
 from gpuclust.cli.choices import Choice
 from gpuclust.cli.features import Features
 from gpuclust.cli.methods import Fit
@@ -94,7 +94,9 @@ class Summary:
 
 
 def summarise(source: Source, features: Features, fit: Fit, warnings: list[str]) -> Summary:
-    counts = np.bincount(fit.labels + 1, minlength=fit.n_clusters + 1)
+    counts = np.zeros(max(fit.n_clusters, int(fit.labels.max()) + 1) + 1, np.intp)
+    for block in spool.blocks(fit.labels):
+        counts += np.bincount(fit.labels[block] + 1, minlength=len(counts))
     noise, sizes = int(counts[0]), counts[1:]
     shown = list(range(len(sizes)))
     if len(sizes) > MOST_CLUSTERS_SHOWN:
@@ -147,10 +149,9 @@ def show(summary: Summary) -> None:
 
 
 def print_json(summary: Summary) -> None:
-    content = asdict(summary)
-    content["choice"] = summary.choice and summary.choice.candidates
+    content = {**vars(summary), "choice": summary.choice and summary.choice.candidates}
     content["warnings"] = list(dict.fromkeys(summary.warnings))
-    print(json.dumps(content, indent=2, allow_nan=False))
+    print(json.dumps(content, indent=2, allow_nan=False, default=vars))
 
 
 def _fact(value: Any) -> str:

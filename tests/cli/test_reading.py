@@ -175,14 +175,29 @@ def test_a_late_point_in_a_file_of_decimal_commas(told, refused):
 
 @pytest.mark.filterwarnings("default")
 @pytest.mark.parametrize(
-    ("encoding", "word"), [("cp1252", "Crème brûlée"), ("cp1251", "Москва"), ("cp932", "東京の天気")]
+    ("encoding", "word"), [("cp1252", "Crème à Tromsø"), ("cp1250", "Plzeň"), ("cp932", "東京の天気")]
 )
-def test_windows_encodings_come_back_byte_for_byte(is_clean, told, encoding, word):
+def test_windows_encodings_come_back_byte_for_byte(is_clean, told, refused, encoding, word):
     put(CLEAN.replace("Zoë Müller", word).encode(encoding))
     assert "--encoding" in is_clean("in.csv")["warnings"][0]
     for options in ([], ["--encoding", encoding]):
         told("kmeans", "in.csv", "-k", 3, *options, "-o", "out.csv")
         assert re.sub(rb",\w+\n", b"\n", Path("out.csv").read_bytes()) == Path("in.csv").read_bytes()
+    assert "needs its code page" in refused("kmeans", "in.csv", "-k", 3, "-o", "out.parquet")
+    told("kmeans", "in.csv", "-k", 3, "--encoding", encoding, "-o", "out.parquet")
+    assert duckdb.sql("SELECT name FROM 'out.parquet'").fetchall()[0] == (f"{word} 0",)
+
+
+def test_a_code_page_that_is_plainly_not_western_must_be_named(is_clean, refused):
+    put(CLEAN.replace("Zoë Müller", "Москва").encode("cp1251"))
+    assert "--encoding, such as cp1251" in refused("kmeans", "in.csv", "-k", 3)
+    assert is_clean("in.csv", "--encoding", "cp1251")["warnings"] == []
+
+
+def test_utf16_that_is_longer_than_the_sample(told):
+    assert (
+        told("kmeans", put(("a,b\n" + f"1.5,{'x' * 999}\n" * 600 + "2.5,é\n").encode("utf-16")), "-k", 2)["rows"] == 601
+    )
 
 
 @pytest.mark.parametrize("word", ["逞肚郴翻", "Ruë Gâdâ-Saçnönö", "👨\u200d🔧 ✅"])

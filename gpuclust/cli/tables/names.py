@@ -28,7 +28,8 @@ def find(name: str, names: Sequence[str], label: str, fix: str) -> int:
     """Return the position of a column. Case and spacing count only where they tell two columns apart."""
     if name in names:
         return names.index(name)
-    alike = [column for column, other in enumerate(names) if folded(other) == folded(name)]
+    wanted = folded(name)
+    alike = [column for column, other in enumerate(names) if folded(other) == wanted]
     if len(alike) == 1:
         return alike[0]
     close = get_close_matches(name, names, n=1)

@@ -6,9 +6,9 @@ cell is then held to it. So a cell is read rightly, or is reported as odd: it is
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +20,8 @@ from gpuclust.cli.tables.table import Table, literal
 MISSING_WORDS = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", ".", "-", "--", "–", "—")
 NEARLY_ALL = 0.8
 _SAMPLE, _FEWEST_SAMPLED, _SAMPLE_CELLS = 1000, 50, 2**16
-_COLUMNS_A_QUERY = 512
-_CELLS_A_QUERY = 2**24
+_COLUMNS_A_QUERY = 256  # Of text. DuckDB takes the square of this to plan a list of them.
+_CELLS_A_QUERY, _BYTES_A_CELL = 2**22, 32
 _BLANKS = literal(" \t\n\xa0\u202f")
 _MISSING = f"({', '.join(map(literal, MISSING_WORDS))})"
 
@@ -39,8 +39,9 @@ class Numbers:
     """One column."""
 
     values: NDArray[np.float64]  # NaN where a cell is empty or odd.
-    odd: NDArray[np.intp]  # The rows whose cells are neither empty nor numbers.
     notation: Notation = _PLAIN
+    odd: int = 0  # The cells that are neither empty nor numbers,
+    first_odd: int = -1  # and the row of the first.
 
     @property
     def count(self) -> int:
@@ -62,10 +63,12 @@ class _Evidence(NamedTuple):
         return best if self.under["."] != self.under[","] and 2 * self.under[best] > self.filled else None
 
 
-def read_numbers(table: Table, columns: Sequence[int]) -> dict[int, Numbers]:
-    plain = {c: f"coalesce(c{c}::DOUBLE, 'nan')" if table.is_numeric(c) else _plain(_text(c)) for c in columns}
-    found = dict(_fetch(table, plain))
-    unread = {column for column in columns if len(found[column].odd)}
+def read_numbers(table: Table, places: dict[int, NDArray[np.float64]]) -> dict[int, Numbers]:
+    """Read some columns, each into the array that it is given."""
+    found = {column: Numbers(place) for column, place in places.items()}
+    _fetch(table, {column: numbers for column, numbers in found.items() if table.is_numeric(column)}, None)
+    _fetch(table, {column: numbers for column, numbers in found.items() if not table.is_numeric(column)}, _plain)
+    unread = {column for column, numbers in found.items() if numbers.odd}
     evidence = _examine(table, unread, found)
     # Where commas may be decimal, a point may part thousands, and so even plain numbers are in doubt.
     if table.points_in_doubt or table.decimal == "," or any(s.mark == "," or s.either for s in evidence.values()):
@@ -76,30 +79,30 @@ def read_numbers(table: Table, columns: Sequence[int]) -> dict[int, Numbers]:
         for column, sample in evidence.items()
         if column in found and (any(sample.under.values()) or found[column].count)
     }
-    again = {
-        column: _written_with(notation.decimal, literal(notation.sign), _text(column))
-        for column, notation in notations.items()
-        if notation != _PLAIN or column in unread
-    }
-    for column, numbers in _fetch(table, again):
-        found[column], numbers.notation = numbers, notations[column]
+    again = {c: Numbers(places[c], notation) for c, notation in notations.items() if notation != _PLAIN or c in unread}
+    for notation in set(notations.values()):
+        alike = {column: numbers for column, numbers in again.items() if numbers.notation == notation}
+        _fetch(table, alike, partial(_written_with, notation.decimal, literal(notation.sign)))
     if votes == {","}:
         table.decimal = table.decimal or ","  # Memberships are written to match.
-    return found
+    return found | again
 
 
 def _examine(table: Table, columns: set[int], found: dict[int, Numbers]) -> dict[int, _Evidence]:
+    size = min(_SAMPLE, max(_FEWEST_SAMPLED, _SAMPLE_CELLS // max(1, len(columns))))
+    batches = _batches(sorted(columns), _COLUMNS_A_QUERY)
+    return {column: seen for batch in batches for column, seen in _sample(table, batch, size, found).items()}
+
+
+def _sample(table: Table, ids: list[int], size: int, found: dict[int, Numbers]) -> dict[int, _Evidence]:
     """Sample the first rows, and wherever a column's first fraction or odd cell comes later, such cells too."""
-    if not columns:
-        return {}
-    size = min(_SAMPLE, max(_FEWEST_SAMPLED, _SAMPLE_CELLS // len(columns)))
-    ids, cells = sorted(columns), ", ".join(map(_text, sorted(columns)))
+    cells = ", ".join(map(_text, ids))
     parts = [f"SELECT unnest({ids}) AS id, unnest([{cells}]) AS cell FROM (FROM cells LIMIT {size})"]
-    for column in columns & found.keys():
+    for column in found.keys() & ids:
         numbers, tests = found[column], []
-        if len(numbers.odd) and numbers.odd[0] >= size:
+        if numbers.first_odd >= size:
             tests.append(f"{_plain('cell')} IS NULL")
-        if not _has_fractions(numbers.values[:size]) and _has_fractions(numbers.values):
+        if not has_fractions(numbers.values[:size]) and has_fractions(numbers.values):
             tests.append("contains(cell, '.')")
         parts += [f"SELECT {column}, {_text(column)} AS cell FROM cells WHERE {test} LIMIT {size}" for test in tests]
     rows = table.db.execute(rf"""
@@ -127,24 +130,39 @@ def _settle(table: Table, column: int, sample: _Evidence, votes: set[str]) -> No
     return Notation(agreed, sample.sign)
 
 
-def _has_fractions(values: NDArray) -> bool:
-    return bool((np.floor(values) < values).any())
+def has_fractions(values: NDArray) -> bool:
+    return any((np.floor(values[rows]) < values[rows]).any() for rows in spool.blocks(values))
 
 
-def _fetch(table: Table, expressions: dict[int, str]) -> Iterator[tuple[int, Numbers]]:
-    columns, most_cells = list(expressions), min(_CELLS_A_QUERY, spool.room() // 8)
-    step = max(1, min(_COLUMNS_A_QUERY, most_cells // table.n_rows))
-    shape = len(columns), table.n_rows
-    places = iter(spool.empty(shape, np.float64)) if spool.is_large(8 * math.prod(shape)) else None
-    for start in range(0, len(columns), step):
-        batch = columns[start : start + step]
-        chosen = ", ".join(f"{expressions[column]} AS n{column}" for column in batch)
-        arrays = table.db.execute(f"SELECT {chosen} FROM cells").fetchnumpy()
-        for column, array in zip(batch, arrays.values(), strict=True):
-            values = np.ma.filled(array, np.nan) if places is None else next(places)
-            if places is not None:
-                values[:] = np.ma.filled(array, np.nan)
-            yield column, Numbers(values, np.flatnonzero(np.ma.getmask(array)))
+def _fetch(table: Table, wanted: dict[int, Numbers], reader: Callable[[str], str] | None) -> None:
+    """Fill in these columns, a bounded number of cells at a time. `reader` gives the SQL that converts text."""
+    most = max(1, min(_CELLS_A_QUERY, spool.room() // _BYTES_A_CELL))
+    width = max(1, most // table.n_rows)
+    for batch in _batches(list(wanted), min(width, _COLUMNS_A_QUERY) if reader else width):
+        for start in range(0, table.n_rows, most):
+            for column, array in zip(batch, _tile(table, batch, table.between(start, most), reader), strict=True):
+                numbers, null = wanted[column], np.ma.getmask(array)
+                place = numbers.values[start : start + most]
+                place[:] = np.ma.getdata(array)
+                if null.any():
+                    place[null] = np.nan
+                    if reader:
+                        numbers.first_odd = numbers.first_odd if numbers.odd else start + int(null.argmax())
+                        numbers.odd += int(np.count_nonzero(null))
+
+
+def _tile(table: Table, columns: list[int], rows: str, reader: Callable[[str], str] | None) -> Sequence[NDArray]:
+    if reader is None:
+        chosen = ", ".join(f"c{column}::DOUBLE" for column in columns)
+        return list(table.db.execute(f"SELECT {chosen} FROM {rows}").fetchnumpy().values())
+    # The cells go through one expression one after another: planning one for each column would outlast the reading.
+    cells = f"SELECT unnest([{', '.join(map(_text, columns))}]) AS cell FROM {rows}"
+    (array,) = table.db.execute(f"SELECT {reader('cell')} FROM ({cells})").fetchnumpy().values()
+    return list(array.reshape(-1, len(columns)).T)
+
+
+def _batches(columns: list[int], size: int) -> list[list[int]]:
+    return [columns[start : start + size] for start in range(0, len(columns), size)]
 
 
 def _text(column: int) -> str:
@@ -157,9 +175,8 @@ def _cast(text: str) -> str:
 
 def _plain(cell: str) -> str:
     """Return SQL that gives a plain number, NaN for an empty cell, or NULL for any other."""
-    return (
-        f"CASE WHEN contains({cell}, ',') THEN NULL ELSE {_or_empty(_cast(cell), cell)} END"  # Failed casts are slow.
-    )
+    # Failed casts are slow, and a file of decimal commas would have nothing else.
+    return f"CASE WHEN contains({cell}, ',') THEN NULL ELSE {_or_empty(_cast(cell), cell)} END"
 
 
 def _written_with(mark: str, sign: str, cell: str) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 import csv
 import io
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
@@ -28,6 +27,7 @@ NO_CLUSTER = -2  # The label of a row with no features. It is written as an empt
 
 # DuckDB's least and usual row groups. It holds several while it writes, so they shrink where memory is short.
 _GROUP_ROWS, _BYTES_A_CELL = (2048, 122_880), 64
+_DICTIONARY = 2048  # Different values in a group, past which a column is written plainly. DuckDB would try for longer.
 _FORMATS = {".npy": "labels", ".parquet": "parquet", ".pq": "parquet", ".csv": "text", ".tsv": "text"}
 _UNWRITABLE = (".xlsx", ".xlsm", ".xls", ".ods", ".npz", ".json", ".zip", ".zst")
 _IS_FORMULA = r"regexp_matches({0}, '^\s*[-+=@]|^[\t\r]') AND NOT regexp_full_match({0}, '[-+][\d.,]*([eE][-+]?\d+)?')"
@@ -38,21 +38,34 @@ def check_format(path: Path) -> None:
         raise ValueError(f"Cannot write {path} in that format. Give -o a .csv, .tsv, .csv.gz, .parquet or .npy file.")
 
 
+def check_letters(source: Source, path: Path) -> None:
+    """Text goes back in the bytes that it came in, whatever they meant. Parquet would keep a wrong guess for good."""
+    if isinstance(source, Table) and source.dialect and source.dialect.guessed and _format(path) == "parquet":
+        raise ValueError(
+            f"{source.label} is not UTF-8, and writing Parquet needs its code page. Name it with --encoding: "
+            "cp1252 is that of Western Europe and the Americas, and cp1250 that of Central Europe."
+        )
+
+
+def has_cells(source: Source, path: Path) -> bool:
+    """Tell whether `path` asks for the rows, and not just for their labels."""
+    return _format(path, "labels" if isinstance(source, Matrix) and path != STANDARD_OUTPUT else "text") != "labels"
+
+
 def write(source: Source, path: Path, file: BinaryIO, labels: NDArray, memberships: NDArray | None) -> list[str]:
     """Write to `file` in the format that `path` asks for, and return what the user should be told."""
-    kind = _format(path, "labels" if isinstance(source, Matrix) and path != STANDARD_OUTPUT else "text")
-    if kind == "labels":
-        np.save(file, np.maximum(labels, -1))
-        if memberships is None:
-            return [f"Wrote the labels to {path}"]
-        return ["Give -o a .csv or .parquet file to get the memberships too.", f"Wrote the labels to {path}"]
+    if not has_cells(source, path):
+        np.save(file, np.maximum(labels, -1, out=spool.empty(labels.shape, labels.dtype)))
+        return [f"Wrote the labels to {path}"]
 
+    notes = []
     with TemporaryDirectory(prefix="gpuclust-") as scratch, _as_table(source, Path(scratch)) as table:
         results = _register_results(table, labels, memberships)
         header = [*table.header, *_free_names(table.names, list(results))]
-        draft = Path(scratch, "result")
-        writer = _write_parquet if kind == "parquet" else _write_text
-        notes = writer(table, header, list(results.values()), path, draft, file)
+        if _format(path) == "parquet":
+            _write_parquet(table, header, list(results.values()), Path(file.name))
+        else:
+            notes = _write_text(table, header, list(results.values()), path, Path(scratch, "result"), file)
     added = f"{header[len(table.header)]!r}{'' if memberships is None else ' and the memberships'}"
     return [*notes, f"Wrote the rows with {added} to {'standard output' if path == STANDARD_OUTPUT else path}"]
 
@@ -85,9 +98,9 @@ def _columns(array: NDArray, dtype: DTypeLike) -> NDArray:
 
 
 def _register_results(table: Table, labels: NDArray, memberships: NDArray | None) -> dict[str, str]:
-    """Make the relation `results`, and return the name and the expression of each new column."""
+    """Make the relation `results`, and return each new column's name and expression. Memberships lie by columns."""
     arrays, columns = {"label": labels}, {"cluster": f"nullif(label, {NO_CLUSTER})"}
-    for cluster, shares in enumerate(() if memberships is None else _columns(memberships, np.float32)):
+    for cluster, shares in enumerate(() if memberships is None else np.asarray(memberships).T):
         arrays[f"m{cluster}"] = shares
         columns[f"membership_{cluster}"] = f"CASE WHEN label <> {NO_CLUSTER} THEN m{cluster} END"
     table.db.register("results", arrays)
@@ -98,17 +111,13 @@ def _free_names(taken: list[str], wanted: list[str]) -> list[str]:
     return distinct_names([*dict.fromkeys(name.lower() for name in taken), *wanted])[-len(wanted) :]
 
 
-def _write_parquet(
-    table: Table, header: list[str], results: list[str], path: Path, draft: Path, file: BinaryIO
-) -> list[str]:
+def _write_parquet(table: Table, header: list[str], results: list[str], draft: Path) -> None:
     values = [*(f"c{column}" for column in range(len(table.header))), *results]
     names = map(identifier, distinct_names(header))
     height = max(_GROUP_ROWS[0], min(spool.room() // (_BYTES_A_CELL * len(values)), _GROUP_ROWS[1]))
     columns = [f"{value} AS {name}" for value, name in zip(values, names, strict=True)]
-    _copy(table, columns, draft, f"FORMAT parquet, ROW_GROUP_SIZE {height}")
-    with draft.open("rb") as whole:
-        shutil.copyfileobj(whole, file, BLOCK)
-    return []
+    options = f"ROW_GROUP_SIZE {height}, DICTIONARY_SIZE_LIMIT {_DICTIONARY}, USE_TMP_FILE false"
+    _copy(table, columns, draft, f"FORMAT parquet, {options}")
 
 
 def _write_text(

@@ -19,11 +19,14 @@ def read_parquet(db: DuckDBPyConnection, path: Path, reading: Reading, scratch: 
     if spool.is_large(path.stat().st_size):  # Or DuckDB would hold whole row groups, and read several ahead.
         db.execute("SET disable_parquet_prefetching = true; SET read_ahead_depth = 0")
         db.execute("SET enable_external_file_cache = false")
+    db.execute("SET parquet_metadata_cache = true")
     # DuckDB would take a folder such as year=2024 for a column.
     scan = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
     try:
         header = db.sql(f"FROM {scan}").columns
     except duckdb.Error as error:
         raise ValueError(f"{path} is not a whole Parquet file ({first_line(error)}). Export it again.") from error
-    db.execute(f"CREATE VIEW cells ({', '.join(f'c{column}' for column in range(len(header)))}) AS FROM {scan}")
-    return Table(db, str(path), header, lambda row: f"row {row + 1:,}", decimal=reading.decimal)
+    scan += f" AS file({', '.join(f'c{column}' for column in range(len(header)))})"
+    db.execute(f"CREATE VIEW cells AS FROM {scan}")
+    numbered = f"(SELECT *, file_row_number AS rowid FROM {scan})"
+    return Table(db, str(path), header, lambda row: f"row {row + 1:,}", decimal=reading.decimal, numbered=numbered)

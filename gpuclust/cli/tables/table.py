@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _HEAD = 200
+_ROOM_A_THREAD = 2**25  # Each of DuckDB's threads keeps buffers and free memory of its own.
 _NUMERIC_TYPES = ("INT", "INTEGER", "FLOAT", "DOUBLE", "DECIMAL")
 
 
@@ -28,6 +29,7 @@ class Dialect:
     separator: str = ","
     encoding: str = "utf_8"
     newline: str = "\n"
+    guessed: bool = False  # The encoding is a code page, which the bytes cannot prove, and the user did not name it.
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Table:
     points_in_doubt: bool = False  # It may do so even though no comma is seen.
     named: bool = True  # False if the header is made up.
     may_have_footer: bool = False  # It was laid out by hand, and the user has not said where its rows end.
+    numbered: str = "cells"  # The same relation, with a `rowid` by which DuckDB can skip rows.
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -54,8 +57,13 @@ class Table:
     def value(self, query: str) -> Any:
         return self.db.execute(query).fetchall()[0][0]
 
+    def between(self, start: int, count: int) -> str:
+        """Return what to select from, to get up to `count` rows from `start` on."""
+        whole = not start and count >= self.n_rows
+        return "cells" if whole else f"{self.numbered} WHERE rowid BETWEEN {start} AND {start + count - 1}"
+
     def cell(self, row: int, column: int) -> str:
-        return self.value(f"SELECT c{column}::VARCHAR FROM cells LIMIT 1 OFFSET {row}") or ""
+        return self.value(f"SELECT c{column}::VARCHAR FROM {self.between(row, 1)}") or ""
 
     @cached_property
     def head(self) -> list[tuple[Any, ...]]:
@@ -77,10 +85,11 @@ def database(scratch: Path) -> Iterator[DuckDBPyConnection]:
     """Yield a database in memory that fetches nothing, and spills into `scratch`."""
     import duckdb
 
-    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    offline, room = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}, spool.room()
     with duckdb.connect(
-        config={**offline, "temp_directory": str(scratch / "spill"), "memory_limit": f"{4 * spool.room()}B"}
+        config={**offline, "temp_directory": str(scratch / "spill"), "memory_limit": f"{4 * room}B", "async_threads": 0}
     ) as db:
+        db.execute(f"SET threads = least(current_setting('threads'), {max(1, room // _ROOM_A_THREAD)})")
         db.execute("SET enable_progress_bar = false; SET python_enable_replacements = false")
         try:
             yield db

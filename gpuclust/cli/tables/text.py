@@ -6,14 +6,12 @@ import bz2
 import codecs
 import gzip
 import lzma
-import math
 import re
 import shutil
 import sys
-import warnings
 import zlib
 from collections.abc import Callable
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -31,13 +29,9 @@ COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open
 
 _SAMPLE, _LONGEST_SAMPLE = 2**14, 2**17  # CleverCSV refuses a longer cell, and any NUL.
 _LEAST_LINES = 5
-_ENCODINGS = (
-    *("utf_8", "utf_16", "utf_32"),
-    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
-    *("cp932", "cp949", "cp950", "gb18030"),
-)
+# Among more code pages, a short text is often given the wrong one. Text in the others gets an error, or a warning.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
 _WORD = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
-_BEYOND_ASCII = re.compile(rb"[\x80-\xff]")
 
 
 def read_text(db: DuckDBPyConnection, path: Path, reading: Reading, scratch: Path) -> Table:
@@ -55,11 +49,8 @@ def read_text(db: DuckDBPyConnection, path: Path, reading: Reading, scratch: Pat
     if separator == " ":
         copy, separator = _with_tabs(copy, scratch / "cells.tsv"), "\t"
     table = Grid(copy, label, separator, reading).load(db)
-    table.dialect = Dialect(separator, encoding, newline)
+    table.dialect = Dialect(separator, encoding, newline, not reading.encoding and not encoding.startswith("utf"))
     table.loose, table.points_in_doubt = range(len(table.names)), separator == ";"
-    if not reading.encoding and not encoding.startswith("utf"):
-        message = f"{label} is not UTF-8, and was read as {encoding}. If its letters look wrong, pass --encoding."
-        warnings.warn(message, stacklevel=1)
     return table
 
 
@@ -78,22 +69,16 @@ def _unpacked(path: Path, copy: Path) -> Path:
 
 
 def _encoding_of(path: Path, label: str) -> str:
-    """Ask charset-normalizer about the first lines that are not plain ASCII: only they say anything."""
+    """Ask charset-normalizer about the first block that is not plain ASCII: only that says anything."""
     from charset_normalizer import from_bytes
 
     with path.open("rb") as file:
-        while (block := file.read(BLOCK) + file.readline(BLOCK)) and block.isascii() and b"\0" not in block[:4]:
-            pass
-    first = _BEYOND_ASCII.search(block)
-    sample = block[block.rfind(b"\n", 0, first.start()) + 1 :] if first and b"\0" not in block[:4] else block
-    # Valid UTF-8 is so by design, however odd its words look. Code pages often tie, and then the commonest wins.
-    matches = from_bytes(sample, cp_isolation=list(_ENCODINGS), threshold=math.inf)
-    best = (match for match in matches if match.encoding == "utf_8" or (match.chaos < 1 and not matches[0] < match))
-    guess = min(best, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+        sample = next(filterfalse(bytes.isascii, iter(lambda: file.read(BLOCK) + file.readline(BLOCK), b"")), b"")
+    guess = from_bytes(sample + bytes(-len(sample) % 4), cp_isolation=_ENCODINGS).best()  # Whole units of UTF-16 or 32.
     if guess is None:
         raise ValueError(
-            f"{label} is not text in any known encoding. Name one with --encoding, or give the file the suffix of its "
-            "format: .gz, .bz2, .xz, .parquet, .xlsx, .npy or .npz."
+            f"{label} is neither Unicode nor cp1252 text. Name its encoding with --encoding, such as cp1251 or cp932, "
+            "or give the file the suffix of its format: .gz, .bz2, .xz, .parquet, .xlsx, .npy or .npz."
         )
     return "utf_8_sig" if guess.encoding == "utf_8" and guess.bom else guess.encoding
 
@@ -123,7 +108,7 @@ def _separator_of(path: Path) -> str:
         sample = "".join([*islice(file, _LEAST_LINES), *file.readlines(_SAMPLE)])[:_LONGEST_SAMPLE].replace("\0", "")
     # Left to itself it would also guess at quotes and escapes, and give up where apostrophes make those tie.
     dialects = [SimpleDialect(separator, '"', "") for separator in SEPARATORS]
-    scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample + "\n" * (not sample), dialects)
+    scores = ConsistencyDetector().compute_consistency_scores(sample + "\n" * (not sample), dialects)
     return str(max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter)
 
 
