@@ -119,6 +119,14 @@ def test_many_threads_and_a_full_log(monkeypatch):
         Searches(numpy_backend(), sample(kind, 1200, d, dtype)).all()
 
 
+@pytest.mark.parametrize(("kind", "d"), [("blobs", 2), ("lattice", 2), ("lattice", 24), ("outlier", 24)])
+def test_long_lists(monkeypatch, kind, d):
+    monkeypatch.setattr(smallest, "_LOG", 0)
+    searches = Searches(numpy_backend(), sample(kind, 700, d))
+    for k in 33, 67, 300, 700:
+        searches.smallest(k)
+
+
 def test_the_tree_is_compact_beside_a_far_outlier(backend):
     x = np.random.default_rng(0).random((2048, 2)) + 1.7e9
     x[5] = 1e15

@@ -16,7 +16,7 @@ from gpuclust.backends.numpy.integers import differs, equals, exceeds, peek, swa
 from gpuclust.backends.numpy.jit import compiled, inline, kernel
 from gpuclust.backends.numpy.kdtree import Tree
 from gpuclust.backends.numpy.loops import reference
-from gpuclust.backends.numpy.simd import Vector, aligned, bits, fill, item, lanes, load, lowest, put, where
+from gpuclust.backends.numpy.simd import Vector, bits, fill, item, lanes, load, lowest, put, where
 from gpuclust.backends.numpy.walk import MOST_LANES, Trail, possibly_within, spread, surely_within, walk
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.neighbors import Seekers, Targets
@@ -35,7 +35,7 @@ def closest(loop: Any, tree: Tree, seekers: Seekers, targets: Targets, at_home: 
 
     def task(part: slice, trail: Trail) -> None:
         own = seekers.groups[part], seekers.floors[part], seekers.limits, found[part], weights[part]
-        scratch = np.empty(2 * MOST_LANES, np.int32), aligned(1, loop.x.dtype)
+        scratch = np.empty(2 * MOST_LANES, np.int32), np.empty(MOST_LANES, loop.x.dtype)
         _closest(loop, Closest(known, nodes, *own, *scratch), tree, rows[part], trail)
 
     spread(task, loop, len(rows), at_home)
@@ -173,7 +173,8 @@ def hopeful(groups: Array, found: Array, weights: Array, limits: Array, answered
         rows = np.empty(part.stop - part.start + 1, np.int32)
         return rows[: _hopeful(groups, found, weights, limits, answered, part.start, part.stop, rows)]
 
-    return np.concatenate(threads.run(task, threads.split(len(groups), 60)))
+    parts = threads.run(task, threads.split(len(groups), 60))
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 @kernel

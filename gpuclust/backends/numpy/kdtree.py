@@ -126,16 +126,16 @@ class Tree(NamedTuple):
 
     @classmethod
     def over(cls, x: Array, leaf: int, boxed: bool) -> Tree:
-        n_nodes = 2 * _power_of_two(-(-len(x) // leaf))
-        bare = cls(x, np.empty((n_nodes, 2), np.int32), np.empty((n_nodes, 2, 0), x.dtype), leaf)
-        tree = bare.among(np.arange(len(x), dtype=np.int32))
-        return tree._replace(boxes=tree.ranges(x)) if boxed else tree
+        n_nodes, members = 2 * _power_of_two(-(-len(x) // leaf)), np.arange(len(x), dtype=np.int32)
+        tree = cls(members, np.empty((n_nodes, 2), np.int32), np.empty((n_nodes, 2, 0), x.dtype), leaf)
+        _find_spans(members, leaf, tree.spans)
+        return cls(members, tree.spans, tree.ranges(x), leaf) if boxed else tree
 
     def among(self, members: Array) -> Tree:
         """Return the tree over some of the members. Leaving rows out only shrinks the boxes, so the old ones serve."""
         spans = np.empty_like(self.spans)
         _find_spans(members, self.leaf, spans)
-        return self._replace(members=members, spans=spans)
+        return Tree(members, spans, self.boxes, self.leaf)
 
     def ranges(self, values: Array) -> Array:
         """Return the (nodes, 2, columns) least and greatest of the members' values. No values give no nodes."""

@@ -25,6 +25,8 @@ __all__ = ["arrange", "index"]
 
 _BOXLESS_LEAF = 256
 _SAMPLED_LEAVES, _LEAST_PRUNED = 10, 0.4
+# With fewer features, boxes also prune within a group, but there a tile opens many more leaves than one row would.
+_NARROW, _LEAST_PRUNED_IF_NARROW = 24, 0.62
 _MOST_ERROR = 0.01  # Of the filter, as a share of the sum between near rows. More would leave too many in doubt.
 
 
@@ -92,7 +94,7 @@ def _boxes_prune(x: Array, leaf: int) -> bool:
     leaves = x[: len(x) // leaf * leaf].reshape(-1, leaf, x.shape[1])[:: len(x) // leaf // _SAMPLED_LEAVES]
     rows, near = leaves[:, :1], np.square(leaves[:, 1:] - leaves[:, :1]).sum(axis=2).min(axis=1, keepdims=True)
     to_boxes = np.square(rows - rows.clip(leaves.min(axis=1), leaves.max(axis=1))).sum(axis=2)
-    return bool(np.mean(to_boxes > near) > _LEAST_PRUNED)
+    return bool(np.mean(to_boxes > near) > (_LEAST_PRUNED_IF_NARROW if x.shape[1] < _NARROW else _LEAST_PRUNED))
 
 
 index = Index

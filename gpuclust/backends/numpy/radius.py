@@ -31,10 +31,10 @@ def count(loop: Any, tree: Tree, bound: float, weights: Array | None, enough: in
     def run(reduction: Count, rows: Array, among: Tree) -> None:
         spread(lambda part, trail: _count(loop, reduction, among, rows[part], trail), loop, len(rows), at_home=True)
 
-    if weights is not None or loop.exact().width < _MUTUAL_FROM:
+    if weights is not None or (tree.boxes.size and loop.exact().width < _MUTUAL_FROM):
         run(plain, rows, tree)
         return plain.counts
-    # Wide rows meet most others, so each pair should be met once. But a row that soon has enough need meet few.
+    # These rows meet most others, so each pair should be met once. But a row that soon has enough need meet few.
     if enough < n:
         run(plain._replace(window=n // _SAMPLE), rows, tree)
         done = plain.counts >= enough

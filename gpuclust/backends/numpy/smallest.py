@@ -1,7 +1,10 @@
 """The reduction to each row's k nearest.
 
-Each lane keeps its k least highs, in order, and the tile logs the rows whose low might beat them. Few of those still
-can at the end, and only they take a reference sum.
+Each lane keeps k low highs, whose greatest is its *ceiling*, and the tile logs the rows whose low is under that. Few of
+those still are at the end, and only they take a reference sum.
+
+Keeping the k least highs in order would cost k for each new one. So a long list is cut into *shares*, which take the
+new highs in turn, and each keep their own least. That leaves the ceiling a little higher.
 """
 
 from __future__ import annotations
@@ -11,26 +14,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy.integers import count_bits
 from gpuclust.backends.numpy.jit import compiled, inline, kernel, routine
 from gpuclust.backends.numpy.kdtree import Tree
-from gpuclust.backends.numpy.simd import WIDE_LANES, Vector, aligned, bits, fill, item, lanes, load, put, store
+from gpuclust.backends.numpy.ranking import Pool, offer, reopen, write_best
+from gpuclust.backends.numpy.simd import Vector, aligned, bits, fill, item, lanes, load, put, store
 from gpuclust.backends.numpy.walk import Trail, spread, walk
 from gpuclust.backends.protocol import Array
 
 _LOG = 4096
-_SPARE = 8
+_SHARE = 24
 
 
 def smallest(loop: Any, tree: Tree, ranks: Array, rows: Array, k: int, at_home: bool) -> tuple[Array, Array]:
     found, sums = np.empty((len(rows), k), np.int32), np.empty((len(rows), k))
+    depth, room = math.ceil(k / math.ceil(k / _SHARE)), min(_LOG + 8 * k, len(loop.y)) + tree.leaf + 1
 
     def task(part: slice, trail: Trail) -> None:
-        room = min(_LOG + 8 * k, len(loop.y)) + tree.leaf + 1
-        vectors = (aligned(count, loop.x.dtype) for count in (k, tree.leaf + 1, room))
-        scratch = *vectors, np.empty((2, room), np.int32)
-        pools = (np.empty(2 * k + _SPARE + WIDE_LANES, dtype) for dtype in (np.int32, np.float64))
-        _smallest(loop, Smallest(found[part], sums[part], ranks, *scratch, *pools), tree, rows[part], trail)
+        highs, fresh, lows = (aligned(n, loop.x.dtype) for n in (math.ceil(k / depth) * depth, tree.leaf + 1, room))
+        scratch = highs, fresh, lows, np.empty((2, room), np.int32), Pool.of(k + room, ranks)
+        _smallest(loop, Smallest(found[part], sums[part], depth, *scratch), tree, rows[part], trail)
 
     spread(task, loop, len(rows), at_home, kept=k)
     return found, sums
@@ -43,63 +45,68 @@ def _smallest(loop: Any, reduction: Smallest, tree: Tree, rows: Array, trail: Tr
 
 @compiled
 class Smallest(NamedTuple):
+    """The state ends in the log's length, the fresh highs, the length of the lists, and the share whose turn it is."""
+
     found: Array
     sums: Array
-    ranks: Array
+    depth: int  # Of a share.
     highs: Array
     fresh: Array  # The highs that the last leaf logged. They wait, so that logging takes no branch.
     lows: Array  # The log: the lows of a row, and its position in the first line of `logged`.
     logged: Array  # The second line is for one lane's candidates.
-    pool: Array  # One lane's list and some of its candidates, with their reference sums.
-    pool_sums: Array
+    pool: Pool
 
     def start(self, loop: Any, rows: Array, first: int) -> Any:
-        far, k = fill(self.highs, math.inf), len(self.highs)
-        for place in range(k):
+        far = fill(self.highs, math.inf)
+        for place in range(len(self.highs)):
             store(self.highs, place * lanes(far), far)
-        return rows, first, far, 0, 0, 0
+        return rows, first, far, 0, 0, 0, 0
 
     def enter(self, loop: Any, state: Any, tree: Any, trail: Any, node: int, low: Vector) -> Any:
-        rows, first, ceiling, length, n_fresh, listed = state
+        rows, first, ceiling, length, n_fresh, listed, turn = state
         if n_fresh:
-            ceiling = _take_in(loop, self.highs, self.fresh, n_fresh)
+            ceiling, turn = _take_in(loop, self, n_fresh, turn)
             if length + len(self.fresh) > len(self.lows):
                 _settle(loop.exact(), self, rows, first, ceiling, length, listed)
-                length, listed = 0, len(self.highs)
-        return (rows, first, ceiling, length, 0, listed), bits(low <= ceiling) != 0
+                length, listed = 0, self.found.shape[1]
+        return (rows, first, ceiling, length, 0, listed, turn), bits(low <= ceiling) != 0
 
     def add(self, loop: Any, state: Any, position: int, j: int, low: Vector, high: Vector) -> Any:
-        rows, first, ceiling, length, n_fresh, listed = state
+        rows, first, ceiling, length, n_fresh, listed, turn = state
         store(self.lows, length * lanes(low), low)
         store(self.fresh, n_fresh * lanes(low), high)
         put(self.logged, length, j)
         stays = bits(low <= ceiling) != 0
-        return rows, first, ceiling, length + stays, n_fresh + stays, listed
+        return rows, first, ceiling, length + stays, n_fresh + stays, listed, turn
 
     def finish(self, loop: Any, state: Any, rows: Array, first: int, others: Array) -> None:
-        length, n_fresh, listed = state[3:]
-        _settle(loop.exact(), self, rows, first, _take_in(loop, self.highs, self.fresh, n_fresh), length, listed)
+        length, n_fresh, listed, turn = state[3:]
+        _settle(loop.exact(), self, rows, first, _take_in(loop, self, n_fresh, turn)[0], length, listed)
 
 
 @inline
-def _take_in(loop: Any, highs: Array, fresh: Array, n_fresh: int) -> Vector:
-    """Insert fresh highs among the least, two at a time. Return the greatest low that can still enter a list."""
-    n_lanes = lanes(highs)
+def _take_in(loop: Any, kept: Smallest, n_fresh: int, turn: int) -> tuple[Vector, int]:
+    """Insert fresh highs, two to a share. Return the greatest low that can still enter a list, and the next turn."""
+    highs, fresh, depth, n_lanes = kept.highs, kept.fresh, kept.depth, lanes(kept.highs)
     store(fresh, n_fresh * n_lanes, fill(highs, math.inf))
     for entry in range(0, n_fresh, 2):
         a, b = load(fresh, entry * n_lanes), load(fresh, (entry + 1) * n_lanes)
-        for place in range(len(highs)):
-            kept = load(highs, place * n_lanes)
-            kept, a = min(a, kept), max(a, kept)
-            kept, b = min(b, kept), max(b, kept)
-            store(highs, place * n_lanes, kept)
-    return load(highs, (len(highs) - 1) * n_lanes) * (1 + 3 * loop.slack) + 3 * loop.floor
+        for place in range(turn, turn + depth):
+            high = load(highs, place * n_lanes)
+            high, a = min(a, high), max(a, high)
+            high, b = min(b, high), max(b, high)
+            store(highs, place * n_lanes, high)
+        turn = turn + depth if turn + depth < len(highs) else 0
+    ceiling, last = load(highs, (depth - 1) * n_lanes), 2 * depth - 1
+    while last < len(highs):
+        ceiling, last = max(load(highs, last * n_lanes), ceiling), last + depth
+    return ceiling * (1 + 3 * loop.slack) + 3 * loop.floor, turn
 
 
 @routine
 def _settle(loop: Any, kept: Smallest, rows: Array, first: int, ceiling: Vector, length: int, listed: int) -> None:
     """Move what is left under the ceiling from the log to the rows' lists, which hold `listed` so far: none or k."""
-    lows, logged, candidates, n_lanes, k = kept.lows, kept.logged[0], kept.logged[1], lanes(ceiling), len(kept.highs)
+    lows, logged, candidates, n_lanes = kept.lows, kept.logged[0], kept.logged[1], lanes(ceiling)
     left = 0
     for entry in range(length):
         low = load(lows, entry * n_lanes)
@@ -107,42 +114,16 @@ def _settle(loop: Any, kept: Smallest, rows: Array, first: int, ceiling: Vector,
         put(logged, left, item(logged, entry))
         left += bits(low <= ceiling) != 0
     for lane in range(min(n_lanes, len(rows) - first)):
-        count, limit, row, start = 0, ceiling[lane], item(rows, first + lane), (first + lane) * k
+        count, limit = 0, ceiling[lane]
         for entry in range(left):
             put(candidates, count, item(logged, entry))
             count += item(lows, entry * n_lanes + lane) <= limit
-        filled = listed
-        for begin in range(0, count, k + _SPARE):  # Nearly always once. Many ties would make one ranking quadratic.
-            for c in range(filled):
-                put(kept.pool, c, item(kept.found, start + c))
-                put(kept.pool_sums, c, item(kept.sums, start + c))
-            end = min(begin + k + _SPARE, count)
-            for c in range(begin, end, 4):
-                totals = _four_references(loop, row, candidates, c, end - 1)
-                for i in range(4):
-                    put(kept.pool, filled + c - begin + i, item(candidates, c + i))
-                    put(kept.pool_sums, filled + c - begin + i, totals[i])
-            _rank(kept, filled + end - begin, start)
-            filled = min(filled + end - begin, k)
-
-
-@inline
-def _rank(kept: Smallest, size: int, start: int) -> None:
-    """Write the best of the pool to a list. Each one's place is the count of those before it, which takes no branch."""
-    pool, sums, k = kept.pool, kept.pool_sums, len(kept.highs)
-    store(sums, size, fill(sums, math.inf))
-    for c in range(size):
-        total, place, same = item(sums, c), 0, 0
-        for at in range(0, size, WIDE_LANES):
-            others = load(sums, at)
-            place, same = place + count_bits(bits(others < total)), same + count_bits(bits(others == total))
-        if same > 1 and place < k:
-            rank = item(kept.ranks, item(pool, c))
-            for other in range(size):
-                place += (item(sums, other) == total) & (item(kept.ranks, item(pool, other)) < rank)
-        if place < k:
-            put(kept.found, start + place, item(pool, c))
-            put(kept.sums, start + place, total)
+        reopen(kept.pool, listed, kept.found, kept.sums, first + lane)
+        for c in range(0, count, 4):
+            totals = _four_references(loop, item(rows, first + lane), candidates, c, count - 1)
+            for i in range(4):
+                offer(kept.pool, listed + c + i, item(candidates, c + i), totals[i])
+        write_best(kept.pool, listed + count, kept.found, kept.sums, first + lane)
 
 
 @inline

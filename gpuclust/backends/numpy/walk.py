@@ -11,7 +11,6 @@ So few features and many differ only in the loop that runs in the leaves, and in
 from __future__ import annotations
 
 import math
-import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,8 +21,20 @@ from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.jit import inline
 from gpuclust.backends.numpy.kdtree import Tree
 from gpuclust.backends.numpy.loops import RUN
-from gpuclust.backends.numpy.simd import VECTOR_BYTES, Vector, aligned, fill, item, lane_sum, lanes, load, put, store
-from gpuclust.backends.numpy.tiles import meet, new_panel, pack
+from gpuclust.backends.numpy.simd import (
+    VECTOR_BYTES,
+    Vector,
+    aligned,
+    fill,
+    item,
+    lane_sum,
+    lanes,
+    load,
+    on_stack,
+    put,
+    store,
+)
+from gpuclust.backends.numpy.tiles import meet, pack
 from gpuclust.backends.protocol import Array
 
 MOST_LANES = VECTOR_BYTES // 4
@@ -36,8 +47,6 @@ class Trail(NamedTuple):
 
     tile: Array
     given: Array  # The same rows as they were given, if the loop reads others. Float64 takes two tiles.
-    nodes: Array  # A stack of the nodes still to be entered, and their lows. One more line of those is scratch.
-    lows: Array
     at_home: bool  # Whether the rows are the tree's own, so that each tile can start from its own leaf.
 
 
@@ -47,20 +56,21 @@ def spread(task: Callable[[slice, Trail], None], loop: Any, n_rows: int, at_home
     What a row costs is known only once it has been searched. So that Ctrl-C is heard, a thread starts with as few rows
     as the worst case allows, and takes more at a time while they prove quick.
     """
-    source, cost, halted = loop.exact(), loop.width + kept + 20, threading.Event()
+    source, cost, halted = loop.exact(), loop.width + kept + 20, False
     d, dtype = source.width, source.x.dtype
 
     def in_steps(part: slice) -> None:
-        stack = np.empty(_DEEPEST, np.int64), aligned(_DEEPEST + 1, loop.x.dtype)
-        trail = Trail(new_panel(loop)[0], aligned(2 * d, dtype).reshape(2, d, -1), *stack, at_home)
+        nonlocal halted
+        tile = aligned(loop.x.shape[1], loop.x.dtype)
+        trail = Trail(tile, aligned(2 * d, dtype).reshape(2, d, -1) if loop.cancels() else tile[None], at_home)
         start, tiles = part.start, 1 + int(threads.MOST_WORK / (len(loop.y) * cost * MOST_LANES))
         try:
-            while start < part.stop and not halted.is_set():
+            while start < part.stop and not halted:
                 began, stop = time.perf_counter(), min(start + tiles * MOST_LANES, part.stop)
                 task(slice(start, stop), trail)
                 start, tiles = stop, 1 + int(tiles * min(8, _STEP_SECONDS / (time.perf_counter() - began + 1e-9)))
         except BaseException:
-            halted.set()
+            halted = True
             raise
 
     met = min(len(loop.y), (kept + 64) * 2 ** min(d, 30))  # A guess, which sets only the number of parts.
@@ -70,8 +80,8 @@ def spread(task: Callable[[slice, Trail], None], loop: Any, n_rows: int, at_home
 @inline
 def walk(loop: Any, reduction: Any, tree: Tree, rows: Array, trail: Trail) -> None:
     """Reduce the distances from `loop.x[rows]` to the tree's members, which are rows of `loop.y`."""
-    tile, nodes, lows, n_lanes = trail.tile, trail.nodes, trail.lows, lanes(trail.tile)
-    members, n_leaves = tree.members, len(tree.spans) // 2
+    tile, n_lanes, members, n_leaves = trail.tile, lanes(trail.tile), tree.members, len(tree.spans) // 2
+    nodes, lows = on_stack(rows, _DEEPEST), on_stack(tile, _DEEPEST)  # The nodes still to be entered, and their lows.
     for first in range(0, len(rows), n_lanes):
         pack(loop.x, rows, first, tile)
         if loop.cancels():
@@ -99,7 +109,7 @@ def walk(loop: Any, reduction: Any, tree: Tree, rows: Array, trail: Trail) -> No
                 state = meet(loop, reduction, state, tile, members[begin:end])
             if height:
                 height -= 1
-                node, low = item(nodes, height), load(lows, height * n_lanes)
+                node, low = np.int64(item(nodes, height)), load(lows, height * n_lanes)
             elif searched > 1:
                 node, searched = searched ^ 1, searched // 2
                 low = box_sums(loop, tree, node, trail, False)
@@ -118,10 +128,11 @@ def box_sums(loop: Any, tree: Tree, node: int, trail: Trail, farthest: bool) -> 
     if not loop.cancels():
         total = _to_box(loop, tree.boxes, node, trail.tile, farthest)
         return total * factor if slack else total
+    joined = on_stack(trail.tile, 1)
     for part in range(n_lanes // step):
         total = _to_box(source, tree.boxes, node, trail.given[part], farthest)
-        store(trail.lows, _DEEPEST * n_lanes + part * step, total * factor + shift)
-    return load(trail.lows, _DEEPEST * n_lanes)
+        store(joined, part * step, total * factor + shift)
+    return load(joined, 0)
 
 
 @inline
