@@ -61,6 +61,14 @@ class IndexedRows:
         out[self.rows] = values
         return out
 
+    def merged(self) -> tuple[Array, Array]:
+        """Return the rows that stand for others, once for each, and those others."""
+        if self._leaders is None:
+            return self.rows[:0], self.rows[:0]
+        xp = self.backend.xp
+        others = xp.flatnonzero(self._leaders != xp.arange(self.n_rows)).astype(np.int32)
+        return self._leaders.take(others), others
+
     def nearest(self, k: int, x: Array | None = None, rows: Array | None = None) -> tuple[Array, Array]:
         """Return `Index.smallest`, by default for the index's own rows. The lists are cut short if the index is."""
         x, rows = self.index.x if x is None else x, self.everyone if rows is None else rows

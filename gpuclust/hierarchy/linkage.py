@@ -28,7 +28,8 @@ NOT_POINTS = (
     'X looks like a distance matrix, but its rows are being taken as points. Pass metric="precomputed" if it is one'
 )
 _FEW_FEATURES = 8
-_ROWS_PER_FEATURE = 4  # Up to here, the matrix takes no more memory than centres do, and less time.
+_QUICKER_ROWS_PER_FEATURE = 128  # Up to here, a matrix takes less time than centres do.
+_SCRATCH_ROWS = 4096  # Their matrix takes 128 MiB.
 _WAY_OUT = "On points, single, ward, centroid and median linkage need no matrix; or cluster a sample of the rows."
 
 
@@ -93,7 +94,7 @@ def agglomerate(x: Array, method: Method, name: str, parameters: dict[str, Any],
         return _from_distances(x, method, report)
     check_metric(method, name)
     n = check_two_rows(x)
-    if method.has_centers and n > _ROWS_PER_FEATURE * x.shape[1]:
+    if method.has_centers and not _matrix_pays(*x.shape):
         # With few features, a CPU's search tree makes one merge sooner than a GPU can be asked to.
         sequential = not method.is_reducible and x.shape[1] <= _FEW_FEATURES
         job = Job(x, ["linkage", "neighbors"], 0 if sequential else n * x.size)
@@ -120,6 +121,11 @@ def check_two_rows(x: Array) -> int:
     if len(x) < 2:
         raise ValueError(f"X has {len(x)} sample(s) (shape={x.shape}) while a minimum of 2 is required.")
     return len(x)
+
+
+def _matrix_pays(n: int, d: int) -> bool:
+    """Tell whether a matrix is quicker than centres, and either small or no larger than they are."""
+    return n <= min(_QUICKER_ROWS_PER_FEATURE * d, max(_SCRATCH_ROWS, 2 * d))
 
 
 def _from_distances(x: Array, method: Method, report: Report) -> tuple[Job, Edges]:

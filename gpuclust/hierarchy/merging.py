@@ -16,6 +16,7 @@ from gpuclust.progress import Report
 from gpuclust.sequential.forest import join_groups
 
 _MOST_ARRANGED_FEATURES = 64  # With more, a fresh order gains too little on the first one.
+_BLOCK_VALUES, _MOST_BLOCKS = 2**17, 16  # Centres are changed in place, a part at a time, to save a copy of them.
 _ONE_RUN = 400  # So few clusters are merged sooner in one run than rounds can be set up.
 
 
@@ -33,12 +34,11 @@ def merge_rows(backend: Backend, x: Array, method: Method, report: Report) -> Ed
     indexed = IndexedRows.of(backend, x, SQEUCLIDEAN)
     rows, anchors, sizes, merges = indexed.rows, backend.asarray(indexed.index.x, np.float64), xp.ones(len(indexed)), []
     if indexed.copies is not None:  # Equal rows merge first, at no cost.
-        firsts, sizes = indexed.by_row(rows), indexed.copies.astype(np.float64)
-        copies = xp.flatnonzero(firsts != xp.arange(len(x))).astype(np.int32)
-        merges.append(Merges(firsts[copies], copies, xp.zeros(len(copies))))
+        (firsts, copies), sizes = indexed.merged(), indexed.copies.astype(np.float64)
+        merges.append(Merges(firsts, copies, xp.zeros(len(copies))))
+    del indexed  # The anchors are its rows, or take the place of narrower ones.
     if len(rows) > 1:
-        clusters = _Points(backend, Centers(anchors, xp.zeros_like(anchors), sizes, int(method)))
-        del indexed, anchors  # So that each `keep` frees the rows that it replaces.
+        clusters = _Points(backend, Centers(anchors, xp.zeros(anchors.shape), sizes, int(method)))
         merges += _merge_all(xp, clusters, rows, method, report)
     return _edges(backend, merges, method)
 
@@ -112,28 +112,53 @@ class _Points:
         return self._linkage.center_round_pays(self._centers, n_pairs)
 
     def merge_round(self, merges: Merges) -> None:
-        (anchors, offsets, sizes, _), (kept, gone, _) = self._centers, merges
-        sizes[kept] += sizes[gone]
-        ours, gaps = offsets.take(kept, axis=0), anchors.take(gone, axis=0) - anchors.take(kept, axis=0)
-        offsets[kept] = ours + (gaps + (offsets.take(gone, axis=0) - ours)) * (sizes[gone] / sizes[kept])[:, None]
+        anchors, offsets, sizes, _ = self._centers
+        for kept, gone in zip(self._blocks(merges.kept), self._blocks(merges.gone), strict=True):
+            sizes[kept] += sizes[gone]
+            ours, theirs = ((anchors.take(rows, axis=0), offsets.take(rows, axis=0)) for rows in (kept, gone))
+            gaps = (theirs[0] - ours[0]) + (theirs[1] - ours[1])
+            self._move(kept, ours[0], ours[1] + gaps * (sizes[gone] / sizes[kept])[:, None])
         # No union is nearer than its parts were, so a cluster whose nearest did not merge still has the right one.
         merged = self._xp.zeros(len(sizes), np.bool_)
-        merged[kept] = merged[gone] = True
+        merged[merges.kept] = merged[merges.gone] = True
         self._stale = merged[self.nearest]
 
     def merge_run(self, count: int) -> Merges:
-        self._stale = self._xp.ones(len(self.nearest), np.bool_)
-        return self._linkage.merge_centers(self._centers, self.nearest, self.costs, count)
+        self._stale, centers = self._xp.ones(len(self.nearest), np.bool_), self._centers
+        merges = self._linkage.merge_centers(centers, self.nearest, self.costs, count)
+        for kept in self._blocks(merges.kept):
+            self._move(kept, centers.anchors.take(kept, axis=0), centers.offsets.take(kept, axis=0))
+        return merges
 
     def keep(self, survivors: Array) -> Array:
         xp, (anchors, offsets, sizes, method) = self._xp, self._centers
+        anchors = _to_front(anchors, survivors)
         if anchors.shape[1] <= _MOST_ARRANGED_FEATURES:
-            survivors = survivors.take(self._arrange((anchors + offsets).take(survivors, axis=0)))
+            order = self._arrange(anchors)
+            anchors, survivors = _to_front(anchors, order), survivors.take(order)
+        self._centers = Centers(anchors, _to_front(offsets, survivors), sizes.take(survivors), method)
         numbers = xp.zeros(len(sizes), np.int32)
         numbers[survivors] = xp.arange(len(survivors), dtype=np.int32)
-        anchors, offsets, sizes = (array.take(survivors, axis=0) for array in (anchors, offsets, sizes))
-        self._centers = Centers(anchors, offsets, sizes, method)
         self.nearest, self.costs = numbers[self.nearest[survivors]], self.costs[survivors]
         stale = xp.flatnonzero(self._stale[survivors]).astype(np.int32)
         self.nearest[stale], self.costs[stale] = self._linkage.nearest_centers(self._centers, stale)
         return survivors
+
+    def _move(self, rows: Array, anchors: Array, offsets: Array) -> None:
+        """Set centres to `anchors + offsets`, as the rounded sum and exactly what that leaves out (Knuth's two-sum)."""
+        self._centers.anchors[rows] = rounded = anchors + offsets
+        taken = rounded - anchors
+        self._centers.offsets[rows] = (anchors - (rounded - taken)) + (offsets - taken)
+
+    def _blocks(self, rows: Array) -> list[Array]:
+        step = max(1 + _BLOCK_VALUES // self._centers.anchors.shape[1], len(rows) // _MOST_BLOCKS)
+        return [rows[start : start + step] for start in range(0, len(rows), step)]
+
+
+def _to_front(array: Array, rows: Array) -> Array:
+    """Return `array[rows]`, written over the start of the array. A strip of columns is a cache line or more."""
+    step = max(8, _BLOCK_VALUES // len(array), array.shape[1] // _MOST_BLOCKS)
+    for start in range(0, array.shape[1], step):
+        strip = array[:, start : start + step]
+        strip[: len(rows)] = strip.take(rows, axis=0)
+    return array[: len(rows)]

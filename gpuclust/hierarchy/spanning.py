@@ -58,7 +58,8 @@ def boruvka(
     xp, to_host = backend.xp, backend.to_host
     groups, sizes = indexed.everyone, np.ones(n, np.int32)
     found, weights, own_floors = xp.full(n, -1, np.int32), xp.zeros(n), xp.zeros(n) if floors is None else floors
-    edges = [_to_copies(indexed, own_floors)]
+    firsts, copies = indexed.merged()  # No edge of such a row weighs less than its floor.
+    edges = [(firsts, copies, indexed.by_row(own_floors).take(copies) if len(copies) else weights[:0])]
     while len(sizes) > 1:
         report("Spanning tree", int(math.log2(n / len(sizes))), n.bit_length())
         targets, limits = Targets(index.order, groups, floors), xp.full(len(sizes), np.inf)
@@ -78,12 +79,3 @@ def boruvka(
         groups = backend.asarray(numbers).take(groups)
     a, b, sums = (to_host(xp.concatenate(column)) for column in zip(*edges, strict=True))
     return a, b, sums
-
-
-def _to_copies(indexed: IndexedRows, floors: Array) -> tuple[Array, Array, Array]:
-    """Return the edges from merged rows to their first copies. No edge of such a row weighs less than its floor."""
-    if indexed.copies is None:
-        return indexed.rows[:0], indexed.rows[:0], floors[:0]
-    xp, firsts = indexed.backend.xp, indexed.by_row(indexed.rows)
-    copies = xp.flatnonzero(firsts != xp.arange(len(firsts))).astype(np.int32)
-    return firsts.take(copies), copies, indexed.by_row(floors).take(copies)

@@ -13,7 +13,7 @@ from tests.samples import KINDS, sample
 def test_nearest_centers(backend, kind, d):
     n, rng = 150, np.random.default_rng(d)
     anchors, sizes = sample(kind, n, d), rng.choice([1.0, 2, 4, 4096], n)
-    offsets = rng.integers(-2, 3, (n, d)) / 2
+    offsets = rng.integers(-1, 2, (n, d)) * np.spacing(anchors) * (kind == "far_groups") / 4
     rows = np.flatnonzero(rng.random(n) < 0.6).astype(np.int32)
     gaps = (anchors[rows, None] - anchors) + (offsets[rows, None] - offsets)
     costs = np.square(gaps).sum(axis=2) * (2 * (sizes[rows, None] * sizes) / (sizes[rows, None] + sizes))

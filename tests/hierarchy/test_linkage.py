@@ -19,10 +19,16 @@ WITH_CENTERS = METHODS[4:]
 
 
 @pytest.fixture
-def in_stages(monkeypatch):
-    """Take few rows through the centres, rounds and half-way runs that many would take."""
+def by_centers(monkeypatch):
+    """Take few rows through the centres, as many would be."""
+    monkeypatch.setattr("gpuclust.hierarchy.linkage._QUICKER_ROWS_PER_FEATURE", 0)
+
+
+@pytest.fixture
+def in_stages(by_centers, monkeypatch):
+    """Take them through the rounds, half-way runs and blocks too."""
+    monkeypatch.setattr(merging, "_BLOCK_VALUES", 64)
     monkeypatch.setattr(merging, "_ONE_RUN", 8)
-    monkeypatch.setattr("gpuclust.hierarchy.linkage._ROWS_PER_FEATURE", 0)
     monkeypatch.setattr(cuda_linkage, "_LEAST_PAIRS", 4)
     monkeypatch.setattr(stored, "_LEAST_PAIRS", 4)
 
@@ -63,7 +69,7 @@ def test_more_features(backend, in_stages, method, kind, d):
 @pytest.mark.parametrize(
     ("kind", "d"), [("normal", 1), ("blobs", 2), ("outlier", 9), ("far_groups", 16), ("normal", 70)]
 )
-def test_equals_scipy_on_many_rows(method, kind, d):
+def test_equals_scipy_on_many_rows(by_centers, method, kind, d):
     x = sample(kind, 1301, d)
     for found in three_forms(x, method):
         assert_same_tree(found, hierarchy.linkage(x, method))
@@ -127,7 +133,7 @@ def test_many_copies_merge_first(backend, method):
     assert not linkage(np.ones((600, 2)), method)[:, 2].any()
 
 
-def test_a_run_across_several_blocks(gpu, monkeypatch):
+def test_a_run_across_several_blocks(gpu, by_centers, monkeypatch):
     monkeypatch.setattr(runs, "MOST_VALUES_FOR_ONE_BLOCK", 0)
     monkeypatch.setattr(runs, "_THREADS", 32)
     for x in sample("normal", 140, 2), sample("normal", 37, 9):
@@ -188,6 +194,18 @@ def test_linear_memory(method):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 500 * len(x)
+
+
+@pytest.mark.parametrize("method", ["ward", "centroid"])
+def test_wide_centres_are_held_once(by_centers, monkeypatch, method):
+    monkeypatch.setattr(merging, "_BLOCK_VALUES", 2**12)
+    x = sample("blobs", 1500, 256)
+    linkage(x[:500], method)
+    tracemalloc.start()
+    linkage(x, method)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.75 * x.nbytes  # Anchors, offsets, and a filter of up to half their size.
 
 
 def test_single_linkage_only_reads_a_given_matrix():

@@ -1,7 +1,7 @@
 """Clusters as centres: the cost of a pair, and the reduction to each cluster's cheapest partner.
 
 A cost is 2 |gap|² / (h_i + h_j), where a cluster's *lightness* h is 1 / size under Ward's method and otherwise 1.
-Searches filter on the centres rounded to single numbers, and take the cost itself only of the pairs that pass.
+Searches filter on the anchors, and take the cost itself only of the pairs that pass.
 """
 
 from __future__ import annotations
@@ -66,16 +66,16 @@ def move_center(centers: Centers, kept: int, gone: int) -> None:
         offsets[kept, f] += share * ((anchors[gone, f] - anchors[kept, f]) + (offsets[gone, f] - offsets[kept, f]))
 
 
-def search_tree(centers: Centers) -> tuple[Array, Array, Tree]:
-    """Return the rounded centres, their lightness, and a tree over them in the order that they have."""
-    points, (m, d) = centers.anchors + centers.offsets, centers.anchors.shape
+def search_tree(centers: Centers) -> tuple[Array, Tree]:
+    """Return the clusters' lightness, and a tree over them in the order that they have."""
+    m, d = centers.anchors.shape
     lightness = 1 / centers.sizes if centers.method == _WARD else np.ones(m)
     leaf = max(MOST_LANES, min(128, 4 << (d - 1).bit_length()))  # Boxes rule out less as the features grow.
-    return points, lightness, Tree.over(points, leaf, boxed=True)
+    return lightness, Tree.over(centers.anchors, leaf, boxed=True)
 
 
 def nearest_centers(centers: Centers, rows: Array) -> tuple[Array, Array]:
-    points, lightness, tree = search_tree(centers)
+    points, (lightness, tree) = centers.anchors, search_tree(centers)
     loop = Operands.for_decisions(points).between(points, points) if filter_pays(points, 48) else direct(points, points)
     nearest, costs, ranges = np.empty(len(rows), np.int32), np.empty(len(rows)), tree.ranges(lightness)
 

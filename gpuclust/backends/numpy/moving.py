@@ -26,16 +26,16 @@ _GLANCE = 32  # Features between looks at the sums so far.
 
 
 def merge_centers(centers: Centers, nearest: Array, costs: Array, count: int) -> Merges:
-    points, lightness, tree = search_tree(centers)
-    (m, d), (low, high) = points.shape, tree.boxes[1]
-    origin = np.median(points[:: max(1, m // 31)], axis=0)
+    lightness, tree = search_tree(centers)
+    (m, d), (low, high) = centers.anchors.shape, tree.boxes[1]
+    sample = np.sort(centers.anchors[:: max(1, m // 31)], axis=0)
+    origin = sample[len(sample) // 2]
     scale = 2.0 ** min(40 - math.frexp((high - low).max())[1], 500)  # Sums of squares then fit in float32.
     n_tiles = -(-m // _LANES)
     tiles, lanes_lightness = aligned(n_tiles * d, np.float32), np.full(n_tiles * _LANES, -math.inf, np.float32)
     tiles[-d:] = 0
     scratch = np.empty(d), np.empty(d, np.float32), np.empty(_DEEPEST, np.int64), np.empty(_DEEPEST)
     moving = _Moving(centers, tree, tree.ranges(lightness), tiles, lanes_lightness, origin, scale, *scratch)
-    del points
     _copy_all(moving)
     return Run.start(nearest, costs, count).through(moving, m * d)
 

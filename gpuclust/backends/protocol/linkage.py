@@ -47,9 +47,9 @@ class Merges(NamedTuple):
 class Centers(NamedTuple):
     """Clusters as float64 points `anchors + offsets`.
 
-    An anchor is one of the cluster's rows, and anchors are subtracted first. So the gap between two clusters is as
-    precise as their own extent allows, however far from the origin they lie. Searches are quickest if
-    the centres are in the order of `Neighbors.arrange`.
+    Anchors are subtracted first, so the gap between two clusters is as precise as their own extent allows, however far
+    from the origin they lie. When a primitive is called, each anchor is its centre, rounded, and searches filter on
+    those. They are quickest if the centres are in the order of `Neighbors.arrange`.
     """
 
     anchors: Array
