@@ -6,6 +6,7 @@ import math
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -14,12 +15,11 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.neighbors import Seekers, Targets
 from gpuclust.data.foreign import is_foreign, made_dense
-from gpuclust.data.indexed import fingerprints
 from gpuclust.data.job import Job, as_weights
 from gpuclust.data.metrics import metric_name
 from gpuclust.data.parameters import check_choice, check_count, check_flag, check_number
 from gpuclust.density.neighbors import NEVER_ENOUGH
-from gpuclust.density.points import Points, read, read_new
+from gpuclust.density.points import Points, read, read_new, rows_of
 from gpuclust.estimator import Estimator
 from gpuclust.progress import progress
 
@@ -99,7 +99,7 @@ class DBSCAN(ClusterMixin, Estimator):
         check_choice(self.algorithm, "algorithm", ALGORITHMS)
         if self.p is not None and not is_foreign(self.metric) and metric_name(self.metric, parameters) == "minkowski":
             parameters.setdefault("p", self.p)
-        name, parameters, x = read(X, self.metric, parameters, self)
+        name, parameters, x = read(X, self.metric, parameters, self, keep_sparse=True)
 
         with progress(check_flag(self.verbose, "verbose")) as report:
             report("Indexing", 0, 3)
@@ -114,7 +114,7 @@ class DBSCAN(ClusterMixin, Estimator):
         self.labels_ = job.deliver(indexed.by_row(labels).astype(np.int64))
         self.core_sample_indices_ = cores = job.deliver(cores)
         x = np.asarray(to_host(made_dense(X))) if is_foreign(self.metric) else x
-        self.components_ = x[cores] if points.is_given else x.take(cores, axis=0)
+        self.components_ = rows_of(x, cores)
         self.backend_ = job.backend.name
         self._metric, self._parameters, self._eps, self._border = name, points.space.parameters, eps, border
         return self
@@ -126,9 +126,11 @@ class DBSCAN(ClusterMixin, Estimator):
         """
         check_is_fitted(self)
         x = read_new(self, self._metric, self._parameters, X)
-        if self._metric != "precomputed" and not len(self.components_):
+        if self._metric != "precomputed" and not self.components_.shape[0]:
             job = Job(x, (), work=0)
-            return job.deliver(np.full(len(job.place(x, "X")[0]), -1))
+            if not sparse.issparse(x):
+                job.place(x, "X")
+            return job.deliver(np.full(x.shape[0], -1))
         points, x, rows = meeting = Points.meet(self._metric, self._parameters, x, self.components_)
         job, cores = points.job, points.job.move(self.core_sample_indices_)
         labels = job.move(self.labels_).take(cores).astype(np.int32)
@@ -168,10 +170,9 @@ def label(points: Points, bound: float, is_core: Array, border: str, is_alone: A
 
 def attach(points: Points, x: Array, rows: Array, core_labels: Array, bound: float, border: str) -> Array:
     """Return the labels of `x[rows]` as border points. `core_labels` go by position, and are −1 for other rows."""
-    backend, index, ranks = points.job.backend, points.indexed.index, core_labels
-    xp, n = backend.xp, len(rows)
+    xp, index, ranks, n = points.job.backend.xp, points.indexed.index, core_labels, len(rows)
     if border == "nearest" and not points.is_given:  # Ties go by the core points' values, which no shuffle changes.
-        ranks = xp.where(core_labels < 0, -1, (fingerprints(backend, index.x) >> np.uint64(33)).astype(np.int32))
+        ranks = xp.where(core_labels < 0, -1, (points.fingerprints() >> np.uint64(33)).astype(np.int32))
     # With the bound for a floor, all core points within it tie, and the lowest label wins.
     floors = xp.full(n, bound if border == "lowest" else 0.0)
     found, _ = index.closest(Seekers(x, rows, xp.arange(n, dtype=np.int32), floors, xp.full(n, bound)), Targets(ranks))

@@ -15,11 +15,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import is_on_device, to_device, to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.foreign import is_foreign
+from gpuclust.data.foreign import is_foreign, made_dense
 from gpuclust.data.parameters import check_choice, check_count, check_flag, check_number
 from gpuclust.density.dbscan import ALGORITHMS
 from gpuclust.density.flat import as_table, flatten, outlier_scores
-from gpuclust.density.points import Points, read, read_new
+from gpuclust.density.points import Points, read, read_new, rows_of
 from gpuclust.density.reachability import reach, reachability_tree
 from gpuclust.estimator import Estimator
 from gpuclust.hierarchy.spanning import sorted_edges
@@ -125,14 +125,14 @@ class HDBSCAN(ClusterMixin, Estimator):
         selection, parameters = self._selection(), dict(self.metric_params or {})
         farthest = parameters.pop("max_distance", math.inf) if self.metric == "precomputed" else math.inf
         farthest = check_number(farthest, "max_distance", strict=True, finite=False)
-        name, parameters, x = read(X, self.metric, parameters, self)
+        name, parameters, x = read(X, self.metric, parameters, self, keep_sparse=True)
         faults = np.zeros(x.shape[0], np.int64) if name == "precomputed" else _faults(x)
         finite = np.flatnonzero(faults == 0).astype(np.int32)
         if len(finite) < max(2, min_samples):
             raise ValueError(
                 f"n_samples={len(finite)} finite rows are too few: HDBSCAN needs 2, and min_samples={min_samples}."
             )
-        x = x if name == "precomputed" else x.take(_beside(x, finite), axis=0)
+        x = x if name == "precomputed" else rows_of(x, _beside(x, finite))
 
         with progress(check_flag(self.verbose, "verbose")) as report:
             points = Points.place(name, parameters, x)
@@ -164,7 +164,7 @@ class HDBSCAN(ClusterMixin, Estimator):
             return self._predict(x)
         labels = _faults(x)
         if len(finite := np.flatnonzero(labels == 0)):
-            labels[finite] = to_host(self._predict(x if len(finite) == len(x) else x[_beside(x, finite)]))
+            labels[finite] = to_host(self._predict(x if len(finite) == x.shape[0] else x[_beside(x, finite)]))
         return _beside(x, labels)
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Array:
@@ -213,6 +213,7 @@ class HDBSCAN(ClusterMixin, Estimator):
     def _store_centers(self, points: Points, x: Array, labels: Array, strengths: Array) -> None:
         if self.store_centers is None:
             return
+        x = made_dense(x)
         job, rows, order = points.job, to_host(x), np.argsort(labels, kind="stable")
         members = np.split(order, np.searchsorted(labels[order], np.arange(labels.max() + 1)))[1:]
         if self.store_centers != "medoid":
@@ -234,8 +235,8 @@ def _medoid(points: Points, x: Array, weights: Array) -> int:
 
 def _faults(x: Array) -> Array:
     """Return on the host the label of each row that is not finite, and 0 for the rest."""
-    if math.isfinite(float(x.min())) and math.isfinite(float(x.max())):
-        return np.zeros(len(x), np.int64)
+    if sparse.issparse(x) or (math.isfinite(float(x.min())) and math.isfinite(float(x.max()))):
+        return np.zeros(x.shape[0], np.int64)
     has_nan, has_infinity = (to_host(mask.any(axis=1)) for mask in (x != x, abs(x) == np.inf))
     return np.where(has_nan, MISSING, np.where(has_infinity, INFINITE, 0))
 

@@ -1,4 +1,4 @@
-"""The way in for the density methods: rows under any metric, or precomputed distances, behind one index."""
+"""The way in for the density methods: dense or sparse rows, or precomputed distances, behind one index."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, validate_data
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows, result_dtype
 from gpuclust.data.foreign import foreign_matrix, host_job, is_foreign, made_dense
-from gpuclust.data.indexed import FAMILIES, IndexedRows, distances_of
+from gpuclust.data.indexed import FAMILIES, IndexedRows, distances_of, fingerprints
 from gpuclust.data.job import Job
 from gpuclust.data.metrics import (
     MANHATTAN,
@@ -24,9 +24,12 @@ from gpuclust.data.metrics import (
     read_training_rows,
     resolve,
 )
-from gpuclust.sequential.graphs import GraphIndex
+from gpuclust.sequential.graphs import GraphIndex, SparseIndex
+from gpuclust.sequential.overlaps import SparseSums
 
 _AS_GIVEN = Space(MANHATTAN)  # Its sums are its distances.
+_SPARSE_METRICS = ("euclidean", "sqeuclidean", "manhattan", "cosine")
+_FEWEST_SPARSE_COLUMNS, _MOST_FILLED = 256, 1 / 32  # Narrower or fuller rows are searched sooner if they are dense.
 
 
 class Points(NamedTuple):
@@ -42,6 +45,8 @@ class Points(NamedTuple):
         """Index rows that `read` has returned. `kept` is as for `IndexedRows`."""
         if name == "precomputed":
             return cls._given(x, square=True)
+        if sparse.issparse(x):
+            return cls._of_sparse(name, x, x)
         job = Job(x, FAMILIES, search_work(x, x))
         space = resolve(job, name, parameters, x)
         indexed = IndexedRows.of(job.backend, space.place(job, x)[0], space.metric, kept)
@@ -53,6 +58,11 @@ class Points(NamedTuple):
         if name == "precomputed":
             points = cls._given(x, square=False)
             return Meeting(points, points.indexed.index.x, np.arange(x.shape[0], dtype=np.int32))
+        if sparse.issparse(old):
+            points = cls._of_sparse(name, old, x)
+            sums = SparseSums(_place_sparse(points.job, name, x), points.indexed.index.x.y, points.space.metric)
+            return Meeting(points, sums, np.arange(x.shape[0], dtype=np.int32))
+        x = made_dense(x)
         job = Job(x, FAMILIES, search_work(x, old))
         space = resolve(job, name, parameters, x, old)
         x, old = space.place(job, x, old)
@@ -66,12 +76,27 @@ class Points(NamedTuple):
         index = GraphIndex(_place_matrix(job, matrix, square))
         return cls(job, _AS_GIVEN, IndexedRows(job.backend, index, _AS_GIVEN.metric, index.order), result_dtype(matrix))
 
+    @classmethod
+    def _of_sparse(cls, name: str, rows: Any, asking: Any) -> Points:
+        """Index sparse rows. Results are to be like the rows that are `asking`."""
+        job = host_job(asking)
+        space, rows = resolve(job, name, {}, rows), _place_sparse(job, name, rows)
+        index = SparseIndex(SparseSums(rows, rows, space.metric))
+        return cls(job, space, IndexedRows(job.backend, index, space.metric, index.order), result_dtype(asking))
+
     @property
     def is_given(self) -> bool:
         return self.space is _AS_GIVEN
 
     def distances(self, sums: Array) -> Array:
         return distances_of(self.job.backend.xp, sums, self.space.metric)
+
+    def fingerprints(self) -> Array:
+        """Return a uint64 for each position that depends on its row's values alone."""
+        x = self.indexed.index.x
+        if isinstance(x, SparseSums):
+            x = x.y @ np.random.default_rng(0).random((x.y.shape[1], 1))
+        return fingerprints(self.job.backend, x)
 
 
 class Meeting(NamedTuple):
@@ -89,14 +114,16 @@ class Meeting(NamedTuple):
         return job.deliver(out)
 
 
-def read(X: Any, metric: Any, parameters: dict[str, Any], model: BaseEstimator | None = None) -> tuple[str, dict, Any]:
+def read(
+    X: Any, metric: Any, parameters: dict[str, Any], model: BaseEstimator | None = None, *, keep_sparse: bool = False
+) -> tuple[str, dict, Any]:
     """Return the arguments of `Points.place`. A model that is being fitted has the columns recorded on it."""
     if is_foreign(metric):
         if model is not None:
             validate_data(model, X, skip_check_array=True)
         return "precomputed", {}, foreign_matrix(metric, parameters, X)
     name = metric_name(metric, parameters)
-    if name == "precomputed":
+    if name == "precomputed" or (keep_sparse and _stays_sparse(name, X)):
         x = _as_matrix(X)
         if model is not None:
             validate_data(model, x, skip_check_array=True)
@@ -111,10 +138,38 @@ def read_new(model: BaseEstimator, name: str, parameters: dict[str, Any], X: Any
     """Return rows that have the columns which a model was fitted on, or distances to all its training rows."""
     if is_foreign(model.metric):
         raise ValueError(f"predict needs one of the built-in metrics; got {model.metric!r}.")
-    if name != "precomputed":
+    if name != "precomputed" and not _stays_sparse(name, X):
         return read_new_rows(model, name, parameters, made_dense(X))
     validate_data(model, matrix := _as_matrix(X), skip_check_array=True, reset=False)
     return matrix
+
+
+def rows_of(x: Any, rows: Array) -> Any:
+    """Return a copy of some dense or sparse rows."""
+    return x[rows] if sparse.issparse(x) else x.take(rows, axis=0)
+
+
+def _stays_sparse(name: str, X: Any) -> bool:
+    """Rows that are not finite are made dense too, to be named or labelled as dense ones are."""
+    if not sparse.issparse(X) or name not in _SPARSE_METRICS or X.ndim != 2 or X.shape[1] < _FEWEST_SPARSE_COLUMNS:
+        return False
+    return X.nnz < _MOST_FILLED * X.shape[0] * X.shape[1] and bool(np.isfinite(X.tocsr().data).all())
+
+
+def _place_sparse(job: Job, name: str, x: Any) -> Any:
+    """Check rows, and return them as a canonical CSR array of float64, in the coordinates of their metric."""
+    x = sparse.csr_array(x if sparse.issparse(x) else job.place(x, "X")[0], dtype=np.float64, copy=True)
+    x.check_format()  # Compiled code trusts the indices.
+    x.sum_duplicates()
+    if x.nnz:
+        job.place(x.data, "X")
+    if name == "cosine":
+        lengths = np.sqrt((x * x).sum(axis=1))
+        if not lengths.all():
+            where = job.locate(lengths == 0)
+            raise ValueError(f"X is all zeros at {where}, which has no direction under the cosine metric.")
+        x.data /= np.repeat(lengths, np.diff(x.indptr))
+    return x
 
 
 def search_work(x: Array, y: Array) -> float:

@@ -12,9 +12,12 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import Finish, Metric
 from gpuclust.backends.protocol.neighbors import Seekers, Targets
 from gpuclust.data.indexed import distances_of
+from gpuclust.density.neighbors import kth_sums
 from gpuclust.density.points import Meeting, Points
 from gpuclust.hierarchy.spanning import boruvka, list_length
 from gpuclust.progress import Report
+
+_ALWAYS_LISTED, _MOST_LISTED = 32, 2**23  # Neighbours of one row, and of all of them.
 
 
 def reachability_tree(points: Points, min_samples: int, alpha: float, report: Report) -> tuple[Array, ...]:
@@ -22,12 +25,15 @@ def reachability_tree(points: Points, min_samples: int, alpha: float, report: Re
     indexed, metric = points.indexed, points.space.metric
     if points.is_given:
         _check_symmetric(indexed.index.x)
-    # Some rows beyond the core distance settle most of the first rounds.
-    k = max(min_samples + 2, list_length(indexed.index.x.shape[1]))
-    points.job.require(12 * len(indexed) * k, f"Listing {k:,} neighbours of each row", "Lower min_samples.")
+    # Some rows beyond the core distance settle most of the first rounds. Short lists are right too, only slower.
+    k = list_length(indexed.index.x.shape[1])
+    if min_samples <= max(_ALWAYS_LISTED, _MOST_LISTED // len(indexed)):
+        k = max(k, min_samples + 2)
+    points.job.require(12 * len(indexed) * k, f"Listing {k:,} neighbours of each row", "Cluster a sample of the rows.")
     report("Core distances", 0, 1)
     lists = indexed.nearest(k)
-    floors = _stretched(points.job.backend.xp, indexed.kth_sums(lists, min_samples), metric, alpha)
+    cores = indexed.kth_sums(lists, min_samples) if k >= min_samples else kth_sums(points, [min_samples]).ravel()
+    floors = _stretched(points.job.backend.xp, cores, metric, alpha)
     a, b, weights = boruvka(indexed, lists, floors, report)
     return a, b, _heights(np, weights, metric, alpha), to_host(indexed.by_row(floors))
 
@@ -36,7 +42,11 @@ def reach(meeting: Meeting, floors: Array, min_samples: int, alpha: float) -> tu
     """Return the old row that each new one reaches at the least height, or −1, and that height."""
     (job, space, indexed, _), x, rows = meeting
     xp, n = job.backend.xp, len(rows)
-    own = _stretched(xp, indexed.kth_sums(indexed.nearest(min_samples, x, rows), min_samples), space.metric, alpha)
+    step = max(1024, _MOST_LISTED // min_samples)
+    blocks = (indexed.nearest(min_samples, x, rows[start : start + step]) for start in range(0, n, step))
+    own = _stretched(
+        xp, xp.concatenate([indexed.kth_sums(lists, min_samples) for lists in blocks]), space.metric, alpha
+    )
     seekers = Seekers(x, rows, xp.arange(n, dtype=np.int32), own, xp.full(n, np.inf))
     found, weights = indexed.index.closest(seekers, Targets(indexed.index.order, None, job.move(floors)[indexed.rows]))
     return xp.where(found < 0, -1, indexed.rows.take(found)), _heights(xp, weights, space.metric, alpha)

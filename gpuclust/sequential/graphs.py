@@ -1,6 +1,11 @@
-"""The searches of an `Index`, on distances that are given in a dense or a sparse matrix.
+"""The searches of an `Index`, on the rows of a matrix: a dense one, a sparse one, or the `SparseSums` of sparse rows.
 
-Each reads the entries once, which is all its cost, so they run on the host for both backends.
+Each reads the entries once, which is all its cost, so they run on the host for both backends. Compiled code reads any
+of the three as *lines*:
+
+- `open_row(row)` makes a row ready, and returns its number of entries;
+- `entry(row, place)` returns the column of one, and a low and a high that its value lies between;
+- `measure(row, column, low)` returns the value itself.
 """
 
 from __future__ import annotations
@@ -13,10 +18,16 @@ from scipy import sparse
 
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.closest import hopeful, recall
-from gpuclust.backends.numpy.jit import compiled, kernel
+from gpuclust.backends.numpy.integers import add_to
+from gpuclust.backends.numpy.jit import compiled, inline, kernel
+from gpuclust.backends.numpy.linking import flatten, shared_root, unite
 from gpuclust.backends.numpy.loops import frozen
+from gpuclust.backends.numpy.ranking import Pool, offer, reopen, write_best
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.neighbors import Seekers, Targets
+from gpuclust.sequential.overlaps import Compressed, SparseSums
+
+_SPARE = 16  # Candidates beyond twice the list, after which it is brought up to date.
 
 
 class GraphIndex:
@@ -28,8 +39,8 @@ class GraphIndex:
         self.x, self.order = matrix, np.arange(matrix.shape[1], dtype=np.int32)
 
     def count(self, bound: float, weights: Array | None, enough: int) -> Array:
-        counts, weights = np.empty(len(self.order), np.int64), np.ones_like(self.order) if weights is None else weights
-        _on_rows(_count, self.x, self.order, (bound, weights.astype(np.int64)), counts)
+        counts = np.empty(len(self.order), np.int64)
+        _on_rows(_count, self.x, self.order, (bound, _or_ones(weights, len(counts))), counts)
         return counts
 
     def link(self, bound: float, members: Array) -> Array:
@@ -41,7 +52,11 @@ class GraphIndex:
 
     def smallest(self, x: Any, rows: Array, k: int) -> tuple[Array, Array]:
         found, sums = np.zeros((len(rows), k), np.int32), np.full((len(rows), k), np.inf)
-        _on_rows(_smallest, x, rows, (), found, sums)
+
+        def search(lines: Any, rows: Array, found: Array, sums: Array) -> None:
+            _smallest(lines, rows, found, sums, Pool.of(2 * k + _SPARE, self.order))
+
+        _on_rows(search, x, rows, (), found, sums)
         return found, sums
 
     def closest(self, seekers: Seekers, targets: Targets) -> tuple[Array, Array]:
@@ -56,49 +71,83 @@ class GraphIndex:
         return np.where(weights <= seekers.limits[seekers.groups], found, -1), weights
 
 
+class SparseIndex(GraphIndex):
+    """The index of sparse rows. Their sums are symmetric, and dearer than given ones, so pairs are met once."""
+
+    def count(self, bound: float, weights: Array | None, enough: int) -> Array:
+        weights = _or_ones(weights, len(self.order))
+        counts = weights.copy()
+        self._on_pairs(_tally, self.x.y, bound, weights, counts)
+        return counts
+
+    def link(self, bound: float, members: Array) -> Array:
+        parents = np.arange(len(members), dtype=np.int32)
+        self._on_pairs(_join, self.x.y[members], bound, parents)
+        flatten(parents)
+        return members.take(parents)
+
+    def _on_pairs(self, search: Any, rows: Any, *shared: Any) -> None:
+        order = np.random.default_rng(0).permutation(rows.shape[0]).astype(np.int32)  # Later rows take longer.
+        _on_rows(search, SparseSums(rows, rows, self.x.metric, earlier=True), order, shared)
+
+
 @compiled
 class _Dense(NamedTuple):
     matrix: Array
 
-    def length(self, row: int) -> int:
+    def open_row(self, row: int) -> int:
         return self.matrix.shape[1]
 
-    def entry(self, row: int, place: int) -> tuple[Any, Any]:
-        return place, np.float64(self.matrix[np.uint64(row), np.uint64(place)])
+    def entry(self, row: int, place: int) -> tuple[Any, Any, Any]:
+        value = np.float64(self.matrix[np.uint64(row), np.uint64(place)])
+        return place, value, value
+
+    def measure(self, row: int, column: int, low: float) -> float:
+        return low
 
 
-class _Sparse(NamedTuple):
-    starts: Array
-    columns: Array
-    values: Array
-
-    def length(self, row: int) -> int:
+class _Sparse(Compressed):
+    def open_row(self, row: int) -> int:
         return self.starts[row + 1] - self.starts[row]
 
-    def entry(self, row: int, place: int) -> tuple[Any, Any]:
+    def entry(self, row: int, place: int) -> tuple[Any, Any, Any]:
         at = np.uint64(self.starts[row] + place)
-        return np.int64(self.columns[at]), np.float64(self.values[at])
+        return np.int64(self.columns[at]), np.float64(self.values[at]), np.float64(self.values[at])
+
+    measure = _Dense.measure
 
 
-def _lines(matrix: Any) -> _Dense | _Sparse:
-    if not sparse.issparse(matrix):
-        return _Dense(frozen(matrix))
-    matrix = matrix.tocsr()
-    return _Sparse(matrix.indptr, matrix.indices, matrix.data)
+def _or_ones(weights: Array | None, n: int) -> Array:
+    return np.ones(n, np.int64) if weights is None else weights
+
+
+def _lines(matrix: Any) -> Any:
+    if isinstance(matrix, SparseSums):
+        return matrix.lines()
+    return _Sparse(matrix.indptr, matrix.indices, matrix.data) if sparse.issparse(matrix) else _Dense(frozen(matrix))
 
 
 def _on_rows(search: Any, matrix: Any, rows: Array, shared: tuple[Any, ...], *by_row: Array) -> None:
-    lines, parts = _lines(matrix), threads.split(len(rows), 40 * matrix.size / matrix.shape[0])
-    threads.run(lambda part: search(lines, rows[part], *shared, *(array[part] for array in by_row)), parts)
+    matrix = matrix.tocsr() if sparse.issparse(matrix) else matrix
+    parts = threads.split(len(rows), 40 * matrix.size / matrix.shape[0])
+    threads.run(lambda part: search(_lines(matrix), rows[part], *shared, *(array[part] for array in by_row)), parts)
+
+
+@inline
+def _is_within(lines: Any, row: int, place: int, bound: float) -> tuple[int, bool]:
+    column, low, high = lines.entry(row, place)
+    if (low <= bound) != (high <= bound):
+        high = lines.measure(row, column, low)
+    return column, high <= bound
 
 
 @kernel
 def _count(lines: Any, rows: Array, bound: float, weights: Array, counts: Array) -> None:
     for i, row in enumerate(rows):
         total = 0
-        for place in range(lines.length(row)):
-            column, distance = lines.entry(row, place)
-            total += weights[np.uint64(column)] * (distance <= bound)
+        for place in range(lines.open_row(row)):
+            column, inside = _is_within(lines, row, place, bound)
+            total += weights[np.uint64(column)] * inside
         counts[i] = total
 
 
@@ -112,26 +161,49 @@ def _link(lines: Any, bound: float, firsts: Array, waiting: Array) -> None:
         while n_waiting:
             n_waiting -= 1
             row = waiting[n_waiting]
-            for place in range(lines.length(row)):
-                column, distance = lines.entry(row, place)
-                if (distance <= bound) & (firsts[np.uint64(column)] == -1):
+            for place in range(lines.open_row(row)):
+                column, inside = _is_within(lines, row, place, bound)
+                if inside & (firsts[np.uint64(column)] == -1):
                     firsts[column], waiting[n_waiting] = first, column
                     n_waiting += 1
 
 
 @kernel
-def _smallest(lines: Any, rows: Array, found: Array, sums: Array) -> None:
-    """Columns come in rising order, so the lowest wins a tie."""
-    last = found.shape[1] - 1
+def _tally(lines: Any, rows: Array, bound: float, weights: Array, counts: Array) -> None:
+    for row in rows:
+        total = 0
+        for place in range(lines.open_row(row)):
+            if _is_within(lines, row, place, bound)[1]:
+                total += weights[place]
+                add_to(counts, place, weights[row])
+        add_to(counts, row, total)
+
+
+@kernel
+def _join(lines: Any, rows: Array, bound: float, parents: Array) -> None:
+    for row in rows:
+        root = shared_root(parents, row)
+        for place in range(lines.open_row(row)):
+            if _is_within(lines, row, place, bound)[1]:
+                root = unite(parents, root, shared_root(parents, place))
+
+
+@kernel
+def _smallest(lines: Any, rows: Array, found: Array, sums: Array, pool: Pool) -> None:
+    """Columns come in rising order, so one that only ties with the last on a list has lost."""
+    k = found.shape[1]
     for i, row in enumerate(rows):
-        for place in range(lines.length(row)):
-            column, distance = lines.entry(row, place)
-            if distance < sums[i, last]:
-                at = last
-                while at and distance < sums[i, at - 1]:
-                    found[i, at], sums[i, at] = found[i, at - 1], sums[i, at - 1]
-                    at -= 1
-                found[i, at], sums[i, at] = column, distance
+        size, ceiling = 0, math.inf
+        for place in range(lines.open_row(row)):
+            column, low, _ = lines.entry(row, place)
+            if low < ceiling:
+                offer(pool, size, column, lines.measure(row, column, low))
+                size += 1
+                if size == 2 * k + _SPARE:
+                    write_best(pool, size, found, sums, i)
+                    reopen(pool, k, found, sums, i)
+                    size, ceiling = k, sums[i, k - 1]
+        write_best(pool, size, found, sums, i)
 
 
 @kernel
@@ -148,10 +220,12 @@ def _closest(
 ) -> None:
     for i, row in enumerate(rows):
         target, best = -1, math.inf
-        for place in range(lines.length(row)):
-            column, distance = lines.entry(row, place)
-            if (distance <= best) & (groups[np.uint64(column)] != own_groups[i]) and ranks[column] >= 0:
-                weight = max(distance, floors[column], own_floors[i])
+        for place in range(lines.open_row(row)):
+            column, low, high = lines.entry(row, place)
+            if (low <= best) & (groups[np.uint64(column)] != own_groups[i]) and ranks[column] >= 0:
+                weight = max(floors[column], own_floors[i])
+                if weight <= best and weight < high:
+                    weight = max(lines.measure(row, column, low), weight)
                 if weight < best or (weight == best and (target < 0 or ranks[column] < ranks[target])):
                     target, best = column, weight
         found[i], weights[i] = target, best

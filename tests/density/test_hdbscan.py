@@ -44,6 +44,17 @@ def test_alpha_and_leaves_among_many_ties_and_copies(method, alpha):
     assert_array_equal(model.predict(x), model.labels_)
 
 
+@pytest.mark.parametrize("most_listed", [0, 2**23])
+def test_a_large_min_samples_with_short_lists_or_long(monkeypatch, most_listed):
+    monkeypatch.setattr("gpuclust.density.reachability._MOST_LISTED", most_listed)
+    x = np.round(four_blobs(), 1)
+    wanted = oracle.hdbscan(oracle.mutual_reachability(euclidean(x, x), 40), 10)
+    for metric, given in ("euclidean", x), ("precomputed", euclidean(x, x)):
+        model = HDBSCAN(10, 40, metric=metric).fit(given)
+        assert_array_equal(model.labels_, wanted)
+        assert_array_equal(model.predict(given), wanted)
+
+
 def test_alpha_on_a_sphere():
     x = np.random.default_rng(0).uniform(-1.5, 1.5, (120, 2)) * [1, 2]
     wanted = oracle.spanning_weights(oracle.mutual_reachability(haversine_distances(x), 40, 3))

@@ -26,7 +26,7 @@ def link(loop: Any, tree: Tree, bound: float) -> Array:
         _link(loop, Link(parents, united, np.empty(MOST_LANES, np.int32), bound), tree, rows[part], trail)
 
     spread(task, loop, len(rows), at_home=True)
-    _flatten(parents)
+    flatten(parents)
     return parents if len(rows) == len(parents) else parents.take(rows)
 
 
@@ -36,7 +36,7 @@ def _link(loop: Any, reduction: Link, tree: Tree, rows: Array, trail: Trail) -> 
 
 
 @kernel
-def _flatten(parents: Array) -> None:
+def flatten(parents: Array) -> None:
     for row in range(len(parents)):
         put(parents, row, item(parents, item(parents, row)))
 
@@ -53,7 +53,7 @@ class Link(NamedTuple):
     def start(self, loop: Any, rows: Array, first: int) -> Any:
         last = min(first + lanes(loop.x), len(rows)) - 1
         for lane in range(lanes(loop.x)):
-            put(self.roots, lane, _root(self.parents, item(rows, min(first + lane, last))))
+            put(self.roots, lane, shared_root(self.parents, item(rows, min(first + lane, last))))
         inside, outside = surely_within(loop, self.bound), possibly_within(loop, self.bound)
         return rows[first : last + 1], fill(loop.x, inside), fill(loop.x, outside)
 
@@ -63,20 +63,20 @@ class Link(NamedTuple):
         if head >= item(rows, len(rows) - 1) or not bits(near):
             return state, False
         if _is_united(self.parents, self.united, tree.members, tree.spans, node, item(rows, 0)):
-            return state, bits(near & differs(self.roots, 0, _root(self.parents, head), low)) != 0
+            return state, bits(near & differs(self.roots, 0, shared_root(self.parents, head), low)) != 0
         return state, True
 
     def add(self, loop: Any, state: Any, position: int, j: int, low: Vector, high: Vector) -> Any:
         rows, inside, outside = state
         apart = bits((low <= outside) & differs(self.roots, 0, peek(self.parents, j), low)) & ((1 << len(rows)) - 1)
         if apart:
-            root, sure = _root(self.parents, j), bits(high <= inside)
+            root, sure = shared_root(self.parents, j), bits(high <= inside)
             while apart:
                 lane = lowest(apart)
                 apart &= apart - 1
-                mine = _root(self.parents, item(self.roots, lane))
+                mine = shared_root(self.parents, item(self.roots, lane))
                 if mine != root and (sure >> lane & 1 or is_within(loop.exact(), item(rows, lane), j, self.bound)):
-                    mine = root = _unite(self.parents, mine, root)
+                    mine = root = unite(self.parents, mine, root)
                 put(self.roots, lane, mine)
             for lane in range(len(rows), lanes(low)):
                 put(self.roots, lane, item(self.roots, len(rows) - 1))
@@ -97,23 +97,23 @@ def _is_united(parents: Array, united: Array, members: Array, spans: Array, node
 
 @routine
 def _check(parents: Array, united: Array, members: Array, spans: Array, node: int, begin: int, end: int) -> bool:
-    root = _root(parents, item(members, begin))
+    root = shared_root(parents, item(members, begin))
     if 2 * node >= len(spans):
         for i in range(begin + 1, end):
-            if _root(parents, item(members, i)) != root:
+            if shared_root(parents, item(members, i)) != root:
                 return False
     else:
         middle = item(spans, 4 * node + 1)
         if (begin < middle and not peek(united, 2 * node)) or (middle < end and not peek(united, 2 * node + 1)):
             return False
-        if _root(parents, item(members, end - 1)) != root:
+        if shared_root(parents, item(members, end - 1)) != root:
             return False
     put(united, node, 1)
     return True
 
 
 @inline
-def _root(parents: Array, row: int) -> int:
+def shared_root(parents: Array, row: int) -> int:
     """Any ancestor is a right parent for a row that is not a root, so shortening the path needs no lock."""
     root = peek(parents, row)
     above = peek(parents, root)
@@ -128,7 +128,7 @@ def _root(parents: Array, row: int) -> int:
 
 
 @inline
-def _unite(parents: Array, a: int, b: int) -> int:
+def unite(parents: Array, a: int, b: int) -> int:
     while a != b and not swap_if(parents, max(a, b), max(a, b), min(a, b)):
-        a, b = _root(parents, a), _root(parents, b)
+        a, b = shared_root(parents, a), shared_root(parents, b)
     return min(a, b)
