@@ -28,6 +28,7 @@ class Bisecting:
 
     def __init__(self, rows: Rows, rng: np.random.Generator) -> None:
         self._rows, self._backend, self._x, self._rng = rows, rows.backend, rows.whole().x, rng
+        self._dtype, self._center_dtype = rows.dtype, rows.center_dtype
         self.forks: list[Array] = []
 
     def whole(self) -> Group:
@@ -75,7 +76,7 @@ class Bisecting:
         return self._rounded(to_host(chunk.x[plusplus_rows(chunk, 2, self._rng)]))
 
     def _rounded(self, centers: Array) -> Array:
-        return centers.astype(self._rows.dtype).astype(self._rows.center_dtype)
+        return centers.astype(self._dtype, copy=False).astype(self._center_dtype, copy=False)
 
 
 def descend(backend: Backend, x: Array, forks: Array, splits: list[int], leaves: list[int]) -> Array:

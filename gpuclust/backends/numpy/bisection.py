@@ -51,7 +51,12 @@ class Sides:
         tiles, marks = aligned(n_tiles * (d + 1), np.float32), np.zeros(n_tiles, f"<u{_LANES // 8}")
         scale = 2.0 ** -math.frexp(radius + 2.0**-20 * abs(pivot).max())[1]  # The origin is a rounded pivot.
         self._copy = copy = _Copy(members, tiles, marks, pivot.astype(x.dtype), scale, block)
-        self._x, self._pivot, self._sums = frozen(x), pivot, np.zeros((-(-n_tiles // block), d + 1))
+        self._x, self._centers, self._sums = (
+            frozen(x),
+            np.empty((2, d), x.dtype),
+            np.zeros((-(-n_tiles // block), d + 1)),
+        )
+        self._arguments = direct(self._x, self._centers), copy, pivot, self._sums
         self._dear = threads.split(len(self._sums), block * _LANES * (100 + 12 * d))  # For passes over the rows.
         self._cheap, self._parts = threads.split(len(self._sums), block * _LANES * (10 + 4 * d)), self._dear
         threads.run(lambda part: _fill(self._x, copy, aligned(d, x.dtype), part.start, part.stop), self._dear)
@@ -62,7 +67,7 @@ class Sides:
         return np.unpackbits(copy.marks.view(np.uint8), count=len(copy.members), bitorder="little").view(np.bool_)
 
     def update(self, centers: Array) -> tuple[Array, int]:
-        arguments, d = (direct(self._x, centers), self._copy, self._pivot, self._sums), len(self._pivot)
+        self._centers[:], arguments, d = centers, self._arguments, centers.shape[1]
         threads.run(lambda part: _update(*arguments, np.empty(d, np.float32), part.start, part.stop), self._parts)
         self._parts, total = self._cheap, np.add.reduce(self._sums)
         return total[:-1], int(total[-1])
