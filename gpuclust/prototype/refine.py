@@ -27,8 +27,11 @@ from gpuclust.prototype.lloyd import Solution, labels_at, lloyd
 _HOPEFUL_SHARE = 0.45
 # A try takes as long as many rounds. It must promise this share of a cluster's mean error, or (since in many
 # dimensions most of the error is noise) hold a split that gains many times its price.
-_LEAST_PROMISE, _BARGAIN = 0.25, 4
+_LEAST_PROMISE, _BARGAIN = 0.125, 4
 _SPLITTING_ROUNDS = 3
+# Splits are only proposals, which Lloyd's algorithm judges on all the rows. So large clusters are split on about
+# this many of their rows, or this many for each feature.
+_SPLITTING_ROWS, _SPLITTING_ROWS_A_FEATURE = 1500, 10
 _PAIRS_AT_ONCE = 2**20
 
 
@@ -118,17 +121,20 @@ def split_clusters(rows: Rows, solution: Solution, clusters: Array, rng: np.rand
     slots = np.full(len(solution.centers), -1, np.int32)
     slots[clusters] = np.arange(m)
     slots = backend.asarray(slots)
+    # An odd stride is less likely to fall in step with the order of the rows.
+    stride = rows.n_rows // (len(slots) * max(_SPLITTING_ROWS, _SPLITTING_ROWS_A_FEATURE * d)) | 1
 
     spreads = np.sqrt(solution.errors[clusters] / solution.weights[clusters] / d)
     offsets = rng.standard_normal((m, 1, d)) * spreads[:, None, None] * [[1], [-1]]
     parts = rows.as_centers((to_host(solution.centers)[clusters, None] + offsets).reshape(2 * m, d))
     for left in reversed(range(_SPLITTING_ROUNDS)):
-        sums = rows.total(_sum_parts, solution.centers, slots, parts, fixed, left > 0, any_order=True)
+        sums = rows.total(_sum_parts, solution.centers, slots, stride, parts, fixed, left > 0, any_order=True)
         parts = backend.lloyd.means(sums, fixed, parts).centers
 
     parts = to_host(parts).astype(np.float64).reshape(m, 2, d)
     a, b = fixed.decode(to_host(sums[:, :, -1:]))[1].reshape(m, 2).T
-    gains = a * (b / (a + b)) * np.square(parts[:, 0] - parts[:, 1]).sum(axis=1)
+    gains = solution.weights[clusters] * (a / (both := np.maximum(a + b, 1e-300))) * (b / both)
+    gains *= np.square(parts[:, 0] - parts[:, 1]).sum(axis=1)
     order = np.argsort(-gains, kind="stable")
     return Splits(clusters[order], gains[order], parts[order])
 
@@ -154,18 +160,22 @@ def _pair_up(merges: Merges, splits: Splits) -> list[Move]:
 # Steps that run on one chunk.
 
 
-def _set_aside(chunk: Chunk, centers: Array, slots: Array) -> tuple[Array, Array | None, Array]:
-    """Copy out the rows of the clusters that have a slot, with their weights and the index of their first part."""
-    own = slots.take(labels_at(chunk, centers))
-    (chosen,) = chunk.backend.xp.nonzero(own >= 0)
+def _set_aside(chunk: Chunk, centers: Array, slots: Array, stride: int) -> tuple[Array, Array | None, Array]:
+    """Of every `stride`-th row, copy out those whose cluster has a slot, with their weights and their first part."""
+    first = -chunk.start % stride
+    own = slots.take(labels_at(chunk, centers)[first::stride])
+    (places,) = chunk.backend.xp.nonzero(own >= 0)
+    chosen = first + places * stride
     weights = None if chunk.weights is None else chunk.weights.take(chosen)
-    return chunk.x.take(chosen, axis=0), weights, 2 * own.take(chosen)
+    return chunk.x.take(chosen, axis=0), weights, 2 * own.take(places)
 
 
-def _sum_parts(chunk: Chunk, centers: Array, slots: Array, parts: Array, fixed: FixedPoint, again: bool) -> Array:
+def _sum_parts(
+    chunk: Chunk, centers: Array, slots: Array, stride: int, parts: Array, fixed: FixedPoint, again: bool
+) -> Array:
     backend = chunk.backend
     centers, slots, parts = map(backend.asarray, (centers, slots, parts))
-    x, weights, first = aside = chunk.recall("aside", centers, slots) or _set_aside(chunk, centers, slots)
+    x, weights, first = aside = chunk.recall("aside", centers, slots) or _set_aside(chunk, centers, slots, stride)
     chunk.keep("aside", aside if again else None, centers, slots)
     if not len(first):
         return backend.xp.zeros((len(parts), fixed.limbs, x.shape[1] + 1), np.int64)
