@@ -144,13 +144,9 @@ def _without_options(metric: Any, parameters: dict[str, Any]) -> tuple[Any, dict
     return "sqeuclidean" if parameters.get("squared") else metric, rest
 
 
-def _matrix(job: Job, x: Array, y: Array | None, space: Space, dtype: type) -> Array:
-    return job.backend.distances.matrix(*space.place(job, x, y, for_values=True), space.metric, dtype)
-
-
 def _rows_of_matrix(job: Job, x: Array, y: Array, space: Space, dtype: type) -> Array:
     def side_by_side(portions: Portions) -> Array:
-        blocks = [_matrix(job, x, portions.rows(part), space, dtype) for part in portions.parts]
+        blocks = [space.matrix(job, x, portions.rows(part), dtype) for part in portions.parts]
         return blocks[0] if portions.whole else job.backend.xp.concatenate(blocks, axis=1)
 
     return in_portions(job, space, y, side_by_side, "Y")
@@ -161,7 +157,7 @@ def _upper_blocks(portions: Portions) -> Iterator[tuple[slice, slice, Array]]:
     job, space, x, _ = portions
     for pair in portions.pairs():
         rows, columns = portions.rows(pair[0]), portions.rows(pair[1]) if len(pair) == 2 else None
-        yield pair[0], pair[-1], job.deliver(_matrix(job, rows, columns, space, result_dtype(x)))
+        yield pair[0], pair[-1], job.deliver(space.matrix(job, rows, columns, result_dtype(x)))
 
 
 def _square(portions: Portions) -> Array:

@@ -205,6 +205,44 @@ def test_memberships(backend, m, dtype):
     assert_array_equal(found[0], [0.5, 0, 0, 0, 0, 0, 0, 0, 0.5])
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_memberships_of_any_number_of_centres(dtype):
+    x = sample("blobs", 70, 3, dtype)
+    for k in range(1, 36):
+        shares = 1 / scipy_distance.cdist(x, x[:k] + dtype(0.5), "sqeuclidean")
+        expected = shares / shares.sum(axis=1, keepdims=True)
+        assert_allclose(fuzzy_memberships(x, x[:k] + dtype(0.5)), expected, rtol=RTOL[dtype])
+
+
+@pytest.mark.parametrize("spread", [0.3, 0.01])
+def test_cosine_of_wide_float32_rows_in_tight_groups(spread):
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=(2, 300))[rng.integers(2, size=200)] + spread * rng.normal(size=(200, 300))).astype("f4")
+    x[5], x[6] = x[0], x[1] * (1 + 1e-5 * rng.normal(size=300))
+    units = x / np.linalg.norm(x.astype(float), axis=1, keepdims=True)
+    assert_allclose(pdist(x, "cosine"), scipy_distance.pdist(units, "sqeuclidean") / 2, rtol=1e-4)
+
+
+def test_tiny_gaps_at_the_origin_of_the_products():
+    x = np.random.default_rng(0).normal(size=(200, 64)).astype("f4")
+    x[np.arange(200)[:, None] % 8 != np.arange(64) % 8] = 0  # So the median is 0.
+    x[:2] = 0
+    x[1, 0] = 1e-25
+    assert pdist(x)[0] == pytest.approx(1e-25, rel=1e-4, abs=0)
+
+
+def test_a_few_rows_meet_the_directions_of_many_in_blocks(backend, monkeypatch):
+    monkeypatch.setattr("gpuclust.data.metrics._BLOCK_VALUES", 500)
+    many, few = sample("blobs", 170, 12), sample("blobs", 3, 12, seed=1)
+    expected = scipy_distance.cdist(many, few, "correlation")
+    assert_allclose(pairwise_distances(many, few, "correlation"), expected, rtol=1e-9)
+    assert_allclose(pairwise_distances(few, many, "correlation"), expected.T, rtol=1e-9)
+    many[150] = 0.1
+    for name, pair in (("X", (many, few)), ("Y", (few, many))):
+        with pytest.raises(ValueError, match=f"{name} is constant at row 150"):
+            pairwise_distances(*pair, "correlation")
+
+
 def test_pdist_fills_out():
     x, out = sample("normal", 5, 2), np.empty(10)
     assert pdist(x, out=out) is out

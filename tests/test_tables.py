@@ -84,6 +84,13 @@ def test_every_spelling_of_a_table_gives_one_answer():
     assert pdist(text, "hamming") == pdist(text.astype(bytes), "gower") == pdist(text.astype("T"), "gower") == 0.5
 
 
+@pytest.mark.parametrize("dtype", ["string", "str"])
+def test_text_columns_of_pandas_keep_their_missing_cells(dtype):
+    cells = [["b", 1.0], [None, 2.0], ["a", 4.0], ["b", 3.0]]
+    frame = pd.DataFrame(cells).astype({0: dtype})
+    assert_array_equal(pdist(frame, "gower"), pdist(cells, "gower"))
+
+
 def test_polars():
     cells = mixed(25, 5)
     frame = polars.DataFrame(cells.tolist(), orient="row").cast({"column_0": polars.Categorical})

@@ -1,4 +1,4 @@
-"""Metrics by name. Each is one of the backends' few cores, after at most one change of coordinates.
+"""Metrics by name. Each is one of the backends' few cores, after at most one change of `coordinates`.
 
 Whatever takes a metric goes through the same steps, and so also takes tables under gower and hamming:
 
@@ -22,7 +22,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -33,7 +33,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import EUCLIDEAN, MISSING, SQEUCLIDEAN, Core, Finish, Metric
-from gpuclust.data.arrays import as_floats, as_pair, refuse_dask
+from gpuclust.data import coordinates
+from gpuclust.data.arrays import as_floats, as_pair, new_rows, refuse_dask, training_rows
 from gpuclust.data.job import Job, describe, finite_extent, workable
 from gpuclust.data.parameters import check_choice, check_number
 from gpuclust.data.tables import encode, is_table, mark_missing
@@ -64,16 +65,37 @@ class Space:
     metric: Metric
     coordinates: Callable[[Job, Array, str], Array] | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
+    spherical: bool = False  # Whether the coordinates are float64 unit vectors, which need no second check.
 
     def place(self, job: Job, x: Array, y: Array | None = None, *, for_values: bool = False) -> tuple[Array, Array]:
         """Check rows and place them, as `Job.place_pair` does, in the coordinates where `metric` applies."""
         if self.coordinates is not None:
             x = self.coordinates(job, job.place(x, "X")[0], "X")
             y = None if y is None else self.coordinates(job, job.place(y, "Y")[0], "Y")
-        x, y = job.place_pair(x, y, for_values=for_values)
+        if not self.spherical:
+            x, y = job.place_pair(x, y, for_values=for_values)
         if self.metric.core == Core.POWER:
             _check_powers(job, self.metric.p, x, y)
         return x, y
+
+    def matrix(self, job: Job, x: Array, y: Array | None, dtype: type) -> Array:
+        """Check and place rows, and return their distances.
+
+        Where a few rows meet many, the float64 directions of the many would dwarf the result. So they come in blocks.
+        """
+        distances, (n, d), m = job.backend.distances, x.shape, len(x if y is None else y)
+        change, height = self.coordinates, max(_BLOCK_VALUES // d, max(n, m) // 16, 1)
+        if y is None or not (change and self.spherical) or max(n, m) < 2 * height or 2 * min(n, m) > d:
+            return distances.matrix(*self.place(job, x, y, for_values=True), self.metric, dtype)
+        x, y, starts = job.place(x, "X")[0], job.place(y, "Y")[0], range(0, max(n, m), height)
+        if n > m:
+            y = change(job, y, "Y")
+            pairs = ((change(job.from_row(job.first_row + i), x[i : i + height], "X"), y) for i in starts)
+        else:
+            x = change(job, x, "X")
+            pairs = ((x, change(job.from_row(i), y[i : i + height], "Y")) for i in starts)
+        blocks = [distances.matrix(*pair, self.metric, dtype) for pair in pairs]
+        return job.backend.xp.concatenate(blocks, axis=0 if n > m else 1)
 
     def distance(self, total: float) -> float:
         """Turn a core's sum into a distance."""
@@ -132,8 +154,10 @@ def read_training_rows(
 ) -> tuple[Array, dict[str, Any]]:
     """Do as `read_rows`, and record the width and column names of `X` on the estimator."""
     rows, _, parameters = read_rows(name, parameters, X)
-    validate_data(estimator, X if hasattr(X, "columns") else rows, skip_check_array=True)
-    return rows, parameters
+    if hasattr(X, "columns"):
+        validate_data(estimator, X, skip_check_array=True)
+        return rows, parameters
+    return training_rows(estimator, rows), parameters
 
 
 def read_new_rows(estimator: BaseEstimator, name: str, parameters: dict[str, Any], X: Any) -> Array:
@@ -144,9 +168,7 @@ def read_new_rows(estimator: BaseEstimator, name: str, parameters: dict[str, Any
     if hasattr(X, "columns"):
         validate_data(estimator, X, skip_check_array=True, reset=False)
     rows = read_rows(name, parameters, X)[0]
-    if not hasattr(X, "columns"):
-        validate_data(estimator, rows, skip_check_array=True, reset=False)
-    return rows
+    return rows if hasattr(X, "columns") else new_rows(estimator, rows)
 
 
 def resolve(job: Job, name: str, parameters: dict[str, Any], x: Array, y: Array | None = None) -> Space:
@@ -160,16 +182,7 @@ def resolve(job: Job, name: str, parameters: dict[str, Any], x: Array, y: Array 
         return _gower(job, x, y, **parameters)
     if name == "hamming":
         return Space(Metric(Core.UNEQUAL, Finish.DIVIDE, float(n_features)), None, parameters)
-    return {
-        "euclidean": Space(EUCLIDEAN),
-        "sqeuclidean": Space(SQEUCLIDEAN),
-        "manhattan": Space(MANHATTAN),
-        "chebyshev": Space(CHEBYSHEV),
-        "cosine": Space(_HALF_SQUARED, _directions),
-        "correlation": Space(_HALF_SQUARED, _centered_directions),
-        "jaccard": Space(Metric(Core.JACCARD, Finish.DIVIDE), _presence),
-        "haversine": Space(Metric(Core.SQUARED, Finish.ARC), _on_sphere),
-    }[name]
+    return replace(_FIXED_SPACES[name], parameters={})  # A model keeps them, so each gets its own.
 
 
 def place_precomputed(job: Job, matrix: Array, *, square: bool) -> Array:
@@ -187,11 +200,11 @@ def _minkowski(n_features: int, p: Any = 2, w: Any = None) -> Space:
     p = check_number(p, "p", strict=True, finite=False)
     metric = {1: MANHATTAN, 2: EUCLIDEAN, math.inf: CHEBYSHEV}.get(p, Metric(Core.POWER, Finish.ROOT, p))
     if w is None:
-        return Space(metric, partial(_stretched, 1.0) if metric.core == Core.POWER else None, {"p": p})
+        return Space(metric, partial(coordinates.stretched, 1.0) if metric.core == Core.POWER else None, {"p": p})
     w = np.array(to_host(w), np.float64)
     if w.shape != (n_features,) or not np.all(np.isfinite(w) & (w >= 0)):
         raise ValueError(f"w must hold {n_features} finite weights, none below zero.")
-    return Space(metric, partial(_stretched, np.where(w > 0, w ** (1 / p), 0)), {"p": p, "w": w})
+    return Space(metric, partial(coordinates.stretched, np.where(w > 0, w ** (1 / p), 0)), {"p": p, "w": w})
 
 
 def _check_powers(job: Job, p: float, *arrays: Array | None) -> None:
@@ -232,17 +245,7 @@ def _gower(job: Job, x: Array, y: Array | None, categories: Any = None, ranges: 
         raise ValueError(f"ranges must hold (lowest, highest), but falls for column {backwards.argmax()}.")
     ranges[[known is not None for known in categories or [None] * n_features]] = 0, 1  # Codes stay at least 1 apart.
     learned = {"ranges": ranges} if categories is None else {"ranges": ranges, "categories": categories}
-    return Space(Metric(Core.GOWER, Finish.DIVIDE), partial(_in_ranges, ranges), learned)
-
-
-def _in_ranges(ranges: Array, job: Job, rows: Array, name: str) -> Array:
-    xp, empty = job.backend.xp, rows == MISSING
-    if bool((blank := empty.all(axis=1)).any()):
-        raise ValueError(f"{name} has no value at all in {job.locate(blank)}. Drop such rows.")
-    # A column with one value has the narrowest of ranges: any other value is a full step away.
-    spans = np.maximum(ranges[:, 1] - ranges[:, 0], 1e-150)
-    scaled = xp.clip((rows - job.move(ranges[:, 0])) / job.move(spans), -MISSING / 2, MISSING / 2)
-    return xp.where(empty, MISSING, scaled)
+    return Space(Metric(Core.GOWER, Finish.DIVIDE), partial(coordinates.in_ranges, ranges), learned)
 
 
 def _mahalanobis(job: Job, x: Array, y: Array | None, VI: Any = None, origin: Any = None, V: Any = None) -> Space:
@@ -266,7 +269,7 @@ def _mahalanobis(job: Job, x: Array, y: Array | None, VI: Any = None, origin: An
     factor, least = _square_root(VI)
     if least < -1:
         raise ValueError("VI must be positive semi-definite, but has a negative eigenvalue.")
-    return Space(EUCLIDEAN, partial(_whitened, origin, factor), {"VI": VI, "origin": origin})
+    return Space(EUCLIDEAN, partial(coordinates.whitened, origin, factor), {"VI": VI, "origin": origin})
 
 
 def _square_root(matrix: Array) -> tuple[Array, float]:
@@ -278,49 +281,13 @@ def _square_root(matrix: Array) -> tuple[Array, float]:
     return vectors * np.sqrt(np.maximum(values, 0)) * units[:, None], values[0] / noise
 
 
-def _whitened(origin: Array, factor: Array, job: Job, rows: Array, name: str) -> Array:
-    return (rows - job.move(origin)) @ job.move(factor)
-
-
-def _stretched(factors: Any, job: Job, rows: Array, name: str) -> Array:
-    return rows * job.move(np.full(rows.shape[1], factors))
-
-
-def _presence(job: Job, rows: Array, name: str) -> Array:
-    return (rows != 0).astype(rows.dtype)
-
-
-def _directions(job: Job, rows: Array, name: str) -> Array:
-    rows = rows.astype(np.float64)
-    lengths = job.backend.xp.sqrt(job.backend.xp.einsum("ij,ij->i", rows, rows))
-    if float(lengths.min()) == 0:
-        where = job.locate(lengths == 0)
-        raise ValueError(f"{name} is all zeros at {where}, which has no direction under the cosine metric.")
-    rows /= lengths[:, None]
-    return rows
-
-
-def _centered_directions(job: Job, rows: Array, name: str) -> Array:
-    constant = rows.min(axis=1) == rows.max(axis=1)
-    if bool(constant.any()):
-        where = job.locate(constant)
-        raise ValueError(f"{name} is constant at {where}, which has no direction under the correlation metric.")
-    return _directions(job, rows - rows.mean(axis=1, dtype=np.float64)[:, None], name)
-
-
-def _on_sphere(job: Job, rows: Array, name: str) -> Array:
-    advice = "haversine takes (latitude, longitude) in radians"
-    if rows.shape[1] != 2:
-        raise ValueError(f"{name} has {rows.shape[1]} columns, but {advice}.")
-    xp = job.backend.xp
-    latitude, longitude = rows[:, 0].astype(np.float64), rows[:, 1].astype(np.float64)
-    for what, angles, limit in (("latitude", latitude, math.pi / 2), ("longitude", longitude, 2 * math.pi)):
-        outside = abs(angles) > limit * (1 + 1e-6)  # Float32 rounds a pole up.
-        if bool(outside.any()):
-            where = job.first_true(outside)
-            raise ValueError(
-                f"The {what} in {name} is out of range at {job.locate(outside)} ({float(angles[where]):g}): {advice}. "
-                "Convert degrees with numpy.radians, and check the order of the columns."
-            )
-    ring = xp.cos(latitude)
-    return xp.stack([ring * xp.cos(longitude), ring * xp.sin(longitude), xp.sin(latitude)], axis=1)
+_FIXED_SPACES = {
+    "euclidean": Space(EUCLIDEAN),
+    "sqeuclidean": Space(SQEUCLIDEAN),
+    "manhattan": Space(MANHATTAN),
+    "chebyshev": Space(CHEBYSHEV),
+    "cosine": Space(_HALF_SQUARED, partial(coordinates.directions, False), spherical=True),
+    "correlation": Space(_HALF_SQUARED, partial(coordinates.directions, True), spherical=True),
+    "jaccard": Space(Metric(Core.JACCARD, Finish.DIVIDE), coordinates.presence),
+    "haversine": Space(Metric(Core.SQUARED, Finish.ARC), coordinates.on_sphere, spherical=True),
+}

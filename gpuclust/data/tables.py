@@ -88,21 +88,21 @@ class _Cells:
     def __init__(self, column: Any, where: str) -> None:
         self.where = where
         self.declared = str(column.dtype).lower().startswith(("categor", "enum"))
+        self.numbers: NDArray[Any] | None = None
+        if str(column.dtype) in ("str", "string") and hasattr(column, "factorize"):
+            index, values = column.factorize()  # pandas does it several times sooner, and gives missing cells −1.
+            self._values, self._index = [*map(_plain, values), None], index
+            return
         kind = getattr(column.dtype, "kind", "")
         cells = np.asarray(column, f"{kind}8[us]" if kind in ("M", "m") else None)
         if cells.dtype.kind in "Mm":
             cells = (cells - np.zeros((), cells.dtype)) / np.timedelta64(1, "s")
         if cells.dtype.kind == "c":
             raise ValueError(f"Complex data not supported: {where} has dtype {cells.dtype}.")
-        self.numbers = cells if cells.dtype.kind in "biuf" else None
-        if self.numbers is None:
-            objects = cells.tolist()
-            try:
-                places = {value: i for i, value in enumerate(dict.fromkeys(objects))}
-            except TypeError as error:
-                raise ValueError(f"{where} has a cell that is neither text nor a number ({error}).") from error
-            self._values = [_plain(value) for value in places]
-            self._index = np.fromiter(map(places.__getitem__, objects), np.intp, len(objects))
+        if cells.dtype.kind in "biuf":
+            self.numbers = cells
+        else:
+            self._values, self._index = _factorized(cells.tolist(), where)
 
     def distinct(self) -> tuple[list[Any], NDArray[Any]]:
         if self.numbers is None:
@@ -132,6 +132,14 @@ class _Cells:
                 row = np.argmax(self._index == i)
                 raise ValueError(f"{self.where} should hold numbers, but has the text {value!r} at row {row}.")
         return np.array([MISSING if value is None else value for value in self._values], np.float64)[self._index]
+
+
+def _factorized(cells: list[Any], where: str) -> tuple[list[Any], NDArray[Any]]:
+    try:
+        places = {value: i for i, value in enumerate(dict.fromkeys(cells))}
+    except TypeError as error:
+        raise ValueError(f"{where} has a cell that is neither text nor a number ({error}).") from error
+    return [_plain(value) for value in places], np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
 
 
 def _columns(table: Any, name: str) -> list[Any]:

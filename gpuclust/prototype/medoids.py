@@ -113,13 +113,15 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         job = Job(x, ["distances", "medoids"], n_init * cost * (_USUAL_PASSES * size**2 + len(x) * k))
         if name == "precomputed":
             rows = _Rows(job, _symmetric(place_precomputed(job, x, square=True)), None)
+            dtype = result_dtype(rows.x)
         else:
             space = resolve(job, name, parameters, x)
             rows, parameters = _Rows(job, space.place(job, x, for_values=True)[0], space.metric), space.parameters
+            dtype = result_dtype(x if space.spherical else rows.x)  # Float32 holds any distance between unit vectors.
         weights = job.place_weights(sample_weight, len(x))
 
         with progress(check_flag(self.verbose, "verbose")) as report:
-            solutions = self._search(rows, weights, size, report)
+            solutions = self._search(rows, weights, size, dtype, report)
             best, (labels, inertia) = min(
                 ((found, rows.assign(rows.at(found.medoids), weights)) for found in solutions), key=lambda s: s[1][1]
             )
@@ -169,7 +171,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     def _n_features_out(self) -> int:
         return len(self.medoid_indices_)
 
-    def _search(self, rows: _Rows, weights: Array | None, size: int, report: Report) -> Iterator[Solution]:
+    def _search(self, rows: _Rows, weights: Array | None, size: int, dtype: type, report: Report) -> Iterator[Solution]:
         """Yield `n_init` solutions, each among `size` of the rows that have weight, or among all of those."""
         job, n, k = rows.job, len(rows.x), self.n_clusters
         max_iter, rng = check_count(self.max_iter, "max_iter"), check_generator(self.random_state)
@@ -179,7 +181,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             raise ValueError(f"Only {len(eligible)} rows have a sample_weight above zero, but n_clusters is {k}.")
         given, sampled = _check_start(self.init, k, allowed), size < len(eligible)
         shares = job.backend.xp.ones(n) if weights is None else weights / weights.max()
-        shares = shares.astype(result_dtype(rows.x), copy=False)
+        shares = shares.astype(dtype, copy=False)
         members, distances = eligible, None
         for _ in range(self.n_init):
             if sampled:

@@ -16,6 +16,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import Core, Metric
 from gpuclust.backends.protocol.medoids import Search
+from gpuclust.data.arrays import result_dtype
 from gpuclust.data.job import Job
 from gpuclust.progress import Report
 
@@ -84,16 +85,20 @@ class Computed:
 
 
 def distances_for(job: Job, x: Array, metric: Metric | None, weights: Array, k: int) -> Stored | Computed:
-    """Store the matrix if it fits in half the free memory and pays. Without a `metric`, `x` is the matrix."""
-    x = job.move(x, weights.dtype)
+    """Store the matrix if it fits in half the free memory and pays. Without a `metric`, `x` is the matrix.
+
+    A matrix that is made here has the dtype of the weights, which may be narrower than that of the rows.
+    """
+    x = job.move(x, result_dtype(x))
     if metric is None:
         return Stored(job, x, weights)
     n, line_bytes = len(x), len(x) * weights.itemsize
     lines = k + shortlist_size(n, k, weights.itemsize)
     if n <= FEW_ROWS or (matrix_pays(x, metric, lines) and 2 * n * line_bytes < job.backend.free_memory()):
         return Stored(job, job.backend.distances.matrix(x, None, metric, weights.dtype), weights)
-    job.require(lines * line_bytes, f"A table of {lines:,} × {n:,} distances", "Lower n_clusters, or set sample_size.")
-    return Computed(job, x, metric, weights)
+    what = f"A table of {lines:,} × {n:,} distances"
+    job.require(lines * n * x.itemsize, what, "Lower n_clusters, or set sample_size.")
+    return Computed(job, x, metric, weights.astype(x.dtype, copy=False))
 
 
 def matrix_pays(x: Array, metric: Metric, lines: int) -> bool:

@@ -55,6 +55,15 @@ class CudaDistances(Family):
         self.device.launch(PAIRED, -(-len(x) // 128), 128, Rows.of(x), Rows.of(y), index, MetricCodes(*metric), out)
         return out
 
+    def directions(self, x: Array, centered: bool) -> tuple[Array, Array]:
+        rows = x.astype(np.float64)
+        if centered:
+            rows -= x[:, :1]
+            rows -= rows.mean(axis=1)[:, None]
+        lengths = self.xp.sqrt(self.xp.einsum("ij,ij->i", rows, rows))
+        rows /= self.xp.where(lengths > 0, lengths, 1.0)[:, None]
+        return rows, lengths
+
     def memberships(self, x: Array, centers: Array, m: float, dtype: DTypeLike) -> Array:
         n, k, exponent = len(x), len(centers), np.float64(1 / (m - 1))
         out = self.xp.empty((n, k), dtype)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backends.numpy.directions import directions
 from gpuclust.backends.numpy.jit import as_index, kernel
 from gpuclust.backends.numpy.loops import direct, frozen, precise
 from gpuclust.backends.numpy.matrices import condensed, finisher, matrix
@@ -15,7 +16,7 @@ from gpuclust.backends.numpy.team import Share, delegated, spread
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import Metric
 
-__all__ = ["condensed", "matrix", "memberships", "nearest", "paired"]
+__all__ = ["condensed", "directions", "matrix", "memberships", "nearest", "paired"]
 
 
 def paired(x: Array, y: Array, index: Array, metric: Metric) -> Array:

@@ -11,15 +11,17 @@ from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.bitwise import row_starts, transpose
 from gpuclust.backends.numpy.jit import compiled, inline, kernel
 from gpuclust.backends.numpy.loops import direct, precise, raised
-from gpuclust.backends.numpy.products import Operands
+from gpuclust.backends.numpy.products import Operands, Product
 from gpuclust.backends.numpy.simd import (
     REGISTER_BYTES,
     VECTOR_BYTES,
     Vector,
     asin,
     bits,
+    item,
     lane_numbers,
     lanes,
+    load,
     lowest,
     sqrt,
     store,
@@ -31,7 +33,9 @@ from gpuclust.backends.protocol.distances import Core, Finish, Metric
 
 TOLERANCE = {4: 9e-5, 8: 9e-10}  # Of a sum, by the itemsize of the result.
 _SPAN = 16  # Rows of the result that are written side by side.
-_FULL, _UPPER, _CONDENSED = range(3)
+_POWER_WORK = 30  # Of a term under a general power, in multiply-adds.
+_STRIP = 64  # Columns of the result that are taken together along the diagonal.
+FULL, _UPPER, _CONDENSED = range(3)
 
 
 class _Parameter(NamedTuple):
@@ -78,24 +82,60 @@ def sharpened(loop: Any, low: Vector, high: Vector, tolerance: float, rows: Arra
     return totals
 
 
+class Rounded(Product):
+    """Differences of a product's operands: float64 rows in float32, where products would cancel too often.
+
+    Rounding a and b moves the root of a sum s by e <= 2⁻²⁴ (|a| + |b|). That moves s by at most 2 e √s + e², which is
+    at most 2⁻¹⁵ s + (2¹⁵ + 1) e². `error` is that of adding up.
+    """
+
+    def term(self, total: Vector, a: Vector, b: Vector) -> Vector:
+        gap = a - b
+        return total + gap * gap
+
+    def bracket(self, total: Vector, tile: Array, j: int) -> tuple[Vector, Vector]:
+        squares = load(tile, self.width * lanes(tile)) + item(self.y, j * self.y.shape[1] + self.width)
+        margin = total * (self.error + 2.0**-15) + squares * 2.0**-31
+        return total - margin, total + margin
+
+
 def loop_for_values(x: Array, y: Array, metric: Metric, dtype: DTypeLike) -> Any:
     """Return the quickest loop whose sums, once `sharpened`, are right to the tolerance of `dtype`."""
-    if metric.core != Core.SQUARED or x.shape[1] < 16 or min(len(x), len(y)) < 128:
+    d, tolerance = x.shape[1], TOLERANCE[np.dtype(dtype).itemsize]
+    # Float32 may hold a root, but not the sum under it.
+    narrows = x.itemsize > np.dtype(dtype).itemsize and metric.finish == Finish.DIVIDE
+    if metric.core != Core.SQUARED or d < 16 or min(len(x), len(y)) < (32 if narrows else 128):
         return direct(x, y, metric)
-    operands = Operands(x, dtype)
-    # A sample tells what share of the pairs lie too close together, for their distance from the origin.
-    a, b = (rows[start :: len(rows) // 32].astype(np.float64) - operands.origin for start, rows in ((0, x), (1, y)))
+    operands = Operands(x[:: len(x) // 31], dtype if narrows else x.dtype)
+    sums, squares = _sampled_pairs(x, y, operands.origin)
+
+    def seldom_vague(error: float) -> bool:
+        return np.mean(sums * tolerance < error * squares) < (0.06 if narrows else 0.03) and sums.max() > 1e-20
+
+    if seldom_vague(operands.error(d)):
+        return operands.between(x, y)
+    if narrows and seldom_vague(2.0**-29):
+        loop = operands.between(x, y)
+        return Rounded(*loop) if isinstance(loop, Product) else loop
+    return direct(x, y)
+
+
+def _sampled_pairs(x: Array, y: Array, origin: Array) -> tuple[Array, Array]:
+    """Return |a − b|² and |a|² + |b|² about `origin`, for some pairs and some of their features."""
+    some = slice(None, None, -(-len(origin) // 256))
+    a, b = (rows[start :: len(rows) // 24 | 1, some] - origin[some] for start, rows in ((0, x), (1, y)))
     squares = np.einsum("ij,ij->i", a, a)[:, None] + np.einsum("ij,ij->i", b, b)
-    totals = squares - 2 * np.einsum("ik,jk->ij", a, b)
-    error = operands.error(x.shape[1]) / TOLERANCE[operands.dtype.itemsize]
-    gains = np.mean(totals < error * squares) < 0.03 * x.itemsize / operands.dtype.itemsize and totals.max() > 1e-20
-    return operands.between(x, y) if gains else direct(x, y)
+    sums = squares - 2 * np.einsum("ik,jk->ij", a, b)  # BLAS would leave its threads spinning.
+    return sums, squares
 
 
 def matrix(x: Array, y: Array | None, metric: Metric, dtype: DTypeLike) -> Array:
+    if y is not None and len(y) == 1 < len(x):  # Lanes run along the rows of the result.
+        return matrix(y, x, metric, dtype).reshape(-1, 1)
     out = np.empty((len(x), len(x if y is None else y)), dtype)
-    mirrored = y is None and x.shape[1] >= 48  # Below that, working a distance out is quicker than fetching it.
-    _fill(loop_for_values(x if y is None else y, x, metric, dtype), metric, _UPPER if mirrored else _FULL, out)
+    # A cheap distance is quicker to work out again than to fetch.
+    mirrored = y is None and (x.shape[1] >= 48 or metric.core == Core.POWER or metric.finish == Finish.ARC)
+    _fill(loop_for_values(x if y is None else y, x, metric, dtype), metric, _UPPER if mirrored else FULL, out)
     if mirrored:
         rows, n = indices(slice(0, len(x))), len(x)
         parts = threads.split(n, 20 * n, most=256, multiple=VECTOR_BYTES)[::-1]
@@ -111,22 +151,31 @@ def condensed(x: Array, metric: Metric, dtype: DTypeLike) -> Array:
 
 def _fill(loop: Any, metric: Metric, layout: int, out: Array) -> None:
     """Lanes run along the rows of the result, so `loop.y` gives its rows and `loop.x` its columns."""
-    n, m, work = len(loop.y), len(loop.x), loop.width + 20
+    n, m, work = len(loop.y), len(loop.x), loop.width * (_POWER_WORK if metric.core == Core.POWER else 1) + 20
     reduction = Store(out.reshape(-1), layout, finisher(metric), TOLERANCE[out.itemsize])
-    bands = threads.split(n, (m + 16) * work, most=max(256, n // 16) if layout != _FULL else n, multiple=_SPAN)
-    pieces = threads.split(m, n * work, multiple=VECTOR_BYTES) if n < 256 else [slice(0, m)]
+    if n < 256 and layout == FULL:
+        blocks = [(slice(0, n), piece) for piece in threads.split(m, (n + 16) * work, multiple=VECTOR_BYTES)]
+    elif layout == FULL:
+        blocks = [(band, slice(0, m)) for band in threads.split(n, (m + 16) * work, multiple=_SPAN)]
+    else:  # Bands shorten down the triangle, so threads need several each to finish together.
+        most = max(64, n // 16) if n * m * work > 4 * threads.LEAST_WORK else n
+        blocks = [(band, slice(band.start, m)) for band in threads.split(n, m * work / 2, most, _SPAN)]
 
     def task(block: tuple[slice, slice]) -> None:
-        band, piece = block
-        piece = slice(piece.start if layout == _FULL else max(piece.start, band.start), piece.stop)
-        _store(loop, reduction, indices(piece), indices(band), new_panel(loop, many=True))
+        store_block(loop, reduction, indices(block[0]), indices(block[1]), new_panel(loop, many=True))
 
-    threads.run(task, [(band, piece) for band in (bands if n >= 256 else [slice(0, n)]) for piece in pieces])
+    threads.run(task, blocks)
 
 
 @kernel
-def _store(loop: Any, reduction: Store, columns: Array, rows: Array, panel: Array) -> None:
-    sweep(loop, reduction, columns, rows, panel, _SPAN)
+def store_block(loop: Any, reduction: Store, rows: Array, columns: Array, panel: Array) -> None:
+    """Where these rows cross the diagonal of a triangle, a strip of columns takes only those down to its own end."""
+    first = 0
+    while first < len(columns):
+        crosses = reduction.layout != FULL and columns[first] < rows[-1]
+        strip = columns[first : first + _STRIP if crosses else len(columns)]
+        sweep(loop, reduction, strip, rows[: strip[-1] + 1 - rows[0] if crosses else len(rows)], panel, _SPAN)
+        first += len(strip)
 
 
 @compiled

@@ -9,10 +9,23 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuclust.backends.numpy import threads
+from gpuclust.backends.numpy.bitwise import row_starts, transpose
 from gpuclust.backends.numpy.elementary import exp2, log2
 from gpuclust.backends.numpy.jit import compiled, inline, kernel, routine
 from gpuclust.backends.numpy.loops import RUN, direct
-from gpuclust.backends.numpy.simd import Vector, aligned, fill, item, lanes, load, store, where
+from gpuclust.backends.numpy.simd import (
+    REGISTER_BYTES,
+    VECTOR_BYTES,
+    Vector,
+    aligned,
+    fill,
+    item,
+    lanes,
+    load,
+    put,
+    store,
+    where,
+)
 from gpuclust.backends.numpy.tiles import indices, meet, new_panel, pack
 from gpuclust.backends.protocol import Array
 
@@ -24,7 +37,7 @@ def memberships(x: Array, centers: Array, m: float, dtype: DTypeLike) -> Array:
     out, everyone = np.empty((len(x), k), dtype), indices(slice(0, k))
 
     def task(part: slice) -> None:
-        _memberships(loop, indices(part), everyone, 1 / (m - 1), new_panel(loop)[0], aligned(2 * k, x.dtype), out)
+        _memberships(loop, indices(part), everyone, 1 / (m - 1), new_panel(loop)[0], aligned(2 * k + 1, x.dtype), out)
 
     threads.run(task, threads.split(len(x), k * (loop.width + 40), most=2**16))
     return out
@@ -87,11 +100,27 @@ def _whole_power(x: Vector, n: int) -> Vector:
 def _memberships(
     loop: Any, rows: Array, centers: Array, exponent: float, tile: Array, scratch: Array, out: Array
 ) -> None:
-    n_lanes, shares = lanes(tile), scratch[len(centers) :]
+    n_lanes, shares, spare = lanes(tile), scratch[: len(centers)], scratch[len(centers) :]
     for first in range(0, len(rows), n_lanes):
         pack(loop.x, rows, first, tile)
-        scales = 1 / soften(loop, tile, centers, exponent, scratch, shares)[1]
-        for lane in range(min(n_lanes, len(rows) - first)):
-            row, scale = out[rows[first + lane]], scales[lane]
-            for j in range(len(row)):
-                row[j] = item(shares, j * n_lanes + lane) * scale
+        scale = 1 / soften(loop, tile, centers, exponent, spare, shares)[1]
+        for j in range(len(centers)):
+            store(shares, j * n_lanes, load(shares, j * n_lanes) * scale)
+        unpack(shares, centers, spare, out, rows[first], min(n_lanes, len(rows) - first))
+
+
+@routine
+def unpack(tile: Array, columns: Array, spare: Array, out: Array, first: int, count: int) -> None:
+    """Undo `pack`: write the first `count` lanes of `tile[columns]` as rows of `out`, from `first` on.
+
+    `spare` is of the tile's dtype, and has a vector for each column and one more.
+    """
+    k, n_lanes = len(columns), lanes(tile)
+    at_once, side = REGISTER_BYTES * n_lanes // VECTOR_BYTES, 16 * n_lanes // VECTOR_BYTES
+    for step in range(0, k, at_once):
+        j = max(0, min(step, k - at_once))  # The last overlaps the one before. A short row spills on to the next.
+        starts = row_starts(tile, columns, j)
+        for lane in range(0, n_lanes, side):
+            transpose(tile, starts, lane, spare, lane * k + j, k)
+    for at in range(count * k):
+        put(out, first * k + at, item(spare, at))

@@ -12,7 +12,7 @@ from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.elementary import exp2, log2
 from gpuclust.backends.numpy.jit import inline, kernel, routine
 from gpuclust.backends.numpy.loops import direct, frozen
-from gpuclust.backends.numpy.memberships import Keep
+from gpuclust.backends.numpy.memberships import Keep, unpack
 from gpuclust.backends.numpy.moments import Panel, add_second, clear_past, over_blocks, step_of, tiles_of
 from gpuclust.backends.numpy.simd import fill, item, lanes, load, store, where
 from gpuclust.backends.numpy.tiles import indices, meet, pack
@@ -110,10 +110,9 @@ def _steps(
             _triangular_costs(panel, n_tiles, means, factors, offsets, d, j)
         for t in range(n_tiles):
             _normalize(weights[t], k, negligible, labels, costs, start + t * n_lanes)
-        for i in range(len(rows) if out.size else 0):
-            row, at = out[start + i], i // n_lanes * step_of(weights) + i % n_lanes
-            for j in range(len(row)):
-                row[j] = item(weights, at + j * n_lanes)
+            if out.size:
+                count = min(n_lanes, len(rows) - t * n_lanes)
+                unpack(weights[t], order[:k], panel.gaps, out, start + t * n_lanes, count)
         if table.size:
             clear_past(weights, len(rows), 0, k)
             add_second(x, rows, panel, pivots, table)

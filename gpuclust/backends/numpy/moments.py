@@ -47,7 +47,7 @@ class Panel(NamedTuple):
     values: Array  # A vector for each feature.
     weights: Array  # A vector for each component, and then a spare one.
     spare: Array  # As large as `values`.
-    gaps: Array  # Likewise, if outer products are wanted.
+    gaps: Array  # Likewise, if outer products are wanted; and otherwise as large as one tile of `weights`.
     picked: Array  # Room to list the panel's rows, and then the components.
 
     @classmethod
@@ -56,7 +56,7 @@ class Panel(NamedTuple):
         fitting = _PANEL_BYTES // ((features + components) * VECTOR_BYTES)
         n_tiles = min(-(-n // n_lanes), _MOST_TILES, max(_FEWEST_TILES, fitting))
         ends = n_tiles * features, n_tiles * (features + components), n_tiles * (2 * features + components)
-        space = aligned(ends[2] + (order == Order.PRODUCTS) * (n_tiles + 1) * features, dtype)
+        space = aligned(ends[2] + ((n_tiles + 1) * features if order == Order.PRODUCTS else components), dtype)
         values, weights = space[: ends[0]], space[ends[0] : ends[1]]
         spare, gaps = space[ends[1] : ends[2]], space[ends[2] :]
         values, spare = values.reshape(n_tiles, features, -1), spare.reshape(n_tiles, features, -1)

@@ -13,9 +13,9 @@ from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.elementary import exp2
 from gpuclust.backends.numpy.jit import compiled, kernel
-from gpuclust.backends.numpy.matrices import TOLERANCE, Store, loop_for_values
+from gpuclust.backends.numpy.matrices import FULL, TOLERANCE, Store, loop_for_values, store_block
 from gpuclust.backends.numpy.simd import VECTOR_BYTES, Vector, aligned, item, lanes, load, store
-from gpuclust.backends.numpy.tiles import indices, new_panel, sweep
+from gpuclust.backends.numpy.tiles import indices, new_panel
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.decomposition import Form, Operator, Similarity
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
@@ -42,7 +42,9 @@ def kernel_times(x: Array, y: Array, similarity: Similarity, vectors: Array) -> 
             for columns in threads.blocks(len(y), _SIDE):
                 out[rows] += tiles.write(rows, columns, scratch) @ vectors[columns]
 
-    height = int(np.clip(threads.MOST_WORK / (len(y) * (y.shape[1] + 30 + vectors.shape[1])), 16, _SIDE))
+    work = len(y) * (y.shape[1] + 30 + vectors.shape[1])  # Of a row. A few rows are halved, to use a second core.
+    height = int(np.clip(threads.MOST_WORK / work, 16, _SIDE))
+    height = min(height, max(-(-len(x) // 2), int(2 * threads.LEAST_WORK / work)))
     with single_threaded_blas():
         threads.run(task, threads.blocks(len(x), height))
     return out
@@ -130,8 +132,8 @@ class Tiles:
         tile = flat.reshape(height, width)
         if form == Form.GAUSSIAN:
             loop, scale = _part(self.loop, columns, rows), -min(gamma / np.log(2), float(np.finfo(flat.dtype).max))
-            reduction = Store(flat, layout=0, finisher=Gaussian(scale), tolerance=TOLERANCE[flat.itemsize])
-            _gaussians(loop, reduction, indices(slice(0, width)), indices(slice(0, height)), new_panel(loop, many=True))
+            reduction, panel = Store(flat, FULL, Gaussian(scale), TOLERANCE[flat.itemsize]), new_panel(loop, many=True)
+            store_block(loop, reduction, indices(slice(0, height)), indices(slice(0, width)), panel)
             return tile
         with np.errstate(all="ignore"):
             np.matmul(self.x[rows], self.y[columns].T, out=tile)
@@ -154,11 +156,6 @@ class Gaussian(NamedTuple):
 
     def apply(self, total: Vector) -> Vector:
         return exp2(max(total * self.scale, _LEAST_EXPONENT))
-
-
-@kernel
-def _gaussians(loop: Any, reduction: Store, columns: Array, rows: Array, panel: Array) -> None:
-    sweep(loop, reduction, columns, rows, panel, 16)
 
 
 @kernel

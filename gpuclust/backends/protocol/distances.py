@@ -66,6 +66,12 @@ class Distances(Protocol):
     def paired(self, x: Array, y: Array, index: Array, metric: Metric) -> Array:
         """Return the float64 distances from `x[i]` to `y[index[i]]`. Each depends on its two rows alone."""
 
+    def directions(self, x: Array, centered: bool) -> tuple[Array, Array]:
+        """Return the rows over their lengths, and those lengths, in float64. Each depends on its own row alone.
+
+        If `centered`, a row's mean is taken off first, after its first value: a constant row has a length of exactly 0.
+        """
+
     def memberships(self, x: Array, centers: Array, m: float, dtype: DTypeLike) -> Array:
         """Return the (n, k) fuzzy memberships 1 / Σ_p (d_j / d_p)^(2/(m − 1)), for Euclidean d and m > 1.
 

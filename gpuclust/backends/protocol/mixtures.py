@@ -48,7 +48,8 @@ class Gaussians(NamedTuple):
             return padded(self.means), padded(self.factors, d).reshape(-1), self.offsets
         squares = np.zeros((k, width, width), self.factors.dtype)
         squares[:, :d, :d] = self.factors
-        return padded(self.means), squares.reshape(k, width, -1, 4).swapaxes(1, 2).reshape(-1), self.offsets
+        strips = squares.view(f"V{4 * squares.itemsize}").swapaxes(1, 2)  # Fours move quicker as single items.
+        return padded(self.means), strips.ravel().view(squares.dtype), self.offsets
 
 
 class Verdict(NamedTuple):
