@@ -8,14 +8,18 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends import to_host
+from gpuclust.backends.blas import blas_for_side, interruptibly, single_threaded_blas
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.data.rows import Chunk, Rows
 from gpuclust.decomposition.eigen import Accuracy, block_size, iterating_pays, leading_eigenpairs
 
 # Products square the spread of the singular values. Below this share of the largest, an eigenvalue of products that
 # were rounded to each dtype keeps fewer than three digits for sure.
-_RESOLUTION = {np.float32: 1e-4, np.float64: 1e-12}
+_RESOLUTION: dict[type, float] = {np.float32: 1e-4, np.float64: 1e-12}
 _FREE_DOUBLES = 32  # Up to this many features, float64 products take little longer than float32 ones.
+# Shares of the largest eigenvalue. With none between these two, the faint axes can be found by themselves.
+_CLEAR, _FAINT = 1e-6, 1e-10
+_ROUNDING = 1e-18  # Products of axes that are fainter than this round less than an SVD of the rows would.
 _QR_VALUES = 2**21
 
 
@@ -27,12 +31,21 @@ class Axes(NamedTuple):
 def principal_axes(rows: Rows, count: int, n_kept: Callable[[Array], int] = len) -> Axes:
     """Return the first `count` axes. `n_kept(squares)` says how many of them must be accurate."""
     rank = min(rows.n_rows - 1, int((rows.variances > 0).sum()))  # Later axes are known to hold nothing.
+
+    def resolved(squares: Array, dtype: type, first: int = 0) -> bool:
+        last = min(n_kept(squares), rank) - 1
+        return last < first or squares[last] >= _RESOLUTION[dtype] * squares[first]
+
     if rows.n_rows >= rows.n_features or count <= rows.n_rows // 2:
         single = rows.center_dtype == np.float32 and rows.n_features > _FREE_DOUBLES
         for dtype in (np.float32, np.float64) if single else (np.float64,):
             axes = by_products(rows, count, dtype)
-            last = min(n_kept(axes.squares), rank) - 1
-            if last < 0 or axes.squares[last] >= _RESOLUTION[dtype] * axes.squares[0]:
+            if resolved(axes.squares, dtype):
+                return axes
+        top, n_clear = axes.squares[0], int((axes.squares > _CLEAR * axes.squares[0]).sum())
+        if rows.n_rows >= rows.n_features and axes.squares[n_clear] < _FAINT * top:
+            axes = _with_faint_axes(rows, Axes(axes.squares[:n_clear], axes.directions[:n_clear]), count)
+            if axes.squares[n_clear] < _ROUNDING * top or resolved(axes.squares, np.float64, n_clear):
                 return axes
     return by_svd(rows, count)
 
@@ -52,9 +65,28 @@ def by_products(rows: Rows, count: int, dtype: type) -> Axes:
         squares, directions = top_eigenpairs(backend, rows.total(_scatter, mean, dtype), count, dtype)
     else:
         centered = backend.decomposition.center(whole.x, mean, dtype)
-        mixes = top_eigenpairs(backend, (centered @ centered.T).astype(np.float64), count, dtype)[1]
+        products = interruptibly(backend.xp.matmul, centered, centered.T).astype(np.float64, copy=False)
+        mixes = top_eigenpairs(backend, products, count, dtype)[1]
         return _decomposed(backend, mixes.astype(dtype) @ centered, count)
     return Axes(np.maximum(squares, 0), directions)
+
+
+def _with_faint_axes(rows: Rows, clear: Axes, count: int) -> Axes:
+    """Add the axes that dependent columns or a far outlier leave far below the `clear` ones, in one more pass.
+
+    Rows that are projected before they are multiplied have no large terms, so this keeps the digits that an SVD would.
+    Rounding leaves a trace of the clear axes in the rest, which is measured and taken out (a Schur complement).
+    """
+    backend, known = rows.backend, to_host(clear.directions)
+    with single_threaded_blas():
+        rest = interruptibly(np.linalg.qr, known.T, mode="complete").Q[:, len(known) :]
+        images = to_host(rows.total(_scatter_times, rows.means, rest, np.float64))
+        coupling = known @ images
+        traces = coupling / clear.squares[:, None]
+        faint = backend.asarray(rest.T @ images - coupling.T @ traces)
+        squares, mixes = map(to_host, backend.decomposition.eigenpairs(faint, count - len(known)))
+        directions = np.concatenate([known + traces @ rest.T, mixes @ (rest.T - traces.T @ known)])
+    return Axes(np.concatenate([clear.squares, np.maximum(squares, 0)]), backend.asarray(directions))
 
 
 def by_svd(rows: Rows, count: int) -> Axes:
@@ -77,8 +109,9 @@ def signs(backend: Backend, vectors: Array) -> Array:
 
 
 def _decomposed(backend: Backend, matrix: Array, count: int) -> Axes:
-    # LAPACK is quicker on a tall matrix than on a wide one.
-    columns, singular, _ = backend.xp.linalg.svd(matrix.T.astype(np.float64, copy=False), full_matrices=False)
+    tall = matrix.T.astype(np.float64, copy=False)  # LAPACK is quicker on that than on a wide one.
+    with blas_for_side(min(tall.shape)):
+        columns, singular, _ = interruptibly(backend.xp.linalg.svd, tall, full_matrices=False)
     return Axes(to_host(singular[:count]) ** 2, columns.T[:count])
 
 
@@ -110,5 +143,5 @@ def _triangle(chunk: Chunk, mean: Array) -> _Triangle:
         block = chunk.backend.decomposition.center(chunk.x[start : start + height], mean, np.float64)
         reduced = xp.concatenate([reduced, block]) if start else block
         if len(reduced) > d:
-            reduced = xp.linalg.qr(reduced, mode="r")
+            reduced = interruptibly(xp.linalg.qr, reduced, mode="r")
     return _Triangle(reduced)

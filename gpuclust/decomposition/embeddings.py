@@ -21,9 +21,7 @@ class Embedding(NamedTuple):
     """A row's coordinates are `(features - origin) @ weights`, where its features are its kernel values with the
     training rows or the landmarks, or under a dot product the row itself. All is float64."""
 
-    eigenvalues: (
-        Array  # On the host, and exactly 0 where only rounding is left. There may be fewer than were asked for.
-    )
+    eigenvalues: Array  # On the host, and exactly 0 where only rounding is left. Perhaps fewer than were asked for.
     eigenvectors: Array  # (n, components)
     origin: Array
     weights: Array

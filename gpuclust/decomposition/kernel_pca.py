@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import to_host
+from gpuclust.backends.blas import interruptibly
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows, new_rows, result_dtype, training_rows
 from gpuclust.data.foreign import made_dense
@@ -45,7 +46,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     tol : float
         A relative residual to stop at, if looser than the data's precision.
     max_iter : int or None
-        The most passes over the matrix.
+        The most rounds, each of one or a few passes over the matrix.
     remove_zero_eig : bool
         Drop the components with no variance, which otherwise come out as zeros.
     n_landmarks : int or None
@@ -210,5 +211,5 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             raise ValueError("No component has any variance, so there is no inverse transform to fit.")
         matrix = kernel.matrix(*kernel.place(coordinates, coordinates)).astype(np.float64, copy=False)
         xp.fill_diagonal(matrix, matrix.diagonal() + check_number(self.alpha, "alpha"))
-        self.dual_coef_ = job.deliver(xp.linalg.solve(matrix, job.move(x, np.float64)).astype(coordinates.dtype))
-        self.X_transformed_fit_ = coordinates
+        dual = interruptibly(xp.linalg.solve, matrix, job.move(x, np.float64))
+        self.dual_coef_, self.X_transformed_fit_ = job.deliver(dual.astype(coordinates.dtype)), coordinates

@@ -108,8 +108,8 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         job.require_answers(
             n * d * np.dtype(dtype).itemsize, f"A matrix of {n:,} × {d:,} values", "Work on slices of X."
         )
-        axes = (to_host(self.components_) * self._scales()[:, None]).astype(dtype)
-        return rowwise(job, z, (dtype, axes.shape[1:]), _restored, self.mean_, axes)
+        axes = to_host(self.components_) * self._scales()[:, None] if self.whiten else to_host(self.components_)
+        return rowwise(job, z, (dtype, (d,)), _restored, self.mean_, axes.astype(dtype, copy=False))
 
     def get_covariance(self) -> Array:
         """Return the (d, d) covariance of the probabilistic model (Tipping and Bishop, 1999)."""
@@ -193,12 +193,13 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return x, Job(x, ["decomposition"], x.size * self.n_components_), result_dtype(x, self.components_)
 
     def _axes(self) -> Array:
-        return to_host(self.components_).T / self._scales()
+        """Return, as rows, what centred rows are multiplied by."""
+        return to_host(self.components_) / self._scales()[:, None] if self.whiten else to_host(self.components_)
 
     def _scales(self) -> Array:
         """Return what whitening divides by. An axis with only rounding on it is not blown up to unit variance."""
         spreads = to_host(self.singular_values_) / math.sqrt(self.n_samples_ - 1)
-        if not self.whiten or not spreads.any():
+        if not spreads.any():
             return np.ones_like(spreads)
         return np.where(spreads > 8 * np.finfo(np.float64).eps * spreads[0], spreads, spreads[0])
 
@@ -230,7 +231,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 def _project(chunk: Chunk, mean: Array, axes: Array, dtype: type) -> Array:
     backend = chunk.backend
     axes = backend.asarray(axes, np.promote_types(dtype, result_dtype(chunk.x)))
-    return backend.decomposition.project(chunk.x, backend.asarray(mean), axes).astype(dtype, copy=False)
+    return backend.decomposition.project(chunk.x, backend.asarray(mean), axes.T).astype(dtype, copy=False)
 
 
 def _coordinates(job: Job, x: Array, mean: Array, axes: Array, dtype: type) -> Array:
@@ -238,9 +239,10 @@ def _coordinates(job: Job, x: Array, mean: Array, axes: Array, dtype: type) -> A
 
 
 def _restored(job: Job, z: Array, mean: Array, axes: Array) -> Array:
-    rows = job.move(job.place(z, "X")[0], axes.dtype) @ job.move(axes)
-    rows += job.move(mean)
-    return rows
+    """The mean joins the product as one more axis, which saves a pass over the result."""
+    xp, z = job.backend.xp, job.move(job.place(z, "X")[0], axes.dtype)
+    axes = xp.concatenate([job.move(axes), job.move(mean, axes.dtype)[None]])
+    return xp.concatenate([z, xp.ones((len(z), 1), z.dtype)], axis=1) @ axes
 
 
 def _log_densities(

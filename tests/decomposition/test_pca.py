@@ -1,4 +1,6 @@
 import pickle
+import signal
+import threading
 
 import numpy as np
 import pytest
@@ -84,6 +86,37 @@ def test_choosing_the_number_of_components(backend, solver, options):
     model = PCA(svd_solver=solver, **options).fit(x)
     assert_same_fit(model, x, 1e-8, **options)
     assert model.transform(x).shape == (200, model.n_components_)
+
+
+@pytest.mark.parametrize("count", [7, 9])
+@pytest.mark.parametrize("faint", [0, 1e-11, 1e-7])
+def test_faint_axes_keep_their_digits_without_an_svd(backend, monkeypatch, faint, count):
+    rng = np.random.default_rng(0)
+    spreads = [1, 0.5, 0.1, 0.01, 0.002, *faint * np.array([1, 0.5, 0.2, 0.1])]
+    x = rng.normal(size=(400, 9)) * spreads @ np.linalg.qr(rng.normal(size=(9, 9))).Q
+    _, singular, directions = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
+    monkeypatch.delattr("gpuclust.decomposition.axes.by_svd")
+    model = PCA(count).fit(x)
+    assert_allclose(model.singular_values_, singular[:count], rtol=1e-9, atol=2e-15 * singular[0])
+    assert_allclose(model.components_ @ model.components_.T, np.eye(count), atol=1e-13)
+    real = count if faint else 5
+    assert_allclose(abs(model.components_ @ directions.T)[:real, :real], np.eye(real), atol=1e-4)
+
+
+def test_ctrl_c_does_not_wait_for_lapack(monkeypatch):
+    def endless(matrix):
+        callers.append(threading.current_thread())
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        over.wait(20)
+
+    over, callers = threading.Event(), []
+    monkeypatch.setattr("gpuclust.backends.blas.SLOW_VALUES", 100)
+    monkeypatch.setattr(np.linalg, "eigh", endless)
+    with pytest.raises(KeyboardInterrupt):
+        PCA().fit(decaying(100, 20))
+    assert callers[0] is not threading.main_thread()
+    assert callers[0].is_alive()
+    over.set()
 
 
 def test_the_likeliest_rank_is_scikit_learns():

@@ -12,11 +12,11 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.blas import single_threaded_blas
+from gpuclust.backends.blas import SLOW_VALUES, blas_for_side, interruptibly, single_threaded_blas
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.jit import kernel
 from gpuclust.backends.numpy.loops import frozen
-from gpuclust.backends.numpy.simd import item, put
+from gpuclust.backends.numpy.simd import WIDE_LANES, item, load, load_wide, put, store
 from gpuclust.backends.numpy.similarities import kernel_matrix, kernel_operator, kernel_times
 from gpuclust.backends.protocol import Array
 
@@ -67,12 +67,12 @@ def project(x: Array, mean: Array, axes: Array) -> Array:
 
 def eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     n, values = len(matrix), np.empty(0)
-    # BLAS's threads gain nothing on a small matrix, and then spin for a while on the cores that ours need.
-    with single_threaded_blas() if 32 < n <= 400 else nullcontext():
-        if n >= 64 and count <= n // 6:  # For more, divide and conquer finds them all in less time.
+    with blas_for_side(n):
+        # For more, divide and conquer finds them all in less time. SciPy holds the GIL, so it gets no long job.
+        if n >= 64 and count <= n // 6 and matrix.size < 3 * SLOW_VALUES:
             values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(n - count, n - 1), check_finite=False)
         if len(values) < count:  # Bisection can also lose eigenvalues that are equal.
-            values, vectors = np.linalg.eigh(matrix)
+            values, vectors = interruptibly(np.linalg.eigh, matrix)
     return values[::-1][:count].copy(), vectors.T[::-1][:count].copy()
 
 
@@ -106,7 +106,7 @@ def _blas_for(work: int) -> AbstractContextManager[object]:
 
 def _repeated(mean: Array) -> Array:
     """Narrow rows are centred several at a time, to fill the vectors."""
-    return np.tile(mean, max(1, 256 // len(mean)))
+    return mean[None].repeat(WIDE_LANES if len(mean) < 256 else 1, 0).ravel()
 
 
 def _centered(rows: Array, means: Array, buffer: Array) -> Array:
@@ -117,5 +117,9 @@ def _centered(rows: Array, means: Array, buffer: Array) -> Array:
 @kernel
 def _subtract(rows: Array, means: Array, out: Array) -> None:
     for start in range(0, rows.size, len(means)):
-        for f in range(min(len(means), rows.size - start)):
+        count = min(len(means), rows.size - start)
+        whole = count - count % WIDE_LANES
+        for f in range(0, whole, WIDE_LANES):
+            store(out, start + f, load_wide(rows, start + f) - load(means, f))
+        for f in range(whole, count):
             put(out, start + f, item(rows, start + f) - item(means, f))

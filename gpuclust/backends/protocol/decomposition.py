@@ -46,7 +46,7 @@ class Decomposition(Protocol):
         """Return `scatter(x, mean, dtype) @ vectors`, without that matrix."""
 
     def project(self, x: Array, mean: Array, axes: Array) -> Array:
-        """Return `(x - mean) @ axes`, in the dtype of `axes`."""
+        """Return `(x - mean) @ axes`, in the dtype of `axes`, which may be in Fortran order."""
 
     def eigenpairs(self, matrix: Array, count: int) -> tuple[Array, Array]:
         """Return a symmetric matrix's `count` largest eigenvalues, falling, and their vectors as rows."""
