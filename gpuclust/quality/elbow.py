@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import EUCLIDEAN
-from gpuclust.data.arrays import as_rows, result_dtype, training_rows
+from gpuclust.data.arrays import as_rows, training_rows
 from gpuclust.data.job import Job
 from gpuclust.data.parameters import check_count, check_flag, check_generator, check_n_clusters
 from gpuclust.data.rows import Rows
@@ -22,15 +20,10 @@ from gpuclust.decomposition.axes import by_products
 from gpuclust.progress import progress
 from gpuclust.prototype.kmeans import KMeans
 from gpuclust.prototype.lloyd import Solution, nearest_labels
-from gpuclust.quality.partition import Partition
+from gpuclust.quality.judge import Fit, Judge
 from gpuclust.quality.series import Series
-from gpuclust.quality.silhouette import silhouettes_of_matrix, silhouettes_of_rows
 
-# A cluster that was cut in two has a mean silhouette of 0.625 at most, which a uniform line reaches.
-_APART = 0.66
-_FEWEST_TO_JUDGE, _MOST_UNJUDGED = 5, 0.02  # Rows of a cluster in the sample; the share of rows in smaller ones.
 _REFERENCE_ROWS = 2000
-_FEW_ROWS, _MOST_STORED_ROWS, _WIDE_BYTES = 700, 4096, 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,12 +51,6 @@ class Elbow:
         return text + (f" Silhouettes are from a sample of {self.silhouette_rows:,} rows." if self.sampled else "")
 
 
-class _Fit(NamedTuple):
-    solution: Solution  # Without its labels, which would take n × len(ks) in all.
-    silhouette: float
-    apart: bool  # Whether every cluster stands clear of the others.
-
-
 def elbow(
     X: Any,
     ks: Iterable[int] = range(1, 11),
@@ -89,25 +76,19 @@ def elbow(
     rows = Rows.place(job, x)
     picked = job.move(np.arange(n) if size == n else np.sort(rng.choice(n, size, replace=False)))
     sample = rows if size == n else Rows.place(job, rows.whole().x[picked])
-    series, measure = Series(rows, sample, rng), _silhouettes_of(job, sample.whole().x)
-
-    def judge(solution: Solution) -> _Fit:
-        return _judge(measure, solution, solution.labels[picked])
-
-    fits: dict[int, _Fit] = {}
+    series, judge = Series(rows, sample, rng), Judge(job, sample.whole().x, picked)
     with progress(check_flag(verbose, "verbose")) as report:
-        for k, solution in zip(chosen_ks, series.rough_fits(chosen_ks), strict=True):
-            fits[k] = judge(solution)
-            report(f"k = {k}", len(fits), len(chosen_ks))
+        found = {len(fit.solution.centers): fit for fit in judge.each(series.rough_fits(chosen_ks, report))}
+    fits = {k: found[k] for k in chosen_ks}
 
     polished: set[int] = set()
     # Only the winner is carried on to full convergence, and that may change the ranking.
     while (best := _best(fits)) and best not in polished:
         polished.add(best)
-        fits[best] = judge(solution := series.polished(fits[best].solution))
+        fits[best] = judge.one(solution := series.polished(fits[best].solution))
         for k in chosen_ks[chosen_ks.index(best) + 1 :]:
             if (solution := series.no_worse(solution, fits[k].solution)) is not fits[k].solution:
-                fits[k] = judge(solution)
+                fits[k] = judge.one(solution)
 
     structured = best is not None and _beats_chance(job, sample, fits[best], rng)
     if not structured:
@@ -136,25 +117,7 @@ def _check_ks(ks: Any, n_rows: int) -> list[int]:
     return chosen
 
 
-def _silhouettes_of(job: Job, x: Array) -> Callable[[Partition], Array]:
-    """Return a measure of partitions of `x`. Where reading a distance beats working it out, all are stored once."""
-    backend, x = job.backend, job.place_pair(x, None, for_values=True)[0]
-    if len(x) <= _FEW_ROWS or (len(x) <= _MOST_STORED_ROWS and x[0].nbytes >= _WIDE_BYTES):
-        return partial(silhouettes_of_matrix, backend, backend.distances.matrix(x, None, EUCLIDEAN, result_dtype(x)))
-    return partial(silhouettes_of_rows, backend, x, metric=EUCLIDEAN, dtype=result_dtype(x))
-
-
-def _judge(measure: Callable[[Partition], Array], solution: Solution, labels: Array) -> _Fit:
-    partition, lean = Partition.of(labels, n := len(labels)), solution._replace(labels=None)
-    if not partition.is_scorable or not solution.weights.all():
-        return _Fit(lean, math.nan, False)
-    values, sizes = measure(partition), partition.sizes
-    means, enough = np.bincount(partition.codes, values) / sizes, sizes >= _FEWEST_TO_JUDGE
-    apart = enough.sum() > 1 and sizes[~enough].sum() <= _MOST_UNJUDGED * n and means[enough].min() >= _APART
-    return _Fit(lean, float(values.mean()), bool(apart))
-
-
-def _best(fits: dict[int, _Fit], other_than: int | None = None) -> int | None:
+def _best(fits: dict[int, Fit], other_than: int | None = None) -> int | None:
     """Return the k with the highest silhouette, if any has one.
 
     That alone would merge two clear clusters whenever a third lies much farther off. So a k whose clusters all stand
@@ -165,7 +128,7 @@ def _best(fits: dict[int, _Fit], other_than: int | None = None) -> int | None:
     return max((k for k in ks if k >= least), key=lambda k: fits[k].silhouette, default=None)
 
 
-def _beats_chance(job: Job, sample: Rows, fit: _Fit, rng: np.random.Generator) -> bool:
+def _beats_chance(job: Job, sample: Rows, fit: Fit, rng: np.random.Generator) -> bool:
     """Compare with a uniform box of the same principal variances, the null model of the gap statistic."""
     k = len(fit.solution.centers)
     n = min(sample.n_rows, max(_REFERENCE_ROWS, 2 * k))
@@ -175,7 +138,7 @@ def _beats_chance(job: Job, sample: Rows, fit: _Fit, rng: np.random.Generator) -
     sides = np.sqrt(squares / (squares[0] or 1.0)) + 1e-6
     rows = Rows.place(job, (rng.random((n, len(sides))) * sides).astype(np.float32))
     (solution,) = Series(rows, rows, rng).rough_fits([k])
-    chance = _judge(_silhouettes_of(job, rows.whole().x), solution, solution.labels).silhouette
+    chance = Judge(job, rows.whole().x).one(solution).silhouette
     return fit.silhouette > chance * (1.05 + 1.5 / math.sqrt(n))
 
 

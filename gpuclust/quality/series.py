@@ -11,6 +11,7 @@ import numpy as np
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.rows import Rows
+from gpuclust.progress import Report, silent
 from gpuclust.prototype.lloyd import Solution, cluster_errors, lloyd, nearest_labels
 from gpuclust.prototype.refine import cheapest_merges, refined, split_clusters
 from gpuclust.prototype.seeding import plusplus_rows
@@ -32,10 +33,10 @@ class Series:
         self.rows, self.sample, self.rng = rows, sample, rng
         self.tol = _TOL * float(rows.variances.mean())
 
-    def rough_fits(self, ks: Sequence[int]) -> Iterator[Solution]:
+    def rough_fits(self, ks: Sequence[int], report: Report = silent) -> Iterator[Solution]:
         """Yield a fit for each of the rising `ks`, whose inertia is near its final value and never rises."""
         previous, split = None, _Split(math.inf, None)
-        for k in ks:
+        for done, k in enumerate(ks, 1):
             if previous is not None and split.centers is not None and len(split.centers) == k:
                 solution = self._rough(split.centers, previous.inertia - split.gain)
             else:
@@ -48,6 +49,7 @@ class Series:
             if k > 2 and split.gain > _CLEAR_GAIN * cheapest_merges(self.rows, solution).prices.min():
                 solution = refined(self.rows, found, _MAX_ITER, self._rough_tol(k, found.inertia), self.rng)
                 split = split if solution is found else self._best_split(solution)
+            report(f"k = {k}", done, len(ks))
             yield (previous := solution)
 
     def polished(self, solution: Solution) -> Solution:

@@ -71,7 +71,7 @@ def silhouette_score(
 def silhouettes_of_rows(backend: Backend, x: Array, partition: Partition, metric: Metric, dtype: DTypeLike) -> Array:
     """Return the silhouettes of placed rows, in float64 on the host."""
     source = Source(backend, lambda rows: x.take(backend.asarray(rows), axis=0), len(x))
-    return _ratios(partition, *distances_to_clusters(source, partition, metric, dtype))
+    return ratios(partition, *distances_to_clusters(source, partition, metric, dtype))
 
 
 def silhouettes_of_matrix(backend: Backend, matrix: Array, partition: Partition) -> Array:
@@ -90,7 +90,7 @@ def silhouettes_of_matrix(backend: Backend, matrix: Array, partition: Partition)
         own += xp.einsum("ij,ij->i", sums, members)
         nearest = xp.minimum(nearest, xp.where(members, np.inf, sums / counts).min(axis=1))
     rows = np.flatnonzero(partition.codes >= 0)
-    return _ratios(partition, rows, to_host(own)[rows], to_host(nearest)[rows])
+    return ratios(partition, rows, to_host(own)[rows], to_host(nearest)[rows])
 
 
 def _product(backend: Backend, matrix: Array, indicators: Array) -> Array:
@@ -139,10 +139,11 @@ def _of_portions(partition: Partition, portions: Portions) -> Array:
     if portions.whole:
         return silhouettes_of_rows(job.backend, place(slice(None)), partition, space.metric, result_dtype(x))
     source = Source(job.backend, place, height)
-    return _ratios(partition, *distances_to_clusters(source, partition, space.metric, result_dtype(x)))
+    return ratios(partition, *distances_to_clusters(source, partition, space.metric, result_dtype(x)))
 
 
-def _ratios(partition: Partition, rows: Array, own_sums: Array, b: Array) -> Array:
+def ratios(partition: Partition, rows: Array, own_sums: Array, b: Array) -> Array:
+    """Return the silhouettes of these rows, from their sums to their own clusters and their least other means."""
     companions = partition.sizes[partition.codes[rows]] - 1
     a = own_sums / np.maximum(companions, 1)
     larger, values = np.maximum(a, b), np.full(len(partition.codes), np.nan)

@@ -7,6 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_blobs
 
 from gpuclust import elbow
+from gpuclust.data.job import Job
+from gpuclust.data.rows import Rows
+from gpuclust.quality.judge import Judge
+from gpuclust.quality.series import Series
 from tests.oracle.distances import reference_sums
 from tests.samples import sample
 
@@ -78,12 +82,14 @@ def test_says_when_there_is_no_structure(draw, scales, n):
     assert (result.structured, result.best_k, result.model.n_clusters) == (False, 1, 1)
 
 
-@pytest.mark.parametrize(("n", "d"), [(300, 2), (900, 2), (900, 70)])
-def test_silhouettes_are_exact_however_they_are_measured(n, d):
-    x = sample("blobs", n, d, np.float32)
-    result = elbow(x, [3, 7], random_state=0)
-    expected = sklearn.metrics.silhouette_score(x.astype(float), result.model.labels_)
-    assert result.silhouette[result.ks == result.best_k] == pytest.approx(expected, abs=1e-5)
+@pytest.mark.parametrize(("d", "ks"), [(2, [3]), (2, [2, 3, 7, 40]), (70, range(20, 32))])
+def test_silhouettes_are_exact_however_they_are_measured(d, ks):
+    x, rng = sample("blobs", 500, d, np.float32), np.random.default_rng(0)
+    job = Job(x, [], 0)
+    solutions = {len(fit.centers): fit for fit in Series(*[Rows.place(job, x)] * 2, rng).rough_fits(ks)}
+    found = {len(fit.solution.centers): fit.silhouette for fit in Judge(job, x).each(solutions.values())}
+    expected = {k: sklearn.metrics.silhouette_score(x.astype(float), fit.labels) for k, fit in solutions.items()}
+    assert found == pytest.approx(expected, abs=1e-5)
 
 
 def test_overlapping_clusters_are_still_structure():
