@@ -17,7 +17,9 @@ from gpuclust.cli.tables.table import Table
 
 _COUNTER_SHARE = 0.9
 _FEWEST_TO_JUDGE = 20  # Among fewer rows, measurements are often all different by chance.
-_EARLIEST_DATE = 10_000  # A spreadsheet counts days from 1900; 20240131 and Unix times are larger.
+# Words in a name, and the least value that is then a date: spreadsheets count days from 1900, and Unix counts seconds.
+_DATE_WORDS = {"date": 10_000, **dict.fromkeys(("time", "timestamp", "datetime", "ts", "created", "updated"), 10**8)}
+_SERIAL_WORDS = {"no", "nr", "number", "code", "ref", "key", "sku"}
 _ID_WORDS = {"id", "ids", "uid", "uuid", "key", "index", "idx", "zip", "zipcode", "postcode", "phone"}
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0\.\d+")
 _RESULT = re.compile(r"cluster(_\d+)?|membership(_\d+)+")
@@ -119,13 +121,13 @@ def _fault_of_numbers(table: Table, position: int, values: NDArray) -> str | Non
         return "a counter"
     if _is_id_name(name) or _are_codes(table.head[position]):
         return "an id"
-    if "date" in _words(name) and low > _EARLIEST_DATE:
+    if any(low > _DATE_WORDS.get(word, np.inf) for word in _words(name)) or _are_days(values, low, high):
         return "a date"
-    # Weaker signs, which count only if no value comes twice: a name such as geonameid, the nameless first column that
-    # pandas and R write, and a counter whose rows were shuffled.
+    # Weaker signs, which count only if no value comes twice: a name such as geonameid or Order No, the nameless first
+    # column that pandas and R write, and a counter whose rows were shuffled.
     nameless = position == 0 and (not table.header[0].strip() or name == "Unnamed: 0")
-    gapless = len(values) >= _FEWEST_TO_JUDGE and high - low + 1 == len(values)
-    if name.lower().endswith("id") or nameless or gapless:
+    serial = high - low + 1 == len(values) or _SERIAL_WORDS.intersection(_words(name)[-1:])
+    if name.lower().endswith("id") or nameless or (serial and len(values) >= _FEWEST_TO_JUDGE):
         values.sort()
         return None if (values[1:] == values[:-1]).any() else "an id"
     return None
@@ -147,6 +149,14 @@ def _is_id_name(name: str) -> bool:
     if _PANDAS_INDEX.fullmatch(name):
         return True
     return "id" in words or "".join(words) in _ID_WORDS or words in (["postal", "code"], ["phone", "number"])
+
+
+def _are_days(values: NDArray, low: float, high: float) -> bool:
+    """Tell whether whole numbers are all written as 20240131 is."""
+    if len(values) < _FEWEST_TO_JUDGE or low < 1900_01_01 or high > 2100_12_31:
+        return False
+    parts = (np.divmod(values[rows] % 10_000, 100) for rows in spool.blocks(values))
+    return all(((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all() for month, day in parts)
 
 
 def _are_codes(cells: Iterable[str | None]) -> bool:

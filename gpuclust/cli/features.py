@@ -19,7 +19,7 @@ from gpuclust.cli.options import Preparing
 from gpuclust.cli.recipe import Recipe, center_and_scale
 from gpuclust.cli.tables import Source
 from gpuclust.cli.tables.arrays import Matrix
-from gpuclust.cli.tables.names import find, find_all, listed
+from gpuclust.cli.tables.names import counted, find, find_all, listed
 from gpuclust.cli.tables.numbers import read_numbers
 from gpuclust.cli.tables.table import Table
 
@@ -27,7 +27,7 @@ _TEXT_METRICS = ("gower", "hamming")
 _UNSCALED_METRICS = (*_TEXT_METRICS, "jaccard", "haversine", "precomputed")
 _EMBEDDED_METRICS = ("cosine", "correlation", "haversine", "mahalanobis")
 _SCALINGS = {"standard": "standardised", "robust": "scaled by quartiles", "range": "scaled to 0–1", "none": "as it is"}
-_FEWEST_UNDER_A_TOTAL = 5
+_FEWEST_UNDER_A_TOTAL, _FEWEST_TO_PROVE_A_TOTAL = 5, 10
 
 
 @dataclass
@@ -180,6 +180,13 @@ def _from_array(source: Matrix, positions: list[int], recipe: Recipe) -> Feature
     values = source.array
     if positions != list(range(len(source.names))):
         values = spool.by_blocks(values, lambda block, _: block[:, positions])
+    for rows in spool.blocks(values):  # A later step could name only a place in a sample, or among the chosen columns.
+        if not (finite := np.isfinite(values[rows])).all():
+            row, column = np.argwhere(~finite)[0] + (rows.start, 0)
+            raise ValueError(
+                f"{source.label} contains {'NaN' if np.isnan(values[row, column]) else 'infinity'} at row {row}, "
+                f"column {positions[column]}. Drop or fill such values."
+            )
     if recipe.degrees:
         _check_degrees(source, values, recipe.names)
     return Features(recipe, values)
@@ -207,7 +214,7 @@ def _from_table(table: Table, store: NDArray, used: list[Column], recipe: Recipe
     if not blank.any():
         return Features(recipe, values)
     count = int(blank.sum())
-    note = f"Left {count:,} row{'s' * (count > 1)} with no cluster, for want of any feature."
+    note = f"Left {counted(count, 'row')} with no cluster, for want of any feature."
     kept = ~blank
     for column in used:
         column.values = spool.compressed(column.values, kept, out=column.values)
@@ -230,7 +237,8 @@ def _check_no_totals(table: Table, numbers: list[NDArray]) -> None:
         return
     outside = [c for c in last if abs(c[-1]) > max(np.fmax.reduce(c[:-1]), -np.fmin.reduce(c[:-1]))]
     totals = [column for column in outside if np.isclose(column[-1], np.nansum(column[:-1]), rtol=1e-3, atol=0)]
-    if 2 * len(totals) > len(last):
+    # The other columns may end in averages. A sum of a few counts can be chance, but hardly a sum of many numbers.
+    if 2 * len(totals) > len(last) or any(np.count_nonzero(abs(c) > 0) > _FEWEST_TO_PROVE_A_TOTAL for c in totals):
         raise ValueError(
             f"The last row of {table.label}, at {table.locate(table.n_rows - 1)}, holds the totals of the others. "
             "Pass --skip-footer 1 to drop it, or --skip-footer 0 to keep it."
@@ -281,13 +289,13 @@ def _use(features: Features, column: Column | str | None, scale: str) -> str:
 
 def _followed(column: Column, known: list[str] | None) -> str:
     unseen = len(column.categories or ()) - len(known or ())
-    remark = f"{unseen:,} value{'s' * (unseen > 1)} that the fit never saw" if unseen else _filled(column)
+    remark = f"{counted(unseen, 'value')} that the fit never saw" if unseen else _filled(column)
     return ", ".join(filter(None, ("used as in the fit", column.remark, remark)))
 
 
 def _filled(column: Column) -> str:
     count = int(np.count_nonzero(np.isnan(column.values)))
-    return f"the median in {count:,} empty cell{'s' * (count > 1)}" if count else ""
+    return f"the median in {counted(count, 'empty cell')}" if count else ""
 
 
 def _no_features(table: Table, chosen: dict[int, Column | str]) -> ValueError:

@@ -15,6 +15,7 @@ from gpuclust.cli import remote, spool, terminal
 from gpuclust.cli.choices import Choice, Trial, choose_eps, length
 from gpuclust.cli.features import Features
 from gpuclust.cli.options import Length
+from gpuclust.cli.tables.names import counted
 
 
 @dataclass
@@ -43,7 +44,7 @@ class Task:
 
     def check_count(self, count: int, option: str) -> int:
         if count > (n := len(self.features.x)):
-            rows = f"{n:,} row{'s' * (n > 1)}{'' if self.features.kept is None else ' with features'}"
+            rows = f"{counted(n, 'row')}{'' if self.features.kept is None else ' with features'}"
             raise ValueError(f"{option} is {count:,}, but {self.label} has only {rows}. Ask for fewer.")
         return count
 
@@ -122,8 +123,6 @@ def dbscan(eps: Length | None, min_samples: int, task: Task) -> Fit:
 def hdbscan(min_cluster_size: int, min_samples: int | None, task: Task) -> Fit:
     task.check_count(min_samples or min_cluster_size, "--min-samples" if min_samples else "--min-cluster-size")
     model = gpuclust.HDBSCAN(min_cluster_size, min_samples, verbose=task.verbose, **task.metric).fit(task.features.x)
-    if len(rows := np.flatnonzero(model.labels_ < -1)):  # The other methods refuse such rows themselves.
-        raise ValueError(f"{task.label} contains NaN or infinity at row {rows[0]}. Drop or fill such values.")
     return Fit("HDBSCAN", model, model.labels_, model.backend_, facts={"min_cluster_size": min_cluster_size})
 
 

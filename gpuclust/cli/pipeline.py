@@ -156,7 +156,9 @@ def _drafts(stack: ExitStack, results: Results, save: Path | None, inputs: tuple
     }.items():
         if path is None:
             continue
-        if path == STANDARD_OUTPUT and option == "-o":
+        if path == STANDARD_OUTPUT:
+            if option != "-o":
+                raise ValueError(f"Only -o can write to standard output. Give {option} a file's name.")
             drafts[option] = sys.stdout.buffer
             continue
         drafts[option] = stack.enter_context(files.writing(path, option=option, inputs=inputs))

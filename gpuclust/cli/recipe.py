@@ -53,10 +53,12 @@ class Recipe:
     def embedded(self, x: NDArray) -> NDArray:
         if self.embedding is None:
             return x
+        from gpuclust.data.arrays import as_rows
+        from gpuclust.data.job import Job
         from gpuclust.data.metrics import resolve
 
         def placed(block: NDArray, first_row: int) -> NDArray:
-            job, block = _job(block, first_row)
+            job = Job(block := as_rows(block), (), work=0).from_row(first_row)
             space = resolve(job, metric, self.embedding_parameters, block)
             self.embedding_parameters = space.parameters  # Learned from the first rows seen, and the same ever after.
             return to_host(space.place(job, block)[0])
@@ -86,18 +88,9 @@ def center_and_scale(numbers: NDArray, scale: str) -> tuple[float, float]:
     return float(center), unit * math.sqrt(np.square(numbers, out=numbers).mean())
 
 
-def _job(block: NDArray, first_row: int) -> tuple[Any, NDArray]:
-    """Return a job whose messages count from this row, and the block as floats."""
-    from gpuclust.data.arrays import as_rows
-    from gpuclust.data.job import Job
-
-    return Job(block := as_rows(block), (), work=0).from_row(first_row), block
-
-
 def _covariance(x: NDArray) -> NDArray:
     mean, total = x.mean(axis=0, dtype=np.float64), np.zeros((x.shape[1], x.shape[1]))
     for rows in spool.blocks(x):
-        job, block = _job(x[rows], rows.start)
-        centered = to_host(job.place(block, "X")[0]) - mean
+        centered = x[rows] - mean
         total += centered.T @ centered
     return total / max(len(x) - 1, 1)

@@ -14,7 +14,7 @@ from gpuclust.cli.features import Features
 from gpuclust.cli.methods import Fit
 from gpuclust.cli.profiles import Trait, places, profiles, strongest
 from gpuclust.cli.tables import Source
-from gpuclust.cli.tables.names import listed
+from gpuclust.cli.tables.names import counted, listed
 
 MOST_CLUSTERS_SHOWN = 20
 _MOST_NAMES_SHOWN = 24
@@ -128,7 +128,9 @@ def summarise(source: Source, features: Features, fit: Fit, warnings: list[str])
 
 
 def show(summary: Summary) -> None:
-    terminal.say(f"Read {summary.rows:,} rows of {len(summary.columns):,} columns from {summary.input}")
+    terminal.say(
+        f"Read {counted(summary.rows, 'row')} of {counted(len(summary.columns), 'column')} from {summary.input}"
+    )
     for use, names in summary.uses.items():
         terminal.say(f"  {names} -> {use}")
     for note in summary.notes:

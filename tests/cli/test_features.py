@@ -42,6 +42,13 @@ def given(told, monkeypatch):
         ("humid", SCATTERED // 100, "standardised"),
         ("Price Index", SCATTERED, "standardised"),
         ("Order Date", 45_000 + SCATTERED, "left out: a date"),
+        ("created_at", 1_700_000_000 + SCATTERED, "left out: a date"),
+        ("time", 45_000 + SCATTERED, "standardised"),
+        ("n", 2024_01_01 + SCATTERED % 12 * 100 + SCATTERED % 28, "left out: a date"),
+        ("n", 2024_01_01 + SCATTERED, "standardised"),
+        ("Customer No", SCATTERED, "left out: an id"),
+        ("visit_number", SCATTERED // 100, "standardised"),
+        ("__index_level_0__", SCATTERED, "left out: an id"),
         ("n", [7.5] * N, "left out: constant"),
         ("n", ["NA"] * N, "left out: empty"),
         ("n", ["red", "blue"] * (N // 2), "left out: text"),
@@ -78,6 +85,11 @@ def test_arrays_are_scaled_only_on_request(given):
     np.save("x.npy", X)
     np.testing.assert_array_equal(given("x.npy"), X)
     np.testing.assert_allclose(given("x.npy", "--scale", "standard", "--exclude", "x1"), scale(X[:, [0, 2]]))
+
+
+def test_a_fault_in_an_array_is_placed_in_the_file(refused):
+    np.save("x.npy", np.where((np.arange(N) == 50)[:, None] & [False, False, True], np.inf, X))
+    assert "x.npy contains infinity at row 50, column 2" in refused("hdbscan", "x.npy", "--exclude", "x0")
 
 
 def test_empty_cells_take_the_median_and_empty_rows_keep_their_place(given, run):

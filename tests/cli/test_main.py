@@ -1,5 +1,7 @@
+import os
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -59,10 +61,24 @@ def test_wrong_usage_is_one_line(refused, arguments, cause):
     assert "--help" in line
 
 
-def test_tables_need_neither_pandas_nor_pyarrow(tmp_path):
+def test_the_process_loads_only_what_it_uses(tmp_path):
     (tmp_path / "in.csv").write_text("a;b\n1,5;x\n2,5;y\n9,5;x\n")
-    code = "import sys; sys.modules.update(pandas=None, pyarrow=None); from gpuclust.cli import main; sys.exit(main())"
-    words = ["medoids", "in.csv", "-k", "2", "-o", "-"]
+    code = "import sys; from gpuclust.cli import main; main(); print(*sys.modules, file=sys.stderr)"
+    words = ["kmeans", "in.csv", "-k", "2", "-o", "-"]
     done = subprocess.run([sys.executable, "-c", code, *words], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert [line[:-1] for line in done.stdout.splitlines()[1:]] == ["1,5;x;", "2,5;y;", "9,5;x;"]
+    assert [line[:-1] for line in done.stdout.splitlines()[1:]] == ["1,5;x;", "2,5;y;", "9,5;x;"], done.stderr
+    loaded = set(done.stderr.split())
+    assert "sklearn.base" in loaded
+    assert not loaded & {"pandas", "pyarrow", "scipy.stats.distributions", "matplotlib", "jinja2"}
+
+
+def test_being_told_to_end_leaves_no_file(tmp_path):
+    words = [sys.executable, "-m", "gpuclust", "kmeans", "-", "-k", "2", "-o", "out.csv"]
+    with subprocess.Popen(
+        words, cwd=tmp_path, env={**os.environ, "TMPDIR": str(tmp_path)}, stdin=subprocess.PIPE
+    ) as it:
+        while it.poll() is None and not list(tmp_path.glob("*/bytes")):  # It has a draft, and waits for its input.
+            time.sleep(0.02)
+        it.terminate()
+        assert it.wait(60) == 130
+    assert list(tmp_path.iterdir()) == []

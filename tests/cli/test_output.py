@@ -39,6 +39,12 @@ def test_parquet_keeps_its_types_and_the_order_of_many_rows(told):
     np.testing.assert_array_equal(columns["cluster"] != columns["cluster"][0], columns["n"] // 1000 % 2)
 
 
+def test_text_keeps_the_order_of_many_rows(told):
+    duckdb.sql("COPY (SELECT i // 1000 % 2 * 100 + i % 7 AS a, i % 3 * 2 AS b FROM range(300000) t(i)) TO 'in.csv'")
+    told("kmeans", "in.csv", "-k", 2, "--scale", "none", "-o", "out.npy")
+    np.testing.assert_array_equal((labels := np.load("out.npy")) != labels[0], np.arange(300_000) // 1000 % 2)
+
+
 def test_the_dialect_is_kept(told):
     text = respelt(lambda x: f"{x:g}".replace(".", ","), ";").replace("\n", "\r\n")
     told("fuzzy", put(text.encode("utf-8-sig")), "-k", 3, "-o", "out.csv")
@@ -91,6 +97,8 @@ def test_formulas_are_escaped_in_csv(run, source):
         ("-o a.csv --report ./a.csv", "-o and --report both name"),
         ("-o out.xlsx", "Give -o a .csv"),
         ("-o out.parquet.gz", "Give -o a .csv"),
+        ("-o out.feather", "Give -o a .csv"),
+        ("--report -", "Only -o"),
         ("--plot out.txt", ".png"),
         ("-o out.csv --report nowhere/report.html", "Give --report a file in a writable folder"),
     ],

@@ -106,6 +106,11 @@ ASKED = {
     "names of groups": ("Who,Size,,\n" + CLEAN, "only 2 of its 4 columns", "--skip 1"),
     "a line for Excel": ("sep=;\n" + as_text(separator=";"), "at line 1", "--skip 1"),
     "totals": (CLEAN + f"All,{WIDTH.sum():.1f},{MASS.sum()},{SHIFT.sum():.1f}\n\n", "line 62", "--skip-footer 1"),
+    "a total among averages": (
+        CLEAN + f"All,{WIDTH.mean()},{MASS.sum()},{SHIFT.mean()}\n",
+        "line 62",
+        "--skip-footer 1",
+    ),
     "years for names": (as_text([["name", 2021, 2022, 2023], *ROWS]), "names or data", "--header"),
     "the names that pandas makes up": (as_text([range(3), *(row[1:] for row in ROWS)]), "line 1", "--header"),
 }
@@ -255,6 +260,10 @@ def test_a_file_that_is_not_what_its_suffix_says(refused, name):
     assert f"{name} is not a whole" in refused("kmeans", put(CLEAN, name), "-k", 3)
 
 
+def test_a_format_that_is_not_read(refused):
+    assert "Cannot read in.json in that format" in refused("kmeans", put('[{"a": 1}]', "in.json"), "-k", 1)
+
+
 def test_workbooks(is_clean, refused, told):
     put_workbook(birds=TYPED, titled=[["Birds"], [], *([None, *row] for row in TYPED)])
     assert "Took the sheet 'birds', of 2" in is_clean("in.xlsx")["notes"][0]
@@ -286,6 +295,24 @@ def test_archives_of_arrays(is_clean, refused):
 def test_what_numpy_writes_as_text(is_clean):
     np.savetxt("in.txt", np.column_stack([WIDTH, MASS, SHIFT]))
     assert "Took line 1 as data" in is_clean("in.txt")["notes"][0]
+
+
+def test_more_columns_than_one_query_takes(told):
+    x = np.random.default_rng(0).normal(size=(4, 300)).round(2)
+    rows = [[f"g{c}" for c in range(300)], *([str(value).replace(".", ",") for value in row] for row in x)]
+    assert list(means_of(told("kmeans", put(as_text(rows, ";")), "-k", 2)).values()) == pytest.approx(x.mean(axis=0))
+
+
+@pytest.mark.parametrize("name", ["in.csv", "in.parquet"])
+def test_more_rows_than_one_query_takes(is_clean, refused, monkeypatch, name):
+    def save(text):
+        duckdb.sql(f"COPY (FROM read_csv('{put(text)}', all_varchar = true)) TO 'in.parquet'")
+
+    monkeypatch.setattr("gpuclust.cli.tables.numbers._CELLS_A_QUERY", 25)
+    save(CLEAN)
+    is_clean(name)
+    save(with_line(40, "a,1,x,3\n") + "a,1,y,3\n")
+    assert re.search("(line 40|row 39) has 'x' .and 1 more", refused("kmeans", name, "-k", 3))
 
 
 def test_one_column(told):

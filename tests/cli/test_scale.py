@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,38 +62,51 @@ def test_a_fault_in_a_later_block_is_placed_in_the_file(refused, monkeypatch):
     assert "all zeros at row 222" in refused("kmeans", "x.npy", "-k", 3, "--metric", "cosine")
 
 
+def test_k_is_chosen_and_pictures_are_drawn_from_a_sample_that_fits(run, monkeypatch):
+    np.save("x.npy", groups(3000, 4))
+    monkeypatch.setattr(spool, "room", lambda: 0)
+    out = run("kmeans", "x.npy", "-k", "2-4", "-o", "labels.npy", "--plot", "rows.svg").out
+    assert "Took k = 3" in out and "Each k was fitted to 1,000 random rows" in out
+    assert "1,000 random rows of 3,000" in Path("rows.svg").read_text()
+    assert_found(np.load("labels.npy"))
+
+
 CAP = 2**27
 CAPPED = f"""
 import resource, sys, psutil
 from gpuclust.cli import main
-main(["kmeans", "small" + sys.argv[1], "-k", "3", "-o", "labels.npy", *sys.argv[2:]])
+main(["kmeans", "small" + sys.argv[1], *sys.argv[2:]])
 limit = psutil.Process().memory_info().data + {CAP}
 resource.setrlimit(resource.RLIMIT_DATA, (limit, limit))
-sys.exit(main(["kmeans", "large" + sys.argv[1], "-k", "3", "-o", "labels.npy", *sys.argv[2:]]))
+sys.exit(main(["kmeans", "large" + sys.argv[1], *sys.argv[2:]]))
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's")
-@pytest.mark.parametrize("suffix", [".npy", ".parquet"])
-def test_a_file_four_times_a_memory_cap(tmp_path, suffix):
+@pytest.mark.parametrize(
+    ("suffix", "d", "dtype", "options"), [(".npy", 16, "float32", "-k 3"), (".parquet", 64, "float64", "-k 2-4")]
+)
+def test_a_file_four_times_a_memory_cap(tmp_path, suffix, d, dtype, options):
     arrow, parquet = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
-    tile = groups(3 * 2**12, 64) + 9 * np.eye(3)[np.arange(3 * 2**12) % 3].repeat(22, axis=1)[:, :64]
+    n = 3 * 2**12
+    tile = (groups(n, d) + 9 * np.eye(3)[np.arange(n) % 3].repeat(d // 3 + 1, axis=1)[:, :d]).astype(dtype)
     for name, count in (("small", 2), ("large", 4 * CAP // tile.nbytes + 1)):
         if suffix == ".npy":
-            np.lib.format.open_memmap(tmp_path / f"{name}.npy", "w+", float, (count * len(tile), 64)).reshape(
-                count, -1, 64
-            )[:] = tile
+            rows = np.lib.format.open_memmap(tmp_path / f"{name}.npy", "w+", dtype, (count * n, d))
+            rows.reshape(count, n, d)[:] = tile
             continue
         table = arrow.table({f"f{c}": column for c, column in enumerate(tile.T)})
         with parquet.ParquetWriter(tmp_path / f"{name}.parquet", table.schema, use_dictionary=False) as writer:
             for _ in range(count):
                 writer.write_table(table)
     assert (tmp_path / f"large{suffix}").stat().st_size >= 4 * CAP
-    done = subprocess.run([sys.executable, "-c", CAPPED, suffix], cwd=tmp_path, capture_output=True, text=True)
+    words = [sys.executable, "-c", CAPPED, suffix, *options.split(), "-o", out := tmp_path / f"out{suffix}"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     (tmp_path / f"large{suffix}").unlink()
     assert done.returncode == 0, done.stderr
-    labels = np.load(tmp_path / "labels.npy")
-    assert len(labels) == count * len(tile)
+    labels = np.load(out) if suffix == ".npy" else pd.read_parquet(out, columns=["cluster"]).cluster.to_numpy()
+    out.unlink()
+    assert len(labels) == count * n
     assert_found(labels)
 
 

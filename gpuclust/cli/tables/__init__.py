@@ -26,6 +26,8 @@ _TABLES = {
     **dict.fromkeys((".parquet", ".pq"), read_parquet),
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
 }
+# Formats that are neither read nor written. Taken for text, they would give a puzzling error or a mislabelled file.
+OTHER_FORMATS = (".json", ".jsonl", ".html", ".xml", ".feather", ".arrow", ".h5", ".pkl", ".db", ".zip", ".zst")
 
 
 @contextmanager
@@ -37,6 +39,8 @@ def opened(path: Path, reading: Reading) -> Iterator[Source]:
         except OSError as error:
             raise ValueError(f"Cannot read {path}: {error.strerror}. Give the path of a table or an array.") from error
     suffix = path.suffix.lower()
+    if suffix in OTHER_FORMATS:
+        raise ValueError(f"Cannot read {path} in that format. Give a CSV, Parquet, xlsx, npy or npz file.")
     if suffix in _ARRAYS or _TABLES.get(suffix) is read_parquet:
         reading.refuse_layout(path)
     if suffix in _ARRAYS:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from gpuclust.cli.options import Reading
-from gpuclust.cli.tables.names import by_position
+from gpuclust.cli.tables.names import by_position, counted
 from gpuclust.cli.tables.numbers import MISSING_WORDS
 from gpuclust.cli.tables.table import Table, file_literal, literal
 
@@ -115,8 +115,8 @@ class Grid:
         if used and len(first.cells) <= used[-1]:
             start = (full or head[1:])[0]
             raise ValueError(
-                f"{self.label} has {_cells(len(first.cells))} at {self._where(first)}, but {usual} further down. "
-                f"If the table starts at {self._where(start)}, pass --skip {start.number - 1}; "
+                f"{self.label} has {counted(len(first.cells), 'cell')} at {self._where(first)}, but {usual} further "
+                f"down. If the table starts at {self._where(start)}, pass --skip {start.number - 1}; "
                 "if the cells are split wrongly, pass --separator."
             )
         sparse = full and len(first.cells) == usual and full[0] is not first
@@ -149,8 +149,8 @@ class Grid:
 
     def _ragged(self, record: Record, width: int) -> ValueError:
         return ValueError(
-            f"{self.label} has {_cells(len(record.cells))} at {self._where(record)}, but {width} in its first row. "
-            "Correct that line, or pass --skip for a title, --skip-footer for notes at the end, or --separator."
+            f"{self.label} has {counted(len(record.cells), 'cell')} at {self._where(record)}, but {width} in its first "
+            "row. Correct that line, or pass --skip for a title, --skip-footer for notes at the end, or --separator."
         )
 
     def _unclosed(self, where: str) -> ValueError:
@@ -158,10 +158,6 @@ class Grid:
             f"{self.label} has a quote that is not closed, or a row of over {_LONGEST_ROW:,} bytes, at {where}. "
             'Correct that line: inside quotes, a quote is written "".'
         )
-
-
-def _cells(count: int) -> str:
-    return "1 cell" if count == 1 else f"{count:,} cells"
 
 
 def _is_word(cell: str) -> bool:

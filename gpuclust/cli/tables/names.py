@@ -1,4 +1,4 @@
-"""Column names: making them up, telling them apart, and finding the ones that the user typed."""
+"""Column names: making them up, telling them apart, finding the ones that the user typed, and listing them."""
 
 from __future__ import annotations
 
@@ -45,6 +45,10 @@ def find_all(typed: Iterable[str], names: Sequence[str], label: str, option: str
 
 def listed(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def folded(name: str) -> str:

@@ -16,9 +16,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpuclust.cli import spool
-from gpuclust.cli.tables import Source
+from gpuclust.cli.tables import OTHER_FORMATS, Source
 from gpuclust.cli.tables.arrays import Matrix
-from gpuclust.cli.tables.names import distinct_names
+from gpuclust.cli.tables.names import counted, distinct_names
 from gpuclust.cli.tables.table import Dialect, Table, database, execute_long, identifier, literal
 from gpuclust.cli.tables.text import BLOCK, COMPRESSORS
 
@@ -29,7 +29,7 @@ NO_CLUSTER = -2  # The label of a row with no features. It is written as an empt
 _GROUP_ROWS, _BYTES_A_CELL = (2048, 122_880), 64
 _DICTIONARY = 2048  # Different values in a group, past which a column is written plainly. DuckDB would try for longer.
 _FORMATS = {".npy": "labels", ".parquet": "parquet", ".pq": "parquet", ".csv": "text", ".tsv": "text"}
-_UNWRITABLE = (".xlsx", ".xlsm", ".xls", ".ods", ".npz", ".json", ".zip", ".zst")
+_UNWRITABLE = (".xlsx", ".xlsm", ".xls", ".ods", ".npz", *OTHER_FORMATS)
 _IS_FORMULA = r"regexp_matches({0}, '^\s*[-+=@]|^[\t\r]') AND NOT regexp_full_match({0}, '[-+][\d.,]*([eE][-+]?\d+)?')"
 
 
@@ -143,7 +143,7 @@ def _write_text(
             while block:
                 out.write(encode(block if dialect.newline == "\n" else block.replace("\n", dialect.newline)))
                 block = body.read(BLOCK)
-    note = f"Put ' before {escaped:,} text cell{'s' * (escaped != 1)} that a spreadsheet would run as a formula."
+    note = f"Put ' before {counted(escaped, 'text cell')} that a spreadsheet would run as a formula."
     return [note] if escaped else []
 
 
