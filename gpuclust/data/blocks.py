@@ -26,8 +26,19 @@ class Block:
     """One block of a Dask array, from row `start` on. It travels and spills without its caches."""
 
     def __init__(self, x: Array, weights: Array | None, start: int, families: tuple[str, ...], work: float) -> None:
-        self.x, self.weights, self.start, self._needs = as_floats(x, "X"), weights, start, (families, work)
+        self.x, self.weights, self.start, self._needs = x, weights, start, (families, work)
         self._stream: Stream | None = None
+
+    @classmethod
+    def checked(cls, x: Any, weights: Any, start: int, shape: tuple[int, int], dtype: type, **needs: Any) -> Block:
+        """Dask takes a block's shape and dtype on trust, and the width of the sums rests on them."""
+        x = as_floats(x, "X").astype(dtype, copy=False)
+        if x.shape != shape:
+            raise ValueError(
+                f"The block of X at row {start} has shape {x.shape}, but the Dask array says {shape}. "
+                "Call compute_chunk_sizes() on it."
+            )
+        return cls(x, weights, start, **needs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Block, (self.x, self.weights, self.start, *self._needs)
@@ -40,8 +51,8 @@ class Block:
         if self._stream is None or self._stream.wide != wide:
             self._stream, backend = None, Job(self.x, *self._needs).backend
             with _planning:
-                promised = sum(other.promise for other in _streams if other.backend is backend)
-                self._stream = Stream(backend, *self._for(backend.name), start=self.start, wide=wide, promised=promised)
+                others = [other for other in _streams if other.backend is backend]
+                self._stream = Stream(backend, *self._for(backend.name), start=self.start, wide=wide, others=others)
                 _streams.add(self._stream)
         return self._stream
 

@@ -166,8 +166,9 @@ def _weights(sample_weight: Any, x: Array) -> Array | None:
 def _blocks(job: Job, x: Array, weights: Array | None) -> list[Any]:
     owns = itertools.repeat(None) if weights is None else weights.to_delayed()
     starts = itertools.accumulate(x.chunks[0], initial=0)
-    make = dask.delayed(partial(Block, families=job.families, work=job.work), name="rows")
-    return [make(*parts) for parts in zip(x.to_delayed().ravel(), owns, starts, strict=False)]
+    shapes = itertools.product(*x.chunks)
+    make = dask.delayed(partial(Block.checked, dtype=x.dtype.type, families=job.families, work=job.work), name="rows")
+    return [make(*parts) for parts in zip(x.to_delayed().ravel(), owns, starts, shapes, strict=False)]
 
 
 def _assembled(pieces: Sequence[Any], sizes: tuple[int, ...], each: np.dtype[Any]) -> Array:

@@ -13,7 +13,7 @@ from scipy.sparse import issparse
 
 from gpuclust.backends import to_host, use_backend
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_pair
+from gpuclust.data.arrays import as_pair, refuse_dask
 from gpuclust.data.job import Job
 
 _BOOLEAN = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
@@ -74,6 +74,7 @@ def _nan_euclidean(x: Array, y: Array, squared: bool = False) -> Array:
 
 def _items(X: Any) -> Any:
     """A function may compare anything, such as words or rows with gaps. Numbers reach it as floats."""
+    refuse_dask(X, "X")
     if issparse(X):
         return list(X.tocsr())
     items = np.asarray(to_host(X))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, TypeVar
 
@@ -39,9 +39,12 @@ def _cut(x: Array, part: slice) -> Array:
 class Stream:
     """Cuts rows to suit a backend's free memory. The first chunks stay there, with their caches, as far as they fit.
 
-    `start` is the number of the first row, `answer_bytes` what a step returns for each row, and `promised` the part
-    of the free memory that other streams count on. With `stay` off, the rows are wanted only once.
+    `start` is the number of the first row, `answer_bytes` what a step returns for each row, and `others` the streams
+    that share the backend. With `stay` off, the rows are wanted only once.
     """
+
+    _n_to_stay: int
+    _row_bytes: int
 
     def __init__(
         self,
@@ -53,24 +56,23 @@ class Stream:
         wide: bool = False,
         stay: bool = True,
         answer_bytes: int = 0,
-        promised: int = 0,
+        others: Sequence[Stream] = (),
     ) -> None:
         self.backend, self._x, self._weights, self._start, self.wide = backend, x, weights, start, wide
         self._dtype = np.dtype(np.float64 if wide else x.dtype if x.dtype in backend.row_dtypes else result_dtype(x))
-        self._row_bytes, free = _row_bytes(x, self._dtype), max(0, backend.free_memory() - promised)
+        self._row_bytes = _row_bytes(x, self._dtype)
         self._staying: list[Chunk] = []
+        # All the streams draw on one share. If each took its own of what is left, the last would pass row by row.
+        held = sum(footprint(other._n_to_stay, other._row_bytes) for other in others)
+        room = backend.free_memory() + sum(other._n_to_stay * other._row_bytes for other in others)
         self.footprint, each = footprint(len(x), self._row_bytes), footprint(1, self._row_bytes)
-        if stay and len(x) <= min(MOST_ROWS, _WHOLE * free / each):
+        if stay and len(x) <= min(MOST_ROWS, (_WHOLE * room - held) / each):
             self.height = self._n_to_stay = len(x)
         else:
-            fitting = int(_PASSING * free / (each + self._row_bytes + answer_bytes))
+            fitting = int(_PASSING * (room - held) / (each + self._row_bytes + answer_bytes))
             self.height = max(1, min(CHUNK_BYTES // (self._row_bytes + answer_bytes), fitting, len(x)))
-            self._n_to_stay = min(len(x), int(stay * _STAYING * free / each) // self.height * self.height)
-
-    @property
-    def promise(self) -> int:
-        """The bytes that the caches of the chunks that stay may come to."""
-        return footprint(self._n_to_stay, self._row_bytes) - self._n_to_stay * self._row_bytes
+            staying = stay * max(0, int((_STAYING * room - held) / each))
+            self._n_to_stay = min(len(x), staying // self.height * self.height)
 
     def whole(self) -> Chunk | None:
         """Return all the rows as one chunk, if that is how they have stayed."""

@@ -12,7 +12,7 @@ from scipy.sparse import issparse
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import Metric
-from gpuclust.data.arrays import as_rows, result_dtype
+from gpuclust.data.arrays import as_rows, refuse_dask, result_dtype
 from gpuclust.data.foreign import foreign_matrix, is_foreign, made_dense
 from gpuclust.data.job import Job
 from gpuclust.data.metrics import metric_name, place_precomputed, resolve
@@ -60,6 +60,7 @@ def silhouette_score(
     0.854...
     """
     if sample_size is not None and metric != "precomputed" and (issparse(X) or is_foreign(metric)):
+        refuse_dask(X, "X")
         X = X.tocsr() if issparse(X) else np.asarray(to_host(X))  # Reading makes a dense array, so sample first.
         codes = _sampled(Partition.of(labels, X.shape[0], noise_label), sample_size, random_state).codes
         return silhouette_score(X[codes >= 0], codes[codes >= 0], metric=metric, **parameters)

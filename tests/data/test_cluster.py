@@ -3,6 +3,7 @@
 import os
 import pickle
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -128,6 +129,8 @@ def test_faults_are_placed_in_the_whole(client):
         KMeans(2).fit(cut(x), sample_weight=da.ones(7))
     with pytest.raises(ZeroDivisionError):
         KMeans(2).fit(cut(x).map_blocks(lambda block: 1 / 0, meta=x[:0]))
+    with pytest.raises(ValueError, match=r"at row 0 has shape \(400, 3\), but the Dask array says \(200, 3\)"):
+        KMeans(2).fit(cut(x, 200).map_blocks(np.repeat, 2, 0, meta=x[:0]))
     x[[78, 190], 1] = np.inf
     with pytest.raises(ValueError, match="infinity at row 78, column 1"):
         KMeans(2).fit(cut(x))
@@ -148,7 +151,8 @@ def test_the_other_estimators_refuse_dask_rows(name):
 
 
 def test_the_functions_refuse_dask_rows():
-    for call in (gpuclust.linkage, gpuclust.pdist, gpuclust.elbow, lambda x: gpuclust.pdist(x, "gower")):
+    others = [partial(gpuclust.pdist, metric=metric) for metric in ("gower", "canberra", max)]
+    for call in (gpuclust.linkage, gpuclust.pdist, gpuclust.elbow, partial(gpuclust.k_distances, k=1), *others):
         with pytest.raises(ValueError, match="Dask collection"):
             call(da.ones((20, 2)))
 
@@ -224,7 +228,7 @@ def test_killing_a_worker_changes_nothing(client, monkeypatch, model, step, duri
 
 
 def test_blocks_that_are_already_on_the_gpu(gpu, monkeypatch):
-    x, cuda = sample("normal", 50, 3), cuda_backend()
+    x, cuda = sample("normal", 50, 3), cuda_backend(["sums"])
     for name in ("cuda", "numpy"):
         monkeypatch.setenv("GPUCLUST_BACKEND", name)
         block = Block(cuda.asarray(x), cuda.asarray(x[:, 0]), 0, ("sums",), 0)
@@ -232,6 +236,14 @@ def test_blocks_that_are_already_on_the_gpu(gpu, monkeypatch):
         ((ran, total),) = Pass(lambda chunk: (chunk.backend.name, chunk.weights @ chunk.x), (), False).over(block)
         assert ran == name and not gpu.uploads
         assert_allclose(total, x[:, 0] @ x)
+
+
+def test_blocks_that_fill_a_gpu_leave_room_for_the_rest_to_pass(cuda):
+    x = sample("normal", 500, 32)
+    blocks = [Block(x, None, 0, ("sums",), 0) for _ in range(30)]
+    cuda.memory = cuda.used + 20 * x.nbytes
+    heights = [Pass(lambda chunk: len(chunk.x), (), False).over(block)[0] for block in blocks]
+    assert heights[:10] == [500] * 10 and min(heights) > 50
 
 
 def test_a_pass_that_keeps_failing_gives_up(client, monkeypatch):

@@ -15,6 +15,7 @@ CAP, TILE = 2**26, 2**16
 SCRIPT = f"""
 import resource, sys
 import numpy as np, psutil, pytest
+import gpuclust
 from gpuclust import PCA, FuzzyCMeans, GaussianMixture, KMeans
 
 def fits(x):
@@ -24,6 +25,9 @@ def fits(x):
     fuzzy = FuzzyCMeans(4, init=start, tol=0.01).fit(x)
     given = dict(means_init=start, weights_init=[0.25] * 4, precisions_init=np.ones((4, 64)))
     mixture = GaussianMixture(4, covariance_type="diag", **given).fit(x)
+    assert gpuclust.davies_bouldin_score(x, kmeans.labels_) < 0.6
+    assert gpuclust.silhouette_score(x, kmeans.labels_, sample_size=500) > 0.6
+    assert gpuclust.pairwise_distances_argmin_min(x, x[:2], metric="mahalanobis")[0][1::{TILE}].all()
     return start, fuzzy.cluster_centers_, mixture.covariances_, PCA(3).fit(x).components_
 
 x = np.load(sys.argv[1], mmap_mode="r")

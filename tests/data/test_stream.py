@@ -173,16 +173,17 @@ def test_a_gpu_a_quarter_the_size_of_the_rows(cuda):
 
 
 def test_sparse_rows_on_a_small_gpu(cuda):
-    x = sample("blobs", 1500, 24) * (np.random.default_rng(0).random((1500, 24)) < 0.3)
+    x = sample("normal", 900, 24) * (np.random.default_rng(0).random((900, 24)) < 0.3)
+    x[::2, 0] += 50
     x[:200] = 0  # Some chunks hold no value at all.
-    matrix, start = scipy.sparse.csr_array(x), with_empty_clusters(x[200:])[2:]
+    matrix, start = scipy.sparse.csr_array(x), with_empty_clusters(x[200:])[2:5]
 
     def results():
-        seeded = KMeans(3, tol=0.1, random_state=0).fit(matrix)
-        return kmeans_bytes(matrix, start, np.arange(1500) % 3), seeded.transform(matrix).tobytes()
+        seeded = KMeans(2, random_state=0).fit(matrix)
+        return kmeans_bytes(matrix, start, np.arange(900) % 3), seeded.transform(matrix).tobytes()
 
     expected = results()
-    cuda.memory = cuda.used + matrix.data.nbytes * 3 // 4
+    cuda.memory = cuda.used + matrix.data.nbytes
     assert results() == expected
 
 
