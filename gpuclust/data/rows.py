@@ -62,11 +62,11 @@ class Chunk:
         first, end, _ = part.indices(len(self.x))
         (passed, offset), count = divmod((self.start + first) * width, _TABLE), (end - first) * width
         source = np.random.PCG64(seed)
-        tables = source.random_raw(_TABLE), source.advance(passed).random_raw((offset + count) // _TABLE + 1)
-        low, high = (self.backend.asarray((table >> 11).view(np.int64)) for table in tables)
-        draws = (high[:, None] ^ low[: offset + count]).reshape(-1)[offset : offset + count] * 2.0**-53
-        draws += 2.0**-53
-        return draws.reshape(-1, width)
+        low = source.random_raw(_TABLE) >> 12 | np.float64(1).view(np.uint64)  # So the bits spell a float in [1, 2).
+        high = source.advance(passed).random_raw((offset + count) // _TABLE + 1) >> 12
+        words = self.backend.asarray(high)[:, None] ^ self.backend.asarray(low)
+        draws = words.view(np.float64).reshape(-1)[offset : offset + count].reshape(-1, width)
+        return self.backend.xp.subtract(2.0, draws, out=draws)
 
 
 class Rows:

@@ -61,10 +61,11 @@ def candidates(rows: Rows, k: int, rng: np.random.Generator, report: Report) -> 
 
 
 def _draw(chunk: Chunk, batches: tuple[Array, ...], count: int, seed: int) -> Draw:
-    priorities = (_closest(chunk, batches)[0] if batches else 1) / chunk.uniforms(seed)[:, 0]
+    xp, priorities = chunk.backend.xp, chunk.uniforms(seed)[:, 0]
+    xp.divide(_closest(chunk, batches)[0] if batches else 1.0, priorities, out=priorities)
     if chunk.weights is not None:
         priorities *= chunk.weights
-    best = highest(chunk.backend.xp, priorities, count)
+    best = highest(xp, priorities, count)
     best = best[priorities[best] > 0]
     return Draw(to_host(priorities[best]), to_host(dense(chunk.backend, chunk.x[best])), count)
 
@@ -79,11 +80,13 @@ def _weigh(chunk: Chunk, batches: tuple[Array, ...], fixed: FixedPoint) -> Array
 def _closest(chunk: Chunk, batches: tuple[Array, ...]) -> tuple[Array, Array]:
     """Return each row's squared distance to the nearest candidate, and its number. Only new batches are searched."""
     backend, xp = chunk.backend, chunk.backend.xp
-    n_met, least, nearest = chunk.recall("closest", backend.asarray(batches[0])) or (0, np.inf, np.int32(0))
+    n_met, least, nearest = chunk.recall("closest", backend.asarray(batches[0])) or (0, np.inf, 0)
     for number in range(n_met, len(batches)):
         batch, offset = backend.asarray(batches[number]), sum(map(len, batches[:number]))
         labels = backend.distances.nearest(chunk.x, batch, SQEUCLIDEAN)
         distances = backend.distances.paired(chunk.x, batch, labels, SQEUCLIDEAN)
-        least, nearest = xp.minimum(distances, least), xp.where(distances < least, labels + offset, nearest)
+        labels += offset
+        labels *= distances < least  # Later candidates have higher numbers, so the maximum keeps the last winner.
+        least, nearest = xp.minimum(distances, least, out=distances), xp.maximum(labels, nearest, out=labels)
     chunk.keep("closest", (len(batches), least, nearest), backend.asarray(batches[0]))
     return least, nearest
