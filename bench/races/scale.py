@@ -34,21 +34,21 @@ def cases(machine: Machine) -> Iterator[Case]:
     if machine.gpu:
         yield case(BUS, over_the_bus, Data("normals", 8_000_000, 128), 64)
         return
-    yield case(DASK_ML, against_dask_ml, Data("normals", 400_000, 16), 32, "one start")
-    yield case(DASK_ML, against_dask_ml, Data("blobs", 200_000, 32), 16, "own seeding")
+    yield case(DASK_ML, against_dask_ml, Data("normals", 300_000, 16), 32, "one start")
+    yield case(DASK_ML, against_dask_ml, Data("blobs", 50_000, 32), 16, "own seeding")
     yield case(PROCESSES, against_threads, Data("normals", 2_000_000, 32), 64, "k-means")
-    yield case(PROCESSES, against_threads, Data("normals", 1_500_000, 16), 256, "k-means")
+    yield case(PROCESSES, against_threads, Data("normals", 1_000_000, 16), 256, "k-means")
     yield case(PROCESSES, against_threads, Data("normals", 1_000_000, 16), 32, "mixture")
     yield case(SHORT, against_threads, Data("normals", 200_000, 32), 64, "k-means")
-    yield case(MEMMAP, against_array, Data("normals", 1_000_000, 32), 16)
-    yield case(MEMMAP, against_array, Data("blobs", 4_000_000, 4), 64)
+    yield case(MEMMAP, against_array, Data("normals", 1_000_000, 32), 16, "one start")
+    yield case(MEMMAP, against_array, Data("blobs", 2_000_000, 4), 64, "one start")
+    yield case(MEMMAP, against_array, Data("blobs", 200_000, 128), 100, "own seeding")
+    yield case(MEMMAP, against_array, Data("blobs", 2_000_000, 4), 8, "own seeding")
 
 
 def against_dask_ml(data: Data, k: int, how: str) -> Contest:
     x = data.load(groups=k)
-    rows = on_cluster(x)
-    given = {"init": x[distinct_rows(x, k)], "max_iter": ROUNDS, "tol": 0}
-    options = given if how == "one start" else {"random_state": 0}
+    rows, options = on_cluster(x), _options(x, k, how)
 
     def dask_ml() -> Fit:
         from dask_ml.cluster import KMeans
@@ -73,15 +73,15 @@ def against_threads(data: Data, k: int, method: str) -> Contest:
     return Contest(len(x), partial(fit, on_cluster(x)), {"one process": partial(fit, x)}, check, spawns=True)
 
 
-def against_array(data: Data, k: int) -> Contest:
+def against_array(data: Data, k: int, how: str) -> Contest:
     x, folder = data.load(groups=k), TemporaryDirectory()
-    start = x[distinct_rows(x, k)]
+    fit = partial(_kmeans, gpuclust.KMeans(k, **_options(x, k, how)))
     np.save(Path(folder.name, "x.npy"), x)
 
     def ours() -> Fit:  # Mapped anew, so that each run pays for its page faults. The folder lives as long as this.
-        return _from_start(start, np.load(Path(folder.name, "x.npy"), mmap_mode="r"))
+        return fit(np.load(Path(folder.name, "x.npy"), mmap_mode="r"))
 
-    return Contest(len(x), ours, {"array": partial(_from_start, start, x)}, _check(x, _from_start(start, x).centers))
+    return Contest(len(x), ours, {"array": partial(fit, x)}, _check(x, fit(x).centers))
 
 
 def over_the_bus(data: Data, k: int) -> Contest:
@@ -117,6 +117,10 @@ def _client() -> Any:
     client = Client(n_workers=WORKERS, threads_per_worker=1, env=env, **loopback)
     atexit.register(client.close)
     return client
+
+
+def _options(x: NDArray, k: int, how: str) -> dict[str, Any]:
+    return {"init": x[distinct_rows(x, k)], "max_iter": ROUNDS, "tol": 0} if how == "one start" else {"random_state": 0}
 
 
 def _kmeans(model: Any, x: Any) -> Fit:

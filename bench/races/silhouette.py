@@ -1,4 +1,4 @@
-"""The exact silhouette of every row."""
+"""The exact silhouette of every row, and the scores that need only the clusters' means."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -16,15 +16,23 @@ from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
 
 CPU, GPU = Target("CPU silhouette", ratio=10), Target("GPU silhouette", ratio=5)
+INDICES = Target("CPU Calinski-Harabasz and Davies-Bouldin", ratio=2)
 CPU_CASES = [
     (Data("blobs", 300, 4, "float64"), 3, "euclidean"),
     (Data("blobs", 10_000, 2), 50, "euclidean"),
     (DIAMONDS._replace(n=12_000), 8, "euclidean"),
     (Data("outlier", 10_000, 16), 10, "euclidean"),
     (Data("normals", 8_000, 64, "float64"), 400, "euclidean"),
+    (Data("normals", 6_000, 8), 2000, "euclidean"),
     (MNIST, 10, "euclidean"),
     (Data("blobs", 6_000, 16), 10, "cityblock"),
     (Data("normals", 10_000, 64), 10, "cosine"),
+]
+INDEX_CASES = [
+    (Data("blobs", 300, 4, "float64"), 3, "calinski_harabasz_score"),
+    (Data("blobs", 1_000_000, 2), 4, "calinski_harabasz_score"),
+    (Data("normals", 50_000, 32, "float64"), 500, "davies_bouldin_score"),
+    (Data("blobs", 20_000, 512), 3, "davies_bouldin_score"),
 ]
 GPU_CASES = [
     (Data("blobs", 200_000, 2), 50, "euclidean"),
@@ -40,11 +48,32 @@ def cases(machine: Machine) -> Iterator[Case]:
         for place, resident in machine.places.items():
             build = partial(contest, machine, data, k, metric, resident)
             yield Case(f"{data}, k {k}, {metric}{place}", GPU if machine.gpu else CPU, build)
+    for full, k, name in () if machine.gpu else INDEX_CASES:
+        data = full.scaled(machine.scale**0.5)
+        yield Case(f"{data}, k {k}, {name}", INDICES, partial(index, data, k, name))
+
+
+def labelled(data: Data, k: int) -> tuple[NDArray, NDArray]:
+    x = data.load(groups=k)
+    return x, gpuclust.pairwise_distances_argmin_min(x, x[distinct_rows(x, min(k, len(x) // 2))])[0]
+
+
+def index(data: Data, k: int, name: str) -> Contest:
+    from sklearn import metrics
+
+    (x, labels), theirs = labelled(data, k), getattr(metrics, name)
+    expected = theirs(x.astype(np.float64), labels)
+
+    def check(score: float, exact: bool) -> str | None:
+        right = abs(score / expected - 1) <= (1e-7 if exact else checks.PEER_SLACK)
+        return None if right else f"{score:.6g} in place of {expected:.6g}"
+
+    ours = partial(getattr(gpuclust, name), x, labels)
+    return Contest(data.n, ours, {"scikit-learn": partial(theirs, x, labels)}, check)
 
 
 def contest(machine: Machine, data: Data, k: int, metric: str, resident: bool) -> Contest:
-    x = data.load(groups=k)
-    labels = gpuclust.pairwise_distances_argmin_min(x, x[distinct_rows(x, k)])[0]
+    x, labels = labelled(data, k)
     feed, rows, sizes = Feed(machine, x, resident), checks.sample(data.n, 32), np.bincount(labels)
     own = labels[rows, None] == np.arange(len(sizes))
     sums = np.array([np.bincount(labels, line) for line in cdist(x[rows], x, metric)])

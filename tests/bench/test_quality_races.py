@@ -9,6 +9,7 @@ from bench.races import decomposition, elbow, silhouette
 SMALL = Data("blobs", 300, 3)
 CONTESTS = {
     "silhouette": lambda machine: silhouette.contest(machine, SMALL, 6, "euclidean", False),
+    "index": lambda machine: silhouette.index(SMALL, 6, "davies_bouldin_score"),
     "PCA": lambda machine: decomposition.pca(machine, SMALL, 2, False),
     "kernel PCA": lambda machine: decomposition.kernel_pca(machine, SMALL, 2, "rbf", False),
     "elbow": lambda machine: elbow.contest(SMALL),

@@ -13,7 +13,7 @@ SMALL = Data("blobs", 300, 3)
     [
         lambda: scale.against_dask_ml(SMALL, 4, "own seeding"),
         lambda: scale.against_threads(SMALL, 4, "k-means"),
-        lambda: scale.against_array(SMALL, 4),
+        lambda: scale.against_array(SMALL, 4, "one start"),
     ],
 )
 def test_the_checks_pass_gpuclust_and_catch_a_spoilt_answer(monkeypatch, build):

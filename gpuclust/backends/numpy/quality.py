@@ -67,7 +67,7 @@ def _scores(x: Array, starts: Array, metric: Metric, dtype: DTypeLike, n_guests:
     loop, finish = loop_for_values(x, x, metric, dtype), finisher(metric)
     height = max(2, min(max(n // 16, 512), 1024, _MOST_SUMS // k) // _LANES) * _LANES
     # The blocks fix the order of the additions, so they do not depend on the number of threads.
-    width = int(max(min(n / 64, 4096), 2 * threads.LEAST_WORK / (height * (loop.width + 10)), _SPAN))
+    width = int(max(min(n / 64, 4096), 2 * threads.LEAST_WORK / (height * (loop.width + 10)), 2 * _SPAN))
 
     def meet(band: slice, along: Array, others: Array, number: int) -> None:
         panel = new_panel(loop, many=True)
