@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.bitwise import row_starts, transpose
 from gpuclust.backends.numpy.integers import add_to, append_lanes
 from gpuclust.backends.numpy.jit import as_index, inline, kernel, routine
-from gpuclust.backends.numpy.loops import direct, frozen
+from gpuclust.backends.numpy.loops import Squared, direct, frozen
 from gpuclust.backends.numpy.means import means, nudge
 from gpuclust.backends.numpy.nearest import Searcher, search, search_all
 from gpuclust.backends.numpy.neighborhoods import BEYOND, CLOSEST, DRIFT, PADDING, THREAT, Neighborhoods
@@ -81,35 +80,46 @@ class Assignment:
         self.filter = _Filter(self.x)
 
     def update(self, centers: Array) -> Array:
-        (n, d), k, old = self.x.shape, len(centers), self.centers
-        if fresh := old is None or len(old) != k:
-            self._reset(k)
-        elif not self.neighborhoods.move(old, frozen(centers)):
+        centers, old = frozen(centers), self.centers
+        if fresh := old is None or len(old) != len(centers):
+            self._reset(len(centers))
+        elif not self.neighborhoods.move(old, centers):
             return self.sums
         elif self.rivals:
             self.rivals.drift(self.neighborhoods.table[:, DRIFT])
-        loop, ledger, hoods = self.filter.loop(centers, self.n_read), self.ledger, self.neighborhoods
-        self.centers, grouped, seats = loop.exact().y, not fresh and self._survey(loop), len(ledger.radii)
-        if type(loop) not in self.searchers:
-            self.searchers[type(loop)] = Searcher.for_loop(loop, self.most_rows, seats)
+        self.centers, loop = centers, self.filter.loop(centers, self.n_read)
+        if len(moves := self._assign(loop, fresh, grouped=not fresh and self._survey(loop))):
+            transfer(self.x, self.weights, moves, self.fixed, self.sums)
+        return self.sums
+
+    def _assign(self, loop: Any, fresh: bool, grouped: bool) -> Array:
+        """Bring the labels and bounds up to date, and return the moves."""
+        (n, d), k, ledger, hoods = self.x.shape, len(loop.y), self.ledger, self.neighborhoods
+        if (searcher := self.searchers.get(type(loop))) is None:
+            searcher = self.searchers[type(loop)] = Searcher.for_loop(loop, self.most_rows, len(ledger.radii))
         if measure := self.rounds_to_survey == 0:
             ledger.radii.fill(0)
         ledger.counts.fill(0)
         rivals = self.rivals if isinstance(loop, Product) else None
-        operands = loop, self.searchers[type(loop)], rivals, ledger, hoods.table, hoods.sizes, hoods.members
-        work = _work(self.n_read / n, k, d)
-        spread(_assign, n, work, *operands, fresh, grouped, measure, seats=seats, most=self.most_rows, multiple=_LANES)
+        spread(
+            _assign,
+            n,
+            _work(self.n_read / n, k, d),
+            *(loop, searcher, rivals, ledger, hoods.table, hoods.sizes, hoods.members, fresh, grouped, measure),
+            seats=len(ledger.radii),
+            most=self.most_rows,
+            multiple=_LANES,
+            worst_each=_work(1, k, d),
+        )
         self.n_read, n_moved = ledger.counts.tolist()
-        transfer(self.x, self.weights, ledger.moves[:n_moved], self.fixed, self.sums)
-        return self.sums
+        return ledger.moves[:n_moved]
 
     def _reset(self, k: int) -> None:
         (n, d), dtype = self.x.shape, self.x.dtype
         self.labels.fill(-1)
         self.sums = np.zeros((k, self.fixed.limbs, d + 1), np.int64)
         self.n_read, seats = n, seats_for(n * _work(1, k, d))  # In the last round, and so most likely in the next.
-        # Scratch space for this many rows stays in cache, and even a round that reads them all hears Ctrl-C.
-        self.most_rows = int(min(n, max(2**15, min(128 * k, n // seats + 1)), max(_LANES, threads.MOST_WORK / (k * d))))
+        self.most_rows = min(n, max(2**15, min(128 * k, n // seats + 1)))  # Scratch space for these stays in cache.
         self.ledger = Ledger(
             self.labels,
             upper=np.zeros(n + _LANES, dtype),  # Whole vectors are read and written.
@@ -147,10 +157,11 @@ class _Filter:
 
     def __init__(self, x: Array) -> None:
         self.x, self.debt = x, len(x) * (400 + 12 * x.shape[1]) + 3e6
+        self.bounds = direct(x, x)[2:]
         self.written: tuple[Operands, Array] | None = None
 
     def loop(self, centers: Array, n_to_read: int) -> Any:
-        source, (k, d) = direct(self.x, centers), centers.shape
+        source, (k, d) = Squared(self.x, centers, *self.bounds), centers.shape
         if self.written is None:
             saving = n_to_read * ((k + 12) * d * (self.x.itemsize - 2) / 4 - 4 * k)
             self.debt -= max(0, saving - 5e5)  # Rewriting the centres costs something in every round.

@@ -45,6 +45,7 @@ class Neighborhoods:
         self.table, self.sizes = np.empty((k, 4), dtype), np.empty(k, np.int32)
         self.members = np.empty((k, capacity), np.int32)
         self._everyone = indices(slice(0, k))
+        self._panels: dict[type, Array] = {}
 
     def move(self, old: Array, new: Array) -> bool:
         """Note the centres' drifts, and tell whether any moved. Until a `survey`, all count as within reach."""
@@ -53,9 +54,10 @@ class Neighborhoods:
     def survey(self, loop: Any, radii: Array) -> None:
         """Find who is within reach, from the radii before the move and a loop from the centres to themselves."""
         k, reduction = len(self.table), Survey(radii, self.table, self.sizes, self.members)
-        seats = seats_for(k * (work := k * (loop.width + 8)))
-        panels = new_panels(loop, seats)
-        spread(_survey, k, work, loop, reduction, self._everyone, panels, seats=seats, multiple=VECTOR_BYTES // 4)
+        work = k * (loop.width + 8)
+        if (panels := self._panels.get(type(loop))) is None:
+            panels = self._panels[type(loop)] = new_panels(loop, seats_for(k * work))
+        spread(_survey, k, work, loop, reduction, self._everyone, panels, seats=len(panels), multiple=VECTOR_BYTES // 4)
 
 
 @kernel
@@ -69,9 +71,9 @@ def _move(old: Array, new: Array, table: Array, sizes: Array) -> bool:
     for j in range(len(new)):
         table[j, THREAT] = next_farthest if table[j, DRIFT] == farthest else farthest
     differences = 0
-    for at in range(new.size):
+    for at in range(new.size if farthest < 1e-140 else 0):
         differences += item(old, at) != item(new, at)
-    return differences > 0
+    return farthest >= 1e-140 or differences > 0
 
 
 @kernel

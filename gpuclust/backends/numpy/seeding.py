@@ -52,15 +52,18 @@ class State(NamedTuple):
     """For each row, in blocks that are padded with rows of no cost; and for each block, the sum of its costs."""
 
     closest: Array  # The squared distance to the nearest seed.
-    weights: Array
+    weights: Array  # Empty if all are 1.
     costs: Array
 
 
 class Seeds:
     def __init__(self, x: Array, weights: Array | None, first: int) -> None:
         n, n_blocks = len(x), -(-len(x) // _BLOCK)
-        closest, scaled = np.zeros((2, n_blocks * _BLOCK), x.dtype)
-        closest[:n], scaled[:n] = math.inf, 1 if weights is None else weights / weights.max()
+        closest, scaled = np.zeros(n_blocks * _BLOCK, x.dtype), np.empty(0, x.dtype)
+        closest[:n] = math.inf
+        if weights is not None:
+            scaled = np.zeros_like(closest)
+            scaled[:n] = weights / weights.max()
         self.state, self.first, self.n_seeds = State(closest, scaled, np.empty(n_blocks)), first, 1
         self.loop: Any = direct(x, x)
         self.tiles: Array = None
@@ -152,7 +155,8 @@ def _score_block(
         if packs:
             pack(loop.x, rows, t * n_lanes, tile)
         add_up(loop, tile, some, totals)
-        closest, weights = load(state.closest, start + t * n_lanes), load(state.weights, start + t * n_lanes)
+        closest = load(state.closest, start + t * n_lanes)
+        weights = load(state.weights, start + t * n_lanes) if len(state.weights) else fill(tiles, 1)
         for c in range(len(some)):
             at = c * n_lanes
             low, high = loop.bracket(load(totals, at), tile, as_index(item(some, c)))
@@ -183,15 +187,20 @@ def _adopt(
             prefetch(loop.x, (ahead + 1) * loop.width - 1)
             before = np.float64(item(state.closest, i))
             after = min(before, precise(loop, i, seed))
-            gain += (before - after) * item(state.weights, i)
+            gain += (before - after) * _weight(state, i)
             if for_good:
                 put(state.closest, i, after)
         gains[block] = gain
         if for_good and count:
-            total = fill(gains, 0)
+            total, ones = fill(gains, 0), fill(gains, 1)
             for i in range(start, start + _BLOCK, WIDE_LANES):
-                total += load_wide(state.closest, i) * load_wide(state.weights, i)
+                total += load_wide(state.closest, i) * (load_wide(state.weights, i) if len(state.weights) else ones)
             state.costs[block] = lane_sum(total)
+
+
+@inline
+def _weight(state: State, i: int) -> float:
+    return item(state.weights, i) if len(state.weights) else 1.0
 
 
 @kernel
@@ -209,7 +218,7 @@ def _draw(uniforms: Array, state: State, fallback: int, drawn: Array) -> None:
                     break
         drawn[t] = fallback
         for i in range(start, start + _BLOCK if start >= 0 else start):
-            cost = np.float64(item(state.closest, i)) * item(state.weights, i)
+            cost = item(state.closest, i) * _weight(state, i)
             if cost > 0:
                 target, drawn[t] = target - cost, i
                 if target < 0:

@@ -63,16 +63,18 @@ def spread(
     seats: int | None = None,
     most: float = math.inf,
     multiple: int = 1,
+    worst_each: float = 0,
 ) -> None:
     """Call `task(share, *args)` for shares that cover `range(n)`, on no more than `seats` from `seats_for`.
 
-    Shares start at multiples of `multiple`, and hold no more than `most` items rounded up to one.
+    Shares start at multiples of `multiple`, and hold no more than `most` items rounded up to one. Where
+    `work_each` is a guess, `worst_each` keeps Ctrl-C from waiting on a wrong one.
     """
-    work, team = n * work_each, _team()
+    work, worst_each, team = n * work_each, max(work_each, worst_each), _team()
     seats = seats_for(work) if seats is None else max(1, min(seats, int(work / _LEAST_WORK)))
-    if seats == 1 and n <= most and work < threads.MOST_WORK:
+    if seats == 1 and n <= most and n * worst_each < threads.MOST_WORK:
         return task(Share(0, n, 0, _NO_BOARD), *args)
-    pieces = max(min(_MOST_PIECES * seats, work / (8 * _LEAST_WORK)), n / most, work / threads.MOST_WORK)
+    pieces = max(min(_MOST_PIECES * seats, work / (8 * _LEAST_WORK)), n / most, n * worst_each / threads.MOST_WORK)
     step = -(-n // (math.ceil(pieces / seats) * seats * multiple)) * multiple
     if seats == 1 or not team.lock.acquire(False):  # Another of the user's threads may have the team.
         for start in range(0, n, step):
@@ -81,7 +83,7 @@ def spread(
     try:
         if work > 100 * _LEAST_WORK:  # Loading or compiling the kernel would outlast the others' watch.
             task(Share(0, 0, 0, _NO_BOARD), *args)
-        wave = step * seats * max(1, int(threads.MOST_WORK / (step * work_each)))  # Ctrl-C is heard between waves.
+        wave = step * seats * max(1, int(threads.MOST_WORK / (step * worst_each)))  # Ctrl-C is heard between waves.
         for start in range(0, n, wave):
             team.call(seats)
             team.job[_START], team.job[_STOP], team.job[_STEP] = start, min(n, start + wave), step
