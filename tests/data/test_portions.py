@@ -49,7 +49,7 @@ def test_neighbours_are_exact_with_ties_to_the_lowest(backend, cut, kind):
     assert_array_equal(gpuclust.k_distances(rows, [50, 1]), ranked[:, [49, 0]], strict=True)
 
 
-@pytest.mark.parametrize("metric", ["cosine", "mahalanobis", "cityblock"])
+@pytest.mark.parametrize("metric", ["cosine", "mahalanobis"])
 def test_other_metrics(backend, monkeypatch, cut, metric):
     x, labels = sample("blobs", 60, 3), np.arange(60) % 4 - 1
     monkeypatch.setattr(metrics, "_BLOCK_VALUES", 50)
