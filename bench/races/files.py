@@ -1,4 +1,4 @@
-"""From a file to a file, each side in a new process: `gpuclust kmeans` against a pandas and scikit-learn script."""
+"""From a file to a file, each side in a new process: the command against a pandas and scikit-learn script."""
 
 import subprocess
 import sys
@@ -17,14 +17,23 @@ from bench.race import Case, Contest, Run, Target
 K = 8
 SCRIPT = f"""
 import sys
+import joblib
 import pandas as pd
-from sklearn.cluster import KMeans
-from sklearn.preprocessing import StandardScaler
 
-source, target = sys.argv[1:]
+command, model, source, target = sys.argv[1:]
 is_csv = source.endswith(".csv")
 frame = pd.read_csv(source) if is_csv else pd.read_parquet(source)
-frame["cluster"] = KMeans({K}, random_state=0).fit_predict(StandardScaler().fit_transform(frame))
+if command == "predict":
+    frame["cluster"] = joblib.load(model).predict(frame)
+else:
+    from sklearn.cluster import KMeans
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    steps = make_pipeline(StandardScaler(), KMeans({K}, random_state=0))
+    frame["cluster"] = steps.fit_predict(frame)
+    if command == "save":
+        joblib.dump(steps, model)
 frame.to_csv(target, index=False) if is_csv else frame.to_parquet(target, index=False)
 """
 # The same start is not used on both sides, and a peer's one start may end in a poorer optimum.
@@ -34,14 +43,20 @@ WORST_SHARE_OF_VARIANCE = {True: 0.2, False: 0.5}
 def cases(machine: Machine) -> Iterator[Case]:
     if machine.gpu:
         return
-    rows = Data("blobs", 1_000_000, 16, "float64").scaled(machine.scale)
-    yield Case(f"CSV, {rows.n:,}×16", Target("CPU from CSV to CSV", ratio=2), partial(contest, rows, ".csv"))
-    yield Case(f"Parquet, {rows.n:,}×16", Target("CPU from Parquet to Parquet"), partial(contest, rows, ".parquet"))
-    many = rows._replace(n=10 * rows.n)
-    yield Case(f"CSV, {many.n:,}×16", Target("CPU growth with rows"), partial(contest, many, ".csv", alone=True))
+    text, other = Target("CPU from CSV to CSV", ratio=2), Target("CPU other files", ratio=1)
+    for target, suffix, n, d, predict in (
+        (text, ".csv", 200_000, 16, False),
+        (other, ".csv", 300, 4, False),
+        (other, ".parquet", 500_000, 16, False),
+        (other, ".parquet", 500_000, 16, True),
+        (other, ".parquet", 500, 2000, False),
+    ):
+        rows = Data("blobs", n, d, "float64").scaled(machine.scale)
+        name = f"{'predict' if predict else 'kmeans'}, {suffix[1:]}, {rows.n:,}×{d:,}"
+        yield Case(name, target, partial(contest, rows, suffix, predict))
 
 
-def contest(data: Data, suffix: str, alone: bool = False) -> Contest:
+def contest(data: Data, suffix: str, predict: bool = False) -> Contest:
     import duckdb
 
     folder = TemporaryDirectory()  # Lives as long as `run`.
@@ -67,6 +82,12 @@ def contest(data: Data, suffix: str, alone: bool = False) -> Contest:
         share = within / z.var(axis=0).sum()
         return f"the clusters leave {share:.0%} of the variance" if share > WORST_SHARE_OF_VARIANCE[exact] else None
 
-    ours = partial(run, "-m", "gpuclust", "kmeans", str(source), "-k", str(K), "--backend", "numpy", "-o")
-    peers: dict[str, Run] = {} if alone else {"pandas and scikit-learn": partial(run, "-c", SCRIPT, str(source))}
-    return Contest(len(x), ours, peers, check, spawns=True, cold=alone)  # One run of ten times the rows will do.
+    model = str(Path(folder.name, "model"))
+    ours, theirs = ["kmeans", "-k", str(K)], ["fit", f"{model}.joblib"]
+    if predict:
+        run("-m", "gpuclust", *ours, str(source), "--save", model, "-o")
+        run("-c", SCRIPT, "save", theirs[1], str(source))
+        ours, theirs = ["predict", model], ["predict", theirs[1]]
+    command = partial(run, "-m", "gpuclust", *ours, str(source), "--backend", "numpy", "-o")
+    peers: dict[str, Run] = {"pandas and scikit-learn": partial(run, "-c", SCRIPT, *theirs, str(source))}
+    return Contest(len(x), command, peers, check, spawns=True)

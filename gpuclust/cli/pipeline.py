@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -36,27 +37,28 @@ def cluster(
     scheduler: str | None = None,
 ) -> None:
     """Run a clustering command. `any_metric` and `text` are as for `features.learn`."""
-    asked = shared.preparing
-    metric = features.metric_of(asked, any_metric)
-
-    def work(source: Source) -> tuple[Features, Fit]:
-        with terminal.busy("Preparing the columns"):
-            made = features.learn(source, asked, metric, any_metric=any_metric, prefer_text=text, lasting=bool(save))
-            library.result()
-            if asked.pca:
-                features.project(made, asked.pca, shared.seed)
-        return made, method(Task(made, source.label, shared.seed, terminal.is_watched(), client))
-
     if scheduler is not None and shared.backend:
         raise ValueError(
             "With --scheduler each worker picks its own backend. Drop --backend, or set GPUCLUST_BACKEND there."
         )
+    asked = shared.preparing
+    metric = features.metric_of(asked, any_metric)
+    learn = partial(features.learn, any_metric=any_metric, prefer_text=text, lasting=bool(save))
     with (
         chosen_backend(shared.backend),
         remote.connected(scheduler) as client,
         _noting_warnings() as warned,
         _loading_library() as library,
     ):
+
+        def work(source: Source) -> tuple[Features, Fit]:
+            with terminal.busy("Preparing the columns"):
+                made = learn(source, asked, metric)
+                library.result()
+                if asked.pca:
+                    features.project(made, asked.pca, shared.seed)
+            return made, method(Task(made, source.label, shared.seed, terminal.is_watched(), client))
+
         told = _run(file, shared.reading, shared.results, work, warned, save=save)
     _tell(told, shared.results)
 
@@ -120,14 +122,10 @@ def _run(
         drafts = _drafts(stack, results, save, (source_file, *inputs))
         with terminal.busy("Reading"):
             source = stack.enter_context(tables.opened(file, reading))
-        if results.output:
-            output.check_letters(source, results.output)
-        made, fit = work(source)
         if isinstance(source, Table) and source.dialect and source.dialect.guessed:
-            message = (
-                f"{source.label} is not UTF-8, and was read as cp1252. If its letters look wrong, pass --encoding."
-            )
-            warnings.warn(message, stacklevel=1)
+            output.refuse_guessed_letters(source, results.output)
+            warned.append(f"{source.label} is not UTF-8, and was read as cp1252. If that is wrong, pass --encoding.")
+        made, fit = work(source)
         with terminal.busy("Writing"):
             told = summary.summarise(source, made, fit, warned)
             _write(drafts, results, save, source, made, fit, told)

@@ -66,6 +66,13 @@ def test_writes_exactly_the_path_given(run, tmp_path, name):
     assert {path.name for path in tmp_path.iterdir()} == {"x.npy", name}
 
 
+def test_parquet_that_replaces_a_private_file_is_private(run):
+    Path("old.parquet").touch(0o600)
+    assert run(*FIT, "-o", "old.parquet").status == 0
+    assert Path("old.parquet").read_bytes().endswith(b"PAR1")
+    assert stat.S_IMODE(Path("old.parquet").stat().st_mode) == 0o600
+
+
 def test_replacing_keeps_links_and_permissions(run):
     Path("old").write_text("old")
     Path("old").chmod(0o640)

@@ -27,7 +27,7 @@ NO_CLUSTER = -2  # The label of a row with no features. It is written as an empt
 
 # DuckDB's least and usual row groups. It holds several while it writes, so they shrink where memory is short.
 _GROUP_ROWS, _BYTES_A_CELL = (2048, 122_880), 64
-_DICTIONARY = 2048  # Different values in a group, past which a column is written plainly. DuckDB would try for longer.
+_DICTIONARY_SHARE = 1 / 50  # Of a group's rows. Past it, DuckDB stops seeking a column's different values.
 _FORMATS = {".npy": "labels", ".parquet": "parquet", ".pq": "parquet", ".csv": "text", ".tsv": "text"}
 _UNWRITABLE = (".xlsx", ".xlsm", ".xls", ".ods", ".npz", *OTHER_FORMATS)
 _IS_FORMULA = r"regexp_matches({0}, '^\s*[-+=@]|^[\t\r]') AND NOT regexp_full_match({0}, '[-+][\d.,]*([eE][-+]?\d+)?')"
@@ -38,9 +38,9 @@ def check_format(path: Path) -> None:
         raise ValueError(f"Cannot write {path} in that format. Give -o a .csv, .tsv, .csv.gz, .parquet or .npy file.")
 
 
-def check_letters(source: Source, path: Path) -> None:
+def refuse_guessed_letters(source: Table, path: Path | None) -> None:
     """Text goes back in the bytes that it came in, whatever they meant. Parquet would keep a wrong guess for good."""
-    if isinstance(source, Table) and source.dialect and source.dialect.guessed and _format(path) == "parquet":
+    if path and _format(path) == "parquet":
         raise ValueError(
             f"{source.label} is not UTF-8, and writing Parquet needs its code page. Name it with --encoding: "
             "cp1252 is that of Western Europe and the Americas, and cp1250 that of Central Europe."
@@ -116,7 +116,8 @@ def _write_parquet(table: Table, header: list[str], results: list[str], draft: P
     names = map(identifier, distinct_names(header))
     height = max(_GROUP_ROWS[0], min(spool.room() // (_BYTES_A_CELL * len(values)), _GROUP_ROWS[1]))
     columns = [f"{value} AS {name}" for value, name in zip(values, names, strict=True)]
-    options = f"ROW_GROUP_SIZE {height}, DICTIONARY_SIZE_LIMIT {_DICTIONARY}, USE_TMP_FILE false"
+    words = int(_DICTIONARY_SHARE * min(height, table.n_rows))
+    options = f"ROW_GROUP_SIZE {height}, DICTIONARY_SIZE_LIMIT {words}, USE_TMP_FILE false"
     _copy(table, columns, draft, f"FORMAT parquet, {options}")
 
 
