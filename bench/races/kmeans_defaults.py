@@ -12,8 +12,9 @@ from bench.data import CITIES, DIAMONDS, MNIST, PHOTOGRAPH, Data
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
 
-# The rounds that a fit takes vary with the seed, so a run is one fit for each.
-SEEDS = (0, 1, 2)
+# The rounds that a fit takes vary with the seed, and so does its inertia, by 1.4% on the photograph. A run is one fit
+# for each.
+SEEDS = range(6)
 # Where there is no structure, each seed ends in its own optimum, and two right tools differ by this much by chance.
 CHANCE = 0.005
 
