@@ -34,15 +34,13 @@ def cases(machine: Machine) -> Iterator[Case]:
     if machine.gpu:
         yield case(BUS, over_the_bus, Data("normals", 8_000_000, 128), 64)
         return
-    yield case(DASK_ML, against_dask_ml, Data("normals", 300_000, 16), 32, "one start")
+    yield case(DASK_ML, against_dask_ml, Data("normals", 150_000, 16), 32, "one start")
     yield case(DASK_ML, against_dask_ml, Data("blobs", 50_000, 32), 16, "own seeding")
     yield case(PROCESSES, against_threads, Data("normals", 2_000_000, 32), 64, "k-means")
-    yield case(PROCESSES, against_threads, Data("normals", 1_000_000, 16), 256, "k-means")
     yield case(PROCESSES, against_threads, Data("normals", 1_000_000, 16), 32, "mixture")
     yield case(SHORT, against_threads, Data("normals", 200_000, 32), 64, "k-means")
     yield case(MEMMAP, against_array, Data("normals", 1_000_000, 32), 16, "one start")
-    yield case(MEMMAP, against_array, Data("blobs", 2_000_000, 4), 64, "one start")
-    yield case(MEMMAP, against_array, Data("blobs", 200_000, 128), 100, "own seeding")
+    yield case(MEMMAP, against_array, Data("blobs", 100_000, 128), 100, "own seeding")
     yield case(MEMMAP, against_array, Data("blobs", 2_000_000, 4), 8, "own seeding")
 
 
