@@ -8,7 +8,7 @@ from gpuclust.backends.numpy.integers import add_to
 from gpuclust.backends.numpy.jit import kernel
 from gpuclust.backends.numpy.loops import Squared, frozen, precise
 from gpuclust.backends.numpy.simd import item, put
-from gpuclust.backends.numpy.sums import or_empty
+from gpuclust.backends.numpy.sums import or_empty, spread_labels
 from gpuclust.backends.numpy.team import Share, delegated, seats_for, spread
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.lloyd import Means
@@ -27,9 +27,8 @@ def means(sums: Array, fixed: FixedPoint, centers: Array) -> Means:
 
 
 def nudge(x: Array, weights: Array | None, labels: Array, centers: Array, counts: Array) -> None:
-    k, work = len(centers), 8 * x.size
     operands = frozen(x), or_empty(weights), frozen(labels), centers, counts, np.zeros(centers.shape)
-    spread(_nudge, k, work / k, *operands, multiple=-(-k // seats_for(work)))  # Each share looks at every label.
+    spread_labels(_nudge, len(centers), 8 * x.size, *operands)
 
 
 @kernel

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.jit import compiled, inline, kernel
 from gpuclust.backends.numpy.loops import frozen
 from gpuclust.backends.numpy.simd import (
@@ -24,7 +24,8 @@ from gpuclust.backends.numpy.simd import (
     store,
     where,
 )
-from gpuclust.backends.numpy.sums import add_digits, or_empty
+from gpuclust.backends.numpy.sums import add_digits, or_empty, spread_labels
+from gpuclust.backends.numpy.team import Share, delegated, seats_for, spread
 from gpuclust.backends.numpy.tiles import indices, pack
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.sparse import UNSURE, SparseRows, sparse_slack
@@ -48,31 +49,22 @@ class Stored(NamedTuple):
 
 
 def nearest(x: SparseRows, centers: Array) -> Array:
-    labels, (tiles, norms) = np.empty(len(x), np.int32), _transposed(centers)
-
-    def task(part: slice) -> None:
-        _nearest(_stored(x[part]), tiles, norms, len(centers), np.empty(len(norms)), labels[part])
-
-    threads.run(task, _parts(x, len(norms)))
-    return labels
+    return _against_all(_nearest, x, centers, np.empty(len(x), np.int32))
 
 
 def matrix(x: SparseRows, centers: Array) -> Array:
-    out, (tiles, norms) = np.empty((len(x), len(centers))), _transposed(centers)
-    parts = _parts(x, len(norms))
-    threads.run(lambda part: _matrix(_stored(x[part]), tiles, norms, np.empty(len(norms)), out[part]), parts)
-    return out
+    return _against_all(_matrix, x, centers, np.empty((len(x), len(centers))))
 
 
 def paired(x: SparseRows, centers: Array, index: Array) -> Array:
-    out, norms, centers, index = np.empty(len(x)), _squared_norms(centers), frozen(centers), frozen(index)
-    threads.run(lambda part: _paired(_stored(x[part]), centers, norms, index[part], out[part]), _parts(x, 16))
+    out = np.empty(len(x))
+    spread(_paired, len(x), 80 * _length(x), _stored(x), frozen(centers), _squared_norms(centers), frozen(index), out)
     return out
 
 
 def reference(x: SparseRows, y: SparseRows) -> Array:
-    out, work = np.empty(len(x)), 100 * float(np.mean(x.ends - x.starts) + np.mean(y.ends - y.starts))
-    threads.run(lambda part: _reference(_stored(x[part]), _stored(y[part]), out[part]), threads.split(len(x), work))
+    out = np.empty(len(x))
+    spread(_reference, len(x), 100 * (_length(x) + _length(y)), _stored(x), _stored(y), out)
     return out
 
 
@@ -80,51 +72,56 @@ def transfer(
     x: SparseRows, weights: Array | None, sources: Array, targets: Array, fixed: FixedPoint, sums: Array
 ) -> None:
     operands = _stored(x), or_empty(weights), frozen(sources), frozen(targets), *fixed[:2], 2.0**fixed.bits, sums
-    shares = threads.split(len(sums), 100 * x.size / len(sums))
-    threads.run(lambda share: _transfer(*operands, share.start, share.stop), shares)
+    spread_labels(_transfer, len(sums), 100 * len(x) * _length(x), *operands)
 
 
 def nudge(x: SparseRows, weights: Array | None, labels: Array, centers: Array, counts: Array) -> None:
     operands = _stored(x), or_empty(weights), frozen(labels), centers, counts, counts.copy()
-    threads.run(lambda share: _nudge(*operands, share.start, share.stop), threads.split(len(centers), 8 * x.width))
+    spread_labels(_nudge, len(centers), 8 * centers.size + 50 * len(x) * _length(x), *operands)
 
 
 def _stored(x: SparseRows) -> Stored:
     return Stored(*map(frozen, (x.starts, x.ends, x.columns, x.values)))
 
 
-def _parts(x: SparseRows, k: int) -> list[slice]:
-    return threads.split(len(x), 5 * k * (4 + float(np.mean(x.ends - x.starts))))
+def _length(x: SparseRows) -> float:
+    """Return about how many steps a row takes."""
+    some = slice(None, None, 1 + len(x) // 256)
+    return 4 + float((x.ends[some] - x.starts[some]).sum()) / max(1, len(x.ends[some]))
+
+
+def _against_all(task: Callable[..., None], x: SparseRows, centers: Array, out: Array) -> Array:
+    """The task is given the centres as tiles, and their squared norms, with infinity for the spare lanes."""
+    (k, width), n_lanes, centers = centers.shape, VECTOR_BYTES // centers.itemsize, frozen(centers)
+    n_tiles, norms = -(-k // n_lanes), _squared_norms(centers, -(-k // WIDE_LANES) * WIDE_LANES)
+    tiles = aligned(n_tiles * width, centers.dtype).reshape(n_tiles, width, n_lanes)
+    spread(_transpose, n_tiles, 300 * width, centers, indices(slice(0, k)), tiles)
+    seats = seats_for(len(x) * (work := 8 * len(norms) * _length(x)))
+    spread(task, len(x), work, _stored(x), tiles, norms, k, np.empty((seats, len(norms) + 16)), out, seats=seats)
+    return out
 
 
 def _squared_norms(centers: Array, size: int = 0) -> Array:
-    norms, centers = np.full(max(size, len(centers)), math.inf), frozen(centers)
-    threads.run(lambda part: _norms(centers[part], norms[part]), threads.split(len(centers), 8 * centers.shape[1]))
+    norms = np.full(max(size, len(centers)), math.inf)
+    spread(_norms, len(centers), 8 * centers.shape[1], frozen(centers), norms)
     return norms
 
 
-def _transposed(centers: Array) -> tuple[Array, Array]:
-    """Return tiles of shape (tiles, width, lanes), and the squared norms, with infinity for the spare lanes."""
-    (k, width), n_lanes, centers = centers.shape, VECTOR_BYTES // centers.itemsize, frozen(centers)
-    n_tiles, rows = -(-k // n_lanes), indices(slice(0, k))
-    tiles = aligned(n_tiles * width, centers.dtype).reshape(n_tiles, width, n_lanes)
-    threads.run(
-        lambda part: _transpose(centers, rows, tiles, part.start, part.stop), threads.split(n_tiles, 300 * width)
-    )
-    return tiles, _squared_norms(centers, -(-k // WIDE_LANES) * WIDE_LANES)
-
-
 @kernel
-def _transpose(centers: Array, rows: Array, tiles: Array, start: int, stop: int) -> None:
-    for t in range(start, stop):
+def _transpose(share: Share, centers: Array, rows: Array, tiles: Array) -> None:
+    if delegated(share):
+        return
+    for t in range(share.first, share.end):
         pack(centers, rows, t * lanes(tiles), tiles[t])
 
 
 @kernel
-def _norms(centers: Array, norms: Array) -> None:
+def _norms(share: Share, centers: Array, norms: Array) -> None:
+    if delegated(share):
+        return
     width = centers.shape[1]
     whole = width - width % WIDE_LANES
-    for j in range(len(centers)):
+    for j in range(share.first, share.end):
         total = 0.0
         for start in range(0, whole, _RUN):
             run = fill(total, 0)
@@ -161,9 +158,11 @@ def _if_sure(estimate: float, error: float) -> float:
 
 
 @kernel
-def _nearest(x: Stored, tiles: Array, norms: Array, k: int, estimates: Array, labels: Array) -> None:
-    width = tiles.shape[1]
-    for i in range(len(labels)):
+def _nearest(share: Share, x: Stored, tiles: Array, norms: Array, k: int, scratch: Array, labels: Array) -> None:
+    if delegated(share):
+        return
+    width, estimates = tiles.shape[1], scratch[share.seat]
+    for i in range(share.first, share.end):
         square, best, least = _estimate(x, i, tiles, norms, estimates), 0, math.inf
         for j in range(k):
             if estimates[j] < least:
@@ -175,17 +174,22 @@ def _nearest(x: Stored, tiles: Array, norms: Array, k: int, estimates: Array, la
 
 
 @kernel
-def _matrix(x: Stored, tiles: Array, norms: Array, estimates: Array, out: Array) -> None:
-    for i in range(len(out)):
+def _matrix(share: Share, x: Stored, tiles: Array, norms: Array, k: int, scratch: Array, out: Array) -> None:
+    if delegated(share):
+        return
+    estimates = scratch[share.seat]
+    for i in range(share.first, share.end):
         square = _estimate(x, i, tiles, norms, estimates)
-        for j in range(out.shape[1]):
+        for j in range(k):
             out[i, j] = _if_sure(estimates[j], _error(x, i, tiles.shape[1], square + norms[j]))
 
 
 @kernel
-def _paired(x: Stored, centers: Array, norms: Array, index: Array, out: Array) -> None:
+def _paired(share: Share, x: Stored, centers: Array, norms: Array, index: Array, out: Array) -> None:
+    if delegated(share):
+        return
     width = centers.shape[1]
-    for i in range(len(out)):
+    for i in range(share.first, share.end):
         squares, dot = item(norms, index[i]), 0.0
         for at in x.entries(i):
             value = np.float64(item(x.values, at))
@@ -194,8 +198,10 @@ def _paired(x: Stored, centers: Array, norms: Array, index: Array, out: Array) -
 
 
 @kernel
-def _reference(x: Stored, y: Stored, out: Array) -> None:
-    for i in range(len(out)):
+def _reference(share: Share, x: Stored, y: Stored, out: Array) -> None:
+    if delegated(share):
+        return
+    for i in range(share.first, share.end):
         a, b, total = x.starts[i], y.starts[i], 0.0
         while a < x.ends[i] or b < y.ends[i]:
             f = item(x.columns, a) if a < x.ends[i] else 2**31
@@ -207,6 +213,7 @@ def _reference(x: Stored, y: Stored, out: Array) -> None:
 
 @kernel
 def _transfer(
+    share: Share,
     x: Stored,
     weights: Array,
     sources: Array,
@@ -215,12 +222,12 @@ def _transfer(
     weight_scale: float,
     base: float,
     sums: Array,
-    first_label: int,
-    end_label: int,
 ) -> None:
+    if delegated(share):
+        return
     for i in range(len(sources)):
         for label, sign in ((sources[i], -1.0), (targets[i], 1.0)):
-            if sources[i] != targets[i] and first_label <= label < end_label:
+            if sources[i] != targets[i] and share.first <= label < share.end:
                 start, weight = label * sums.shape[1] * sums.shape[2], sign * (weights[i] if len(weights) else 1.0)
                 for at in x.entries(i):
                     add_digits(sums, start + item(x.columns, at), item(x.values, at) * weight * scale, base)
@@ -229,16 +236,19 @@ def _transfer(
 
 @kernel
 def _nudge(
-    x: Stored, weights: Array, labels: Array, centers: Array, counts: Array, before: Array, first: int, end: int
+    share: Share, x: Stored, weights: Array, labels: Array, centers: Array, counts: Array, before: Array
 ) -> None:
+    if delegated(share):
+        return
+    first, end = share.first, share.end
     for i in range(len(labels)):
         if first <= labels[i] < end:
             counts[labels[i]] += weights[i] if len(weights) else 1.0
     for j in range(first, end):
         if counts[j] > before[j]:
-            share = centers.dtype.type(before[j] / counts[j])
+            kept = centers.dtype.type(before[j] / counts[j])
             for f in range(centers.shape[1]):
-                centers[j, f] *= share
+                centers[j, f] *= kept
     for i in range(len(labels)):
         weight = weights[i] if len(weights) else 1.0
         if first <= labels[i] < end and weight > 0:

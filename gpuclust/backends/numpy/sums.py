@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +40,12 @@ def or_empty(weights: Array | None) -> Array:
     return _NO_WEIGHTS if weights is None else frozen(weights)
 
 
+def spread_labels(task: Callable[..., None], k: int, work: float, *args: Any) -> None:
+    """Share out `k` labels. Each share looks at every row, so there is one for each seat."""
+    seats = seats_for(work)
+    spread(task, k, work / k, *args, seats=seats, multiple=-(-k // seats))
+
+
 def extent(values: Array) -> Extent:
     flat, work = frozen(values.reshape(-1)), 2 * values.itemsize
     found = np.zeros((seats := seats_for(len(flat) * work), 2))
@@ -71,8 +79,8 @@ def transfer(x: Array, weights: Array | None, moves: Array, fixed: FixedPoint, s
     by_labels = seats == 1 or len(moves) < 2 * k * seats or sums.nbytes * seats > max(_PRIVATE_BYTES, x.nbytes / 8)
     for part in threads.blocks(len(moves), 1 + int(seats * threads.MOST_WORK / work)):
         n, operands = part.stop - part.start, (frozen(x), or_empty(weights), *scales, moves[part], sums)
-        if by_labels:  # Each share looks at every move.
-            spread(_transfer, k, n * work / k, *operands, _NO_COPIES, seats=seats, multiple=-(-k // seats))
+        if by_labels:
+            spread_labels(_transfer, k, n * work, *operands, _NO_COPIES)
         else:
             copies = np.zeros((seats, k + 8, limbs, columns), np.int64)  # The spare labels keep cache lines apart.
             spread(_transfer, n, work, *operands, copies, seats=seats)
