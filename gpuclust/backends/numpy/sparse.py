@@ -8,18 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.numpy.integers import count_bits
 from gpuclust.backends.numpy.jit import compiled, inline, kernel
 from gpuclust.backends.numpy.loops import frozen
 from gpuclust.backends.numpy.simd import (
     VECTOR_BYTES,
     WIDE_LANES,
     aligned,
+    bits,
     fill,
     item,
+    lane_max,
     lane_sum,
     lanes,
     load,
     load_wide,
+    lowest,
     put,
     store,
     where,
@@ -97,7 +101,7 @@ def _against_all(task: Callable[..., None], x: SparseRows, centers: Array, out: 
     tiles = aligned(n_tiles * width, centers.dtype).reshape(n_tiles, width, n_lanes)
     spread(_transpose, n_tiles, 300 * width, centers, indices(slice(0, k)), tiles)
     seats = seats_for(len(x) * (work := 8 * len(norms) * _length(x)))
-    spread(task, len(x), work, _stored(x), tiles, norms, k, np.empty((seats, len(norms) + 16)), out, seats=seats)
+    spread(task, len(x), work, _stored(x), tiles, norms, np.empty((seats, len(norms) + 16)), out, seats=seats)
     return out
 
 
@@ -136,14 +140,19 @@ def _norms(share: Share, centers: Array, norms: Array) -> None:
 @inline
 def _estimate(x: Stored, i: int, tiles: Array, norms: Array, estimates: Array) -> float:
     """Write row i's squared distances to the centres, and return its own squared norm."""
-    square, n_lanes = 0.0, lanes(tiles)
-    for at in x.entries(i):
-        square += np.float64(item(x.values, at)) * item(x.values, at)
-    for first in range(0, len(norms), WIDE_LANES):
-        start, dots = first // n_lanes * tiles.shape[1] * n_lanes + first % n_lanes, fill(square, 0)
+    n_lanes, square = lanes(tiles), 0.0
+    for first in range(0, len(norms), 2 * WIDE_LANES):  # Two vectors a pass hide each other's latency.
+        second = min(first + WIDE_LANES, len(norms) - WIDE_LANES)
+        a = first // n_lanes * tiles.shape[1] * n_lanes + first % n_lanes
+        b = second // n_lanes * tiles.shape[1] * n_lanes + second % n_lanes
+        square, first_dots, second_dots = 0.0, fill(square, 0), fill(square, 0)
         for at in x.entries(i):
-            dots += load_wide(tiles, start + item(x.columns, at) * n_lanes) * item(x.values, at)
-        store(estimates, first, load(norms, first) + square - 2 * dots)
+            value, line = np.float64(item(x.values, at)), item(x.columns, at) * n_lanes
+            square, first_dots = square + value * value, first_dots + load_wide(tiles, a + line) * value
+            if second > first:
+                second_dots += load_wide(tiles, b + line) * value
+        store(estimates, second, load(norms, second) + square - 2 * second_dots)
+        store(estimates, first, load(norms, first) + square - 2 * first_dots)
     return square
 
 
@@ -158,29 +167,29 @@ def _if_sure(estimate: float, error: float) -> float:
 
 
 @kernel
-def _nearest(share: Share, x: Stored, tiles: Array, norms: Array, k: int, scratch: Array, labels: Array) -> None:
+def _nearest(share: Share, x: Stored, tiles: Array, norms: Array, scratch: Array, labels: Array) -> None:
     if delegated(share):
         return
     width, estimates = tiles.shape[1], scratch[share.seat]
     for i in range(share.first, share.end):
-        square, best, least = _estimate(x, i, tiles, norms, estimates), 0, math.inf
-        for j in range(k):
-            if estimates[j] < least:
-                best, least = j, estimates[j]
-        ceiling, n_close = (least + _error(x, i, width, square + norms[best])) * (1 + _slack(width)), 0
-        for j in range(k):
-            n_close += estimates[j] - _error(x, i, width, square + norms[j]) <= ceiling
+        square, least = _estimate(x, i, tiles, norms, estimates), fill(norms, math.inf)
+        for first in range(0, len(norms), WIDE_LANES):
+            least = min(least, load(estimates, first) + _error(x, i, width, square + load(norms, first)))
+        ceiling, n_close, best = -lane_max(-least) * (1 + _slack(width)), 0, 0
+        for first in range(0, len(norms), WIDE_LANES):  # The spare lanes are NaN here, and so never close.
+            close = bits(load(estimates, first) - _error(x, i, width, square + load(norms, first)) <= ceiling)
+            n_close, best = n_close + count_bits(close), first + lowest(close) if close else best
         labels[i] = best if n_close == 1 else UNSURE
 
 
 @kernel
-def _matrix(share: Share, x: Stored, tiles: Array, norms: Array, k: int, scratch: Array, out: Array) -> None:
+def _matrix(share: Share, x: Stored, tiles: Array, norms: Array, scratch: Array, out: Array) -> None:
     if delegated(share):
         return
     estimates = scratch[share.seat]
     for i in range(share.first, share.end):
         square = _estimate(x, i, tiles, norms, estimates)
-        for j in range(k):
+        for j in range(out.shape[1]):
             out[i, j] = _if_sure(estimates[j], _error(x, i, tiles.shape[1], square + norms[j]))
 
 
