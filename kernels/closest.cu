@@ -27,7 +27,7 @@ __device__ inline double lower(double* limit, double weight) {
 
 template <class Loop> struct Closest : Reduction {
   using Real = typename Loop::Real;
-  static constexpr bool kDoubts = true;
+  static constexpr bool kDoubts = true, kPrunes = true;
   struct State {
     double weight;  // The column's, or with none, a limit that the group has reached.
     Real cutoff;
@@ -51,6 +51,8 @@ template <class Loop> struct Closest : Reduction {
     if (nodes.groups && nodes.groups[at] == state.group && nodes.groups[at + 1] == state.group) return false;
     return !nodes.floors || nodes.floors[at] <= state.weight;
   }
+
+  __device__ Real farthest(const State& state) const { return state.cutoff; }
 
   __device__ bool add(State& state, int row, int column, Real sum) const {
     if (sum > state.cutoff || (targets.groups && targets.groups[column] == state.group)) return false;

@@ -3,7 +3,7 @@
 
 template <class Loop> struct Count : Reduction {
   using Real = typename Loop::Real;
-  static constexpr bool kDoubts = true, kPure = true;
+  static constexpr bool kDoubts = true, kPrunes = true;
   struct State {
     Real inside, outside;  // An estimate up to `inside` counts for certain; one past `outside` cannot.
     long long count;
@@ -28,6 +28,8 @@ template <class Loop> struct Count : Reduction {
     state.count += weight(node.begin, node.end);
     return false;
   }
+
+  __device__ Real farthest(const State& state) const { return state.outside; }
 
   __device__ bool add(State& state, int row, int column, Real sum) const {
     const bool inside = sum <= state.inside;

@@ -30,7 +30,7 @@ struct Stage {
 
 template <class Loop> struct Link : Reduction {
   using Real = typename Loop::Real;
-  static constexpr bool kDoubts = true;
+  static constexpr bool kDoubts = true, kPrunes = true;
   struct State {
     Real outside;
     int root;
@@ -52,6 +52,8 @@ template <class Loop> struct Link : Reduction {
     state.root = root_of(parents, state.root);
     return root_of(parents, least) != state.root;
   }
+
+  __device__ Real farthest(const State& state) const { return state.outside; }
 
   __device__ bool add(State& state, int row, int column, Real sum) const {
     if (sum > state.outside) return false;

@@ -11,6 +11,7 @@ constexpr int kRun = 512;  // The most distances that a thread sums in the loop'
 template <class Loop> struct ClusterSum : Reduction {
   using Real = typename Loop::Real;
   static constexpr bool kDoubts = Loop::kFilters;
+  static constexpr Real kTolerance = kIsDouble<Real> ? 6e-10 : 6e-5;
   struct State {
     Real sum, trusted;
   };
@@ -18,10 +19,10 @@ template <class Loop> struct ClusterSum : Reduction {
   Span cluster;
   bool opens, closes;  // Whether this is the cluster's first run, and its last.
   double *totals, *own, *nearest;
-  Finisher<Real> finisher = {pairs.metric};
+  Finisher<Real, Loop::kFilters || !kIsDouble<Real>> finisher = {pairs.metric};
 
   __device__ State start(int row) const {
-    if constexpr (Loop::kFilters) return {0, Loop::margin(pairs, row).trusted_from(6e-5f)}; else return {0, 0};
+    if constexpr (Loop::kFilters) return {0, Loop::margin(pairs, row).trusted_from(kTolerance)}; else return {0, 0};
   }
 
   __device__ __forceinline__ bool add(State& state, int row, int column, Real sum) const {

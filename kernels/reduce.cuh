@@ -63,6 +63,9 @@ struct Reduction {
   // Set this if `add` touches nothing but its state, and an infinite estimate changes nothing. Ragged tiles then run
   // the same unguarded code as full ones, and `add` may see a column past the end, with an infinite estimate.
   static constexpr bool kPure = false;
+  // Set this, and add `Real farthest(state)`, if `add` ignores every estimate above that and most lie above it. The
+  // filter then takes one operation for such a pair.
+  static constexpr bool kPrunes = false;
   // Takes in what another thread knows about the same row.
   template <class State> __device__ void merge(State&, const State& other) const {}
   // Runs in one thread for each row; `place` is the row's place in the tile. If the grid has several blocks along
@@ -152,7 +155,18 @@ __device__ __forceinline__ void reduce_tile(const Pairs& pairs, unsigned first, 
     const auto add = [&](int r, int c) {
       if (reduction.add(states[r], rows[r], tile_start + Loop::my_column(c), loop.value(r, c))) doubted[r] |= 1u << c;
     };
-    if constexpr (R::kPure) {
+    if constexpr (R::kPrunes && Loop::kFilters) {
+#pragma unroll
+      for (int r = 0; r < N; ++r) {
+        Real least = loop.value(r, 0);
+#pragma unroll
+        for (int c = 1; c < Loop::kMyColumns; ++c) least = min(least, loop.value(r, c));
+        if (least > reduction.farthest(states[r]) || Loop::my_row(r) >= rows_left) continue;
+#pragma unroll
+        for (int c = 0; c < Loop::kMyColumns; ++c)
+          if (Loop::my_column(c) < columns_left) add(r, c);
+      }
+    } else if constexpr (R::kPure) {
       unsigned live = ~0u;
       if (columns_left < Loop::kColumns) {
 #pragma unroll

@@ -16,7 +16,7 @@ struct Lists {
 
 template <class Loop> struct Smallest : Reduction {
   using Real = typename Loop::Real;
-  static constexpr bool kDoubts = true, kPure = true;
+  static constexpr bool kDoubts = true, kPrunes = true;
   struct State {
     Real cutoff;
   };
@@ -26,6 +26,7 @@ template <class Loop> struct Smallest : Reduction {
   __device__ State below(int row, double last) const { return {Loop::margin(pairs, row).high(rounded_up<Real>(last))}; }
   __device__ State start(int row) const { return below(row, lists.sums[(row + 1ll) * lists.k - 1]); }
   __device__ bool enter(State& state, int row, const Node<Loop>& node) const { return node.low <= state.cutoff; }
+  __device__ Real farthest(const State& state) const { return state.cutoff; }
   __device__ bool add(State& state, int row, int column, Real sum) const { return sum <= state.cutoff; }
 
   __device__ void settle(State& state, int row, int column, double sum) const {

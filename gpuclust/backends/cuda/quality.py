@@ -9,11 +9,11 @@ from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
 from gpuclust.backends.cuda.launch import Kernel
 from gpuclust.backends.cuda.packing import Source
 from gpuclust.backends.cuda.sweep import Sweep
-from gpuclust.backends.cuda.tiles import GENERAL, NARROW, SPLIT, SQUARE
+from gpuclust.backends.cuda.tiles import DOUBLES, GENERAL, NARROW, SPLIT, SQUARE
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import EUCLIDEAN, Metric
 
-CLUSTER_DISTANCES = Kernel("quality.cu", "cluster_distances", NARROW + SQUARE + GENERAL + SPLIT)
+CLUSTER_DISTANCES = Kernel("quality.cu", "cluster_distances", NARROW + SQUARE + GENERAL + SPLIT + DOUBLES)
 
 
 class CudaQuality(Family):
