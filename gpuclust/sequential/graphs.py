@@ -54,7 +54,7 @@ class GraphIndex:
         found, sums = np.zeros((len(rows), k), np.int32), np.full((len(rows), k), np.inf)
 
         def search(lines: Any, rows: Array, found: Array, sums: Array) -> None:
-            _smallest(lines, rows, found, sums, Pool.of(2 * k + _SPARE, self.order))
+            _smallest(lines, rows, found, sums, Pool.of((), 2 * k + _SPARE, self.order))
 
         _on_rows(search, x, rows, (), found, sums)
         return found, sums

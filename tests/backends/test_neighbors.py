@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 
 from gpuclust.backends import cuda_backend, numpy_backend
 from gpuclust.backends.cuda.launch import Device
-from gpuclust.backends.numpy import kdtree, smallest, threads
+from gpuclust.backends.numpy import kdtree, smallest, team, threads
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.backends.protocol.neighbors import Seekers, Targets
 from tests.oracle.distances import reference_sums
@@ -113,6 +113,7 @@ def test_the_cpus_filter_runs_with_boxes_where_they_prune(kind, boxed, dtype):
 def test_many_threads_and_a_full_log(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
     monkeypatch.setattr(threads, "LEAST_WORK", 1e3)
+    monkeypatch.setattr(team, "_LEAST_WORK", 1e3)
     monkeypatch.setattr(kdtree, "_SUBTREE_VALUES", 400)
     monkeypatch.setattr(smallest, "_LOG", 0)
     for kind, d, dtype in ("blobs", 2, np.float64), ("lattice", 2, np.float64), ("lattice", 24, np.float32):

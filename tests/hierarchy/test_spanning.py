@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from gpuclust.backends.numpy import threads
+from gpuclust.backends.numpy import team, threads
 from gpuclust.backends.protocol.distances import EUCLIDEAN
 from gpuclust.data.job import Job
 from gpuclust.hierarchy.spanning import FAMILIES, spanning_tree
@@ -36,6 +36,7 @@ def test_very_few_rows(backend, n):
 def test_ties_fall_the_same_way_at_any_thread_count(monkeypatch):
     x, trees = np.round(sample("blobs", 20_000, 3) * 4), set()
     monkeypatch.setattr(threads, "LEAST_WORK", 1e4)
+    monkeypatch.setattr(team, "_LEAST_WORK", 1e3)
     for count in "1", "2", "7":
         monkeypatch.setenv("OMP_NUM_THREADS", count)
         trees.add(np.stack(tree_of(x)).tobytes())

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import threads
+from gpuclust.backends.numpy import team
 from gpuclust.backends.numpy.jit import inline, kernel
 from gpuclust.backends.numpy.loops import direct, frozen, reference
 from gpuclust.backends.numpy.simd import (
@@ -28,6 +28,7 @@ from gpuclust.backends.numpy.simd import (
     put,
     store,
 )
+from gpuclust.backends.numpy.team import Share, delegated
 from gpuclust.backends.numpy.tiles import pack
 from gpuclust.backends.protocol import Array
 
@@ -57,9 +58,10 @@ class Sides:
             np.zeros((-(-n_tiles // block), d + 1)),
         )
         self._arguments = direct(self._x, self._centers), copy, pivot, self._sums
-        self._dear = threads.split(len(self._sums), block * _LANES * (100 + 12 * d))  # For passes over the rows.
-        self._cheap, self._parts = threads.split(len(self._sums), block * _LANES * (10 + 4 * d)), self._dear
-        threads.run(lambda part: _fill(self._x, copy, aligned(d, x.dtype), part.start, part.stop), self._dear)
+        self._dear, self._cheap = 100 + 12 * d, 10 + 4 * d  # The work of a row, if it is read or only its copy is.
+        self._seats = team.seats_for(len(members) * self._dear)
+        self._ways, self._round = np.empty((self._seats, d + _LANES), np.float32), self._dear
+        self._spread(_fill, self._dear, self._x, copy, aligned(self._seats * d, x.dtype).reshape(self._seats, d, -1))
 
     @property
     def second(self) -> Array:
@@ -67,25 +69,29 @@ class Sides:
         return np.unpackbits(copy.marks.view(np.uint8), count=len(copy.members), bitorder="little").view(np.bool_)
 
     def update(self, centers: Array) -> tuple[Array, int]:
-        self._centers[:], arguments, d = centers, self._arguments, centers.shape[1]
-        threads.run(lambda part: _update(*arguments, np.empty(d, np.float32), part.start, part.stop), self._parts)
-        self._parts, total = self._cheap, np.add.reduce(self._sums)
+        self._centers[:] = centers
+        self._spread(_update, self._round, *self._arguments, self._ways)
+        self._round, total = self._cheap, np.add.reduce(self._sums)  # After the first round, few rows change sides.
         return total[:-1], int(total[-1])
 
     def moments(self, centers: Array) -> tuple[Array, Array]:
         sums = np.zeros((len(self._sums), 2, centers.shape[1] + 1))
-        arguments = self._x, self._copy, centers.astype(np.float64), sums
-        threads.run(lambda part: _moments(*arguments, part.start, part.stop), self._dear)
+        self._spread(_moments, self._dear, self._x, self._copy, centers.astype(np.float64), sums)
         total = np.add.reduce(sums)
         return total[:, :-1], total[:, -1]
+
+    def _spread(self, task: Any, row_work: int, *args: Any) -> None:
+        team.spread(task, len(self._sums), self._copy.block * _LANES * row_work, *args, seats=self._seats)
 
 
 sides = Sides
 
 
 @kernel
-def _fill(x: Array, copy: _Copy, staged: Array, start: int, stop: int) -> None:
-    d = x.shape[1]
+def _fill(share: Share, x: Array, copy: _Copy, stages: Array) -> None:
+    if delegated(share):
+        return
+    d, staged, start, stop = x.shape[1], stages[share.seat], share.first, share.end
     for first in range(start * copy.block * _LANES, min(stop * copy.block, len(copy.marks)) * _LANES, lanes(x)):
         pack(x, copy.members, first, staged)
         at, squares = first // _LANES * (d + 1) * _LANES + first % _LANES, fill(x, 0)
@@ -97,19 +103,21 @@ def _fill(x: Array, copy: _Copy, staged: Array, start: int, stop: int) -> None:
 
 
 @kernel
-def _update(loop: Any, copy: _Copy, pivot: Array, sums: Array, way: Array, start: int, stop: int) -> None:
+def _update(share: Share, loop: Any, copy: _Copy, pivot: Array, sums: Array, ways: Array) -> None:
     """In the copy, a row t is nearer to centre b than to a if its *lead*, t·(b − a) − (|b|² − |a|²) / 2, is positive.
 
     That is off by less than (d + 16) 2**-24 (|t|² + |a|² + |b|²), which also covers the reference's own rounding.
     """
-    d, tiles, threshold, squares = loop.width, copy.tiles, 0.0, 0.0
+    if delegated(share):
+        return
+    d, tiles, way, threshold, squares = loop.width, copy.tiles, ways[share.seat], 0.0, 0.0
     for f in range(d):
         origin = np.float64(copy.origin[f])
         a, b = (loop.y[0, f] - origin) * copy.scale, (loop.y[1, f] - origin) * copy.scale
         way[f], threshold, squares = b - a, threshold + (b * b - a * a) / 2, squares + a * a + b * b
     error = (d + 16) * 2.0**-24
     floor = error * squares + d * max(2.0**-120, 2.0**-1020 * copy.scale * copy.scale)
-    for block in range(start, stop):
+    for block in range(share.first, share.end):
         for t in range(block * copy.block, min((block + 1) * copy.block, len(copy.marks))):
             at, even, odd = t * (d + 1) * _LANES, fill(tiles, -threshold), fill(tiles, 0)
             for f in range(0, d - 1, 2):
@@ -133,9 +141,11 @@ def _update(loop: Any, copy: _Copy, pivot: Array, sums: Array, way: Array, start
 
 
 @kernel
-def _moments(x: Array, copy: _Copy, centers: Array, sums: Array, start: int, stop: int) -> None:
+def _moments(share: Share, x: Array, copy: _Copy, centers: Array, sums: Array) -> None:
+    if delegated(share):
+        return
     size = copy.block * _LANES
-    for block in range(start, stop):
+    for block in range(share.first, share.end):
         for i in range(block * size, min(len(copy.members), (block + 1) * size)):
             side = np.int64(item(copy.marks, i // _LANES)) >> i % _LANES & 1
             sums[block, side, x.shape[1]] += _add_gaps(x, item(copy.members, i), centers[side], 1.0, sums[block, side])

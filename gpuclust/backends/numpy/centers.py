@@ -19,7 +19,6 @@ from gpuclust.backends.numpy.products import Operands
 from gpuclust.backends.numpy.simd import (
     WIDE_LANES,
     Vector,
-    aligned,
     bits,
     fill,
     item,
@@ -27,9 +26,11 @@ from gpuclust.backends.numpy.simd import (
     lanes,
     load,
     lowest,
+    on_stack,
     put,
 )
-from gpuclust.backends.numpy.walk import MOST_LANES, Trail, possibly_within, spread, walk
+from gpuclust.backends.numpy.team import Share, delegated
+from gpuclust.backends.numpy.walk import MOST_LANES, Search, Wave, possibly_within, walk
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Centers, Method
 
@@ -78,30 +79,27 @@ def nearest_centers(centers: Centers, rows: Array) -> tuple[Array, Array]:
     points, (lightness, tree) = centers.anchors, search_tree(centers)
     loop = Operands.for_decisions(points).between(points, points) if filter_pays(points, 48) else direct(points, points)
     nearest, costs, ranges = np.empty(len(rows), np.int32), np.empty(len(rows)), tree.ranges(lightness)
-
-    def task(part: slice, trail: Trail) -> None:
-        reduction = Cheapest(centers, lightness, ranges, nearest[part], costs[part], aligned(3, loop.x.dtype))
-        _search(loop, reduction, tree, rows[part], trail)
-
-    spread(task, loop, len(rows), at_home=True)
+    Search(loop, tree, rows, at_home=True).run(_search, (centers, lightness, ranges, nearest, costs))
     return nearest, costs
 
 
 @kernel
-def _search(loop: Any, reduction: Cheapest, tree: Tree, rows: Array, trail: Trail) -> None:
-    walk(loop, reduction, tree, rows, trail)
+def _search(share: Share, wave: Wave, loop: Any, tree: Tree, rows: Array, fields: Any) -> None:
+    if delegated(share):
+        return
+    walk(share, wave, loop, tree, rows, Cheapest(on_stack(loop.x, 3), *fields))
 
 
 @compiled
 class Cheapest(NamedTuple):
     """Cluster j can matter to a lane if its low is at most `ceiling × (lightness + h_j) + floor`."""
 
+    scratch: Array  # The lanes' ceilings, lightness and floors.
     centers: Centers
     lightness: Array
     ranges: Array  # Of the lightness in each node.
     nearest: Array
     costs: Array
-    scratch: Array  # The lanes' ceilings, lightness and floors.
 
     def start(self, loop: Any, rows: Array, first: int) -> Any:
         n_lanes, points = lanes(loop.x), loop.exact().x
@@ -111,9 +109,10 @@ class Cheapest(NamedTuple):
             for f in range(points.shape[1]):
                 square += item(points, i * points.shape[1] + f) ** 2
             self.nearest[at], self.costs[at] = i, math.inf
-            self.scratch[0, lane] = math.inf if at == first + lane else -math.inf
-            self.scratch[1, lane] = item(self.lightness, i)
-            self.scratch[2, lane] = min(possibly_within(loop, BLUR * square), 2.0**127 if loop.cancels() else 1e300)
+            self.scratch[lane] = math.inf if at == first + lane else -math.inf
+            self.scratch[n_lanes + lane] = item(self.lightness, i)
+            floor = min(possibly_within(loop, BLUR * square), 2.0**127 if loop.cancels() else 1e300)
+            self.scratch[2 * n_lanes + lane] = floor
         return rows, first, load(self.scratch, 0), load(self.scratch, n_lanes), load(self.scratch, 2 * n_lanes)
 
     def enter(self, loop: Any, state: Any, tree: Any, trail: Any, node: int, low: Vector) -> Any:

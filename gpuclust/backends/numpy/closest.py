@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import threads
+from gpuclust.backends.numpy import team
 from gpuclust.backends.numpy.integers import differs, equals, exceeds, peek, swap_if
 from gpuclust.backends.numpy.jit import compiled, inline, kernel
 from gpuclust.backends.numpy.kdtree import Tree
 from gpuclust.backends.numpy.loops import reference
-from gpuclust.backends.numpy.simd import Vector, bits, fill, item, lanes, load, lowest, put, where
-from gpuclust.backends.numpy.walk import MOST_LANES, Trail, possibly_within, spread, surely_within, walk
+from gpuclust.backends.numpy.simd import Vector, bits, fill, item, lanes, load, lowest, on_stack, put, where
+from gpuclust.backends.numpy.team import Share, delegated
+from gpuclust.backends.numpy.walk import MOST_LANES, Search, Wave, possibly_within, surely_within, walk
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.neighbors import Seekers, Targets
 
@@ -26,25 +27,20 @@ _SPENT = -2  # No target, and none to be had from the list.
 
 
 def closest(loop: Any, tree: Tree, seekers: Seekers, targets: Targets, at_home: bool) -> tuple[Array, Array]:
-    rows = seekers.rows
-    found, weights = np.empty(len(rows), np.int32), np.empty(len(rows))
-    known = _filled(targets)
+    found, weights, known = np.empty(len(seekers.rows), np.int32), np.empty(len(seekers.rows)), _filled(targets)
     # Without groups, whole nodes can tie at a seeker's floor, and their least ranks rule them out.
     ranks = known.ranks if targets.groups is None else known.ranks[:0]
     nodes = Targets(tree.ranges(ranks), tree.ranges(known.groups), tree.ranges(known.floors))
-
-    def task(part: slice, trail: Trail) -> None:
-        own = seekers.groups[part], seekers.floors[part], seekers.limits, found[part], weights[part]
-        scratch = np.empty(2 * MOST_LANES, np.int32), np.empty(MOST_LANES, loop.x.dtype)
-        _closest(loop, Closest(known, nodes, *own, *scratch), tree, rows[part], trail)
-
-    spread(task, loop, len(rows), at_home)
+    fields = known, nodes, seekers.groups, seekers.floors, seekers.limits, found, weights
+    Search(loop, tree, seekers.rows, at_home).run(_closest, fields)
     return found, weights
 
 
 @kernel
-def _closest(loop: Any, reduction: Closest, tree: Tree, rows: Array, trail: Trail) -> None:
-    walk(loop, reduction, tree, rows, trail)
+def _closest(share: Share, wave: Wave, loop: Any, tree: Tree, rows: Array, fields: Any) -> None:
+    if delegated(share):
+        return
+    walk(share, wave, loop, tree, rows, Closest(on_stack(rows, 2), on_stack(loop.x, 1), *fields))
 
 
 def _filled(targets: Targets) -> Targets:
@@ -57,6 +53,8 @@ def _filled(targets: Targets) -> Targets:
 class Closest(NamedTuple):
     """The state holds the greatest low that can still matter, and the least low of any other group's row or node."""
 
+    marks: Array  # For each lane its group and then, once it is down to its own floor, the rank to beat.
+    scratch: Array
     targets: Any
     nodes: Any  # The `Tree.ranges` of the targets.
     groups: Array
@@ -64,8 +62,6 @@ class Closest(NamedTuple):
     limits: Array
     found: Array
     weights: Array
-    marks: Array  # For each lane its group and then, once it is down to its own floor, the rank to beat.
-    scratch: Array
 
     def start(self, loop: Any, rows: Array, first: int) -> Any:
         for lane in range(lanes(loop.x)):
@@ -123,25 +119,16 @@ class Closest(NamedTuple):
 
 
 def recall(lists: tuple[Array, Array], targets: Targets, found: Array, weights: Array, limits: Array) -> None:
-    arguments = *lists, *_filled(targets), found, weights, limits
-    threads.run(lambda part: _recall(*arguments, part.start, part.stop), threads.split(len(found), 300))
+    team.spread(_recall, len(found), 300, lists, _filled(targets), found, weights, limits)
 
 
 @kernel
-def _recall(
-    listed: Array,
-    sums: Array,
-    ranks: Array,
-    groups: Array,
-    floors: Array,
-    found: Array,
-    weights: Array,
-    limits: Array,
-    start: int,
-    stop: int,
-) -> None:
+def _recall(share: Share, lists: Any, targets: Any, found: Array, weights: Array, limits: Array) -> None:
+    if delegated(share):
+        return
+    (listed, sums), (ranks, groups, floors) = lists, targets
     k = listed.shape[1]
-    for row in range(start, stop):
+    for row in range(share.first, share.end):
         group, target, best = item(groups, row), item(found, row), item(weights, row)
         if target == _SPENT:
             continue
@@ -169,23 +156,20 @@ def _recall(
 
 
 def hopeful(groups: Array, found: Array, weights: Array, limits: Array, answered: bool) -> Array:
-    def task(part: slice) -> Array:
-        rows = np.empty(part.stop - part.start + 1, np.int32)
-        return rows[: _hopeful(groups, found, weights, limits, answered, part.start, part.stop, rows)]
-
-    parts = threads.run(task, threads.split(len(groups), 60))
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    chosen = np.empty(len(groups), np.bool_)
+    team.spread(_hopeful, len(groups), 40, groups, found, weights, limits, answered, chosen)
+    return chosen.nonzero()[0].astype(np.int32)
 
 
 @kernel
 def _hopeful(
-    groups: Array, found: Array, weights: Array, limits: Array, answered: bool, start: int, stop: int, rows: Array
-) -> int:
-    count = 0
-    for row in range(start, stop):
-        put(rows, count, row)
-        count += (item(weights, row) <= item(limits, item(groups, row))) & ((item(found, row) >= 0) == answered)
-    return count
+    share: Share, groups: Array, found: Array, weights: Array, limits: Array, answered: bool, chosen: Array
+) -> None:
+    if delegated(share):
+        return
+    for row in range(share.first, share.end):
+        within = item(weights, row) <= item(limits, item(groups, row))
+        chosen[np.uint64(row)] = within & ((item(found, row) >= 0) == answered)
 
 
 @inline

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import threads
+from gpuclust.backends.numpy import team, threads
 from gpuclust.backends.numpy.jit import inline, kernel, routine
 from gpuclust.backends.numpy.loops import frozen
 from gpuclust.backends.numpy.simd import VECTOR_BYTES, item, put
+from gpuclust.backends.numpy.team import Share, delegated
 from gpuclust.backends.protocol import Array
 
 _SUBTREE_VALUES = 2**17  # One task finishes a node of this many values, on a copy that stays in cache.
@@ -143,8 +144,7 @@ class Tree(NamedTuple):
             return np.empty((0, 2, 1), values.dtype)
         values = frozen(values.reshape(len(values), -1))
         n_leaves, out = len(self.spans) // 2, np.zeros((len(self.spans), 2, values.shape[1]), values.dtype)
-        parts = threads.split(n_leaves, 60 * self.leaf * values.shape[1])
-        threads.run(lambda part: _fold(values, self.members, self.spans, out, part.start, part.stop), parts)
+        team.spread(_fold_leaves, n_leaves, 30 * self.leaf * values.shape[1], values, self.members, self.spans, out)
         _fold(values, self.members, self.spans, out, 1 - n_leaves, 0)
         return out
 
@@ -159,6 +159,13 @@ def _find_spans(members: Array, leaf: int, spans: Array) -> None:
         spans[node, 1] = end
     for node in range(n_leaves - 1, 0, -1):
         spans[node, 0], spans[node, 1] = spans[2 * node, 0], spans[2 * node + 1, 1]
+
+
+@kernel
+def _fold_leaves(share: Share, values: Array, members: Array, spans: Array, out: Array) -> None:
+    if delegated(share):
+        return
+    _fold(values, members, spans, out, share.first, share.end)
 
 
 @kernel

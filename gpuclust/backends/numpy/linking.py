@@ -14,25 +14,26 @@ from gpuclust.backends.numpy.integers import differs, peek, swap_if
 from gpuclust.backends.numpy.jit import compiled, inline, kernel, routine
 from gpuclust.backends.numpy.kdtree import Tree
 from gpuclust.backends.numpy.radius import is_within
-from gpuclust.backends.numpy.simd import Vector, bits, fill, item, lanes, lowest, put
-from gpuclust.backends.numpy.walk import MOST_LANES, Trail, possibly_within, spread, surely_within, walk
+from gpuclust.backends.numpy.simd import Vector, bits, fill, item, lanes, lowest, on_stack, put
+from gpuclust.backends.numpy.team import Share, delegated
+from gpuclust.backends.numpy.walk import Search, Wave, possibly_within, surely_within, walk
 from gpuclust.backends.protocol import Array
 
 
 def link(loop: Any, tree: Tree, bound: float) -> Array:
     rows, parents, united = tree.members, np.arange(len(loop.y), dtype=np.int32), np.zeros(len(tree.spans), np.int32)
-
-    def task(part: slice, trail: Trail) -> None:
-        _link(loop, Link(parents, united, np.empty(MOST_LANES, np.int32), bound), tree, rows[part], trail)
-
-    spread(task, loop, len(rows), at_home=True)
+    Search(loop, tree, rows, at_home=True).run(_link, parents, united, bound)
     flatten(parents)
     return parents if len(rows) == len(parents) else parents.take(rows)
 
 
 @kernel
-def _link(loop: Any, reduction: Link, tree: Tree, rows: Array, trail: Trail) -> None:
-    walk(loop, reduction, tree, rows, trail)
+def _link(
+    share: Share, wave: Wave, loop: Any, tree: Tree, rows: Array, parents: Array, united: Array, bound: float
+) -> None:
+    if delegated(share):
+        return
+    walk(share, wave, loop, tree, rows, Link(parents, united, on_stack(rows, 1), bound))
 
 
 @kernel

@@ -12,7 +12,8 @@ from gpuclust.backends.numpy.jit import compiled, kernel, routine
 from gpuclust.backends.numpy.kdtree import Tree
 from gpuclust.backends.numpy.loops import precise, precise_slack, reference
 from gpuclust.backends.numpy.simd import Vector, bits, fill, item, lane_numbers, lanes, lowest, put, where
-from gpuclust.backends.numpy.walk import Trail, box_sums, possibly_within, spread, surely_within, walk
+from gpuclust.backends.numpy.team import Share, delegated
+from gpuclust.backends.numpy.walk import Search, Wave, box_sums, possibly_within, surely_within, walk
 from gpuclust.backends.protocol import Array
 
 _MOST_IN_A_LANE = 2.0**23  # Float32 counts exactly to twice this.
@@ -29,7 +30,7 @@ def count(loop: Any, tree: Tree, bound: float, weights: Array | None, enough: in
     plain = Count(np.zeros(n, np.int64), running, bound, enough, n, False)
 
     def run(reduction: Count, rows: Array, among: Tree) -> None:
-        spread(lambda part, trail: _count(loop, reduction, among, rows[part], trail), loop, len(rows), at_home=True)
+        Search(loop, among, rows, at_home=True).run(_count, reduction)
 
     if weights is not None or (tree.boxes.size and loop.exact().width < _MUTUAL_FROM):
         run(plain, rows, tree)
@@ -55,8 +56,10 @@ def is_within(loop: Any, i: int, j: int, bound: float) -> bool:
 
 
 @kernel
-def _count(loop: Any, reduction: Count, tree: Tree, rows: Array, trail: Trail) -> None:
-    walk(loop, reduction, tree, rows, trail)
+def _count(share: Share, wave: Wave, loop: Any, tree: Tree, rows: Array, reduction: Count) -> None:
+    if delegated(share):
+        return
+    walk(share, wave, loop, tree, rows, reduction)
 
 
 @compiled

@@ -24,8 +24,10 @@ class Pool(NamedTuple):
     ends: Array  # A stack of the ends of the pieces that wait.
 
     @classmethod
-    def of(cls, room: int, ranks: Array) -> Pool:
-        return cls(np.empty(room + WIDE_LANES, np.int32), np.empty(room + WIDE_LANES), ranks, np.empty(room, np.int32))
+    def of(cls, stacked: tuple[int, ...], room: int, ranks: Array) -> Pool:
+        """Make one pool, or several that are `stacked` along a first axis."""
+        shape = *stacked, room + WIDE_LANES
+        return cls(np.empty(shape, np.int32), np.empty(shape), ranks, np.empty(shape, np.int32))
 
 
 @inline

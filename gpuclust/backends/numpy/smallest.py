@@ -3,7 +3,7 @@
 Each lane keeps k low highs, whose greatest is its *ceiling*, and the tile logs the rows whose low is under that. Few of
 those still are at the end, and only they take a reference sum.
 
-Keeping the k least highs in order would cost k for each new one. So a long list is cut into *shares*, which take the
+Keeping the k least highs in order would cost k for each new one. So a long list is cut into *bins*, which take the
 new highs in turn, and each keep their own least. That leaves the ceiling a little higher.
 """
 
@@ -18,38 +18,44 @@ from gpuclust.backends.numpy.jit import compiled, inline, kernel, routine
 from gpuclust.backends.numpy.kdtree import Tree
 from gpuclust.backends.numpy.ranking import Pool, offer, reopen, write_best
 from gpuclust.backends.numpy.simd import Vector, aligned, bits, fill, item, lanes, load, put, store
-from gpuclust.backends.numpy.walk import Trail, spread, walk
+from gpuclust.backends.numpy.team import Share, delegated
+from gpuclust.backends.numpy.walk import Search, Wave, walk
 from gpuclust.backends.protocol import Array
 
 _LOG = 4096
-_SHARE = 24
+_DEPTH = 24
 
 
 def smallest(loop: Any, tree: Tree, ranks: Array, rows: Array, k: int, at_home: bool) -> tuple[Array, Array]:
     found, sums = np.empty((len(rows), k), np.int32), np.empty((len(rows), k))
-    depth, room = math.ceil(k / math.ceil(k / _SHARE)), min(_LOG + 8 * k, len(loop.y)) + tree.leaf + 1
-
-    def task(part: slice, trail: Trail) -> None:
-        highs, fresh, lows = (aligned(n, loop.x.dtype) for n in (math.ceil(k / depth) * depth, tree.leaf + 1, room))
-        scratch = highs, fresh, lows, np.empty((2, room), np.int32), Pool.of(k + room, ranks)
-        _smallest(loop, Smallest(found[part], sums[part], depth, *scratch), tree, rows[part], trail)
-
-    spread(task, loop, len(rows), at_home, kept=k)
+    search, depth = Search(loop, tree, rows, at_home, kept=k), math.ceil(k / math.ceil(k / _DEPTH))
+    n_highs, room = math.ceil(k / depth) * depth, min(_LOG + 8 * k, len(loop.y)) + tree.leaf + 1
+    seats, n_vectors = search.seats, n_highs + tree.leaf + 1 + room
+    vectors = aligned(seats * n_vectors, loop.x.dtype).reshape(seats, n_vectors, -1)
+    scratch = vectors, n_highs, np.empty((seats, 2, room), np.int32), Pool.of((seats,), k + room, ranks)
+    search.run(_smallest, found, sums, depth, scratch)
     return found, sums
 
 
 @kernel
-def _smallest(loop: Any, reduction: Smallest, tree: Tree, rows: Array, trail: Trail) -> None:
-    walk(loop, reduction, tree, rows, trail)
+def _smallest(
+    share: Share, wave: Wave, loop: Any, tree: Tree, rows: Array, found: Array, sums: Array, depth: int, scratch: Any
+) -> None:
+    if delegated(share):
+        return
+    (vectors, n_highs, logged, pools), seat = scratch, share.seat
+    own, pool = vectors[seat], Pool(pools.rows[seat], pools.sums[seat], pools.ranks, pools.ends[seat])
+    highs, fresh, lows = own[:n_highs], own[n_highs : n_highs + tree.leaf + 1], own[n_highs + tree.leaf + 1 :]
+    walk(share, wave, loop, tree, rows, Smallest(found, sums, depth, highs, fresh, lows, logged[seat], pool))
 
 
 @compiled
 class Smallest(NamedTuple):
-    """The state ends in the log's length, the fresh highs, the length of the lists, and the share whose turn it is."""
+    """The state ends in the log's length, the fresh highs, the length of the lists, and the bin whose turn it is."""
 
     found: Array
     sums: Array
-    depth: int  # Of a share.
+    depth: int  # Of a bin.
     highs: Array
     fresh: Array  # The highs that the last leaf logged. They wait, so that logging takes no branch.
     lows: Array  # The log: the lows of a row, and its position in the first line of `logged`.
@@ -86,7 +92,7 @@ class Smallest(NamedTuple):
 
 @inline
 def _take_in(loop: Any, kept: Smallest, n_fresh: int, turn: int) -> tuple[Vector, int]:
-    """Insert fresh highs, two to a share. Return the greatest low that can still enter a list, and the next turn."""
+    """Insert fresh highs, two to a bin. Return the greatest low that can still enter a list, and the next turn."""
     highs, fresh, depth, n_lanes = kept.highs, kept.fresh, kept.depth, lanes(kept.highs)
     store(fresh, n_fresh * n_lanes, fill(highs, math.inf))
     for entry in range(0, n_fresh, 2):

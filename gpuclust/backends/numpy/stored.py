@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import threads
+from gpuclust.backends.numpy import team
 from gpuclust.backends.numpy.jit import compiled, inline, kernel, routine
 from gpuclust.backends.numpy.runs import Run
 from gpuclust.backends.numpy.simd import (
@@ -27,6 +27,7 @@ from gpuclust.backends.numpy.simd import (
     store,
     where,
 )
+from gpuclust.backends.numpy.team import Share, delegated
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges, Method
 
@@ -40,8 +41,7 @@ class Stored:
         n = len(matrix)
         self._table = _Table(matrix, np.arange(n), np.ones(n), np.empty((n, 4)), int(method))
         self.nearest, self.costs = np.empty(n, np.int32), np.empty(n)
-        parts = threads.split(n, n * _ENTRY_WORK)
-        threads.run(lambda part: _survey(matrix, self.nearest, self.costs, part.start, part.stop), parts)
+        team.spread(_survey, n, n * _ENTRY_WORK, matrix, self.nearest, self.costs)
 
     def round_pays(self, n_pairs: int) -> bool:
         return n_pairs * _CLUSTERS_PER_PAIR >= len(self.nearest)
@@ -53,20 +53,16 @@ class Stored:
         _note_all(self._table, merges)
 
     def merge_run(self, count: int) -> Merges:
-        run = Run.start(self.nearest, self.costs, count)
-        self._log, self._born, self._pending = (
-            run.through(self._table, 8 * len(self.nearest)),
-            run.born,
-            np.full(len(self.nearest), -1),
-        )
+        m, run = len(self.nearest), Run.start(self.nearest, self.costs, count)
+        self._log, self._born, self._pending = run.through(self._table, 8 * m), run.born, np.full(m, -1)
         return self._log
 
     def keep(self, survivors: Array) -> Array:
         table, m, left = self._table, len(self.nearest), len(survivors)
         self.nearest, self.costs, sizes = np.empty(left, np.int32), np.empty(left), np.empty(left)
         arguments = table, self._log, self._born, self._pending, survivors, sizes, self.nearest, self.costs
-        parts = threads.split(left, m * _ENTRY_WORK)
-        threads.run(lambda part: _close_up(*arguments, np.empty(m), part.start, part.stop), parts)
+        seats = team.seats_for(left * m * _ENTRY_WORK)
+        team.spread(_close_up, left, m * _ENTRY_WORK, *arguments, np.empty((seats, m)), seats=seats)
         self._table = table._replace(rows=table.rows[survivors], sizes=sizes)
         return survivors
 
@@ -162,8 +158,10 @@ def _least(row: Array, i: int) -> tuple[int, float]:
 
 
 @kernel
-def _survey(matrix: Array, nearest: Array, costs: Array, start: int, stop: int) -> None:
-    for i in range(start, stop):
+def _survey(share: Share, matrix: Array, nearest: Array, costs: Array) -> None:
+    if delegated(share):
+        return
+    for i in range(share.first, share.end):
         nearest[i], costs[i] = _least(matrix[i], i)
 
 
@@ -175,6 +173,7 @@ def _note_all(table: _Table, merges: Merges) -> None:
 
 @kernel
 def _close_up(
+    share: Share,
     table: _Table,
     log: Merges,
     born: Array,
@@ -183,12 +182,13 @@ def _close_up(
     sizes: Array,
     nearest: Array,
     costs: Array,
-    scratch: Array,
-    start: int,
-    stop: int,
+    scratches: Array,
 ) -> None:
     """Replay the log on some surviving rows, and drop the other columns. `pending` is a row's merge in a round."""
-    for new in range(start, stop):
+    if delegated(share):
+        return
+    scratch = scratches[share.seat]
+    for new in range(share.first, share.end):
         i = survivors[new]
         row, t, sizes[new] = table.matrix[table.rows[i]], pending[i], table.sizes[i]
         if t >= 0:

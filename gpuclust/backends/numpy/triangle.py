@@ -6,19 +6,19 @@ import math
 
 import numpy as np
 
-from gpuclust.backends.numpy import threads
+from gpuclust.backends.numpy import team, threads
 from gpuclust.backends.numpy.jit import kernel
 from gpuclust.backends.numpy.loops import frozen
 from gpuclust.backends.numpy.simd import WIDE_LANES, bits, fill, item, load, load_wide, lowest, put
+from gpuclust.backends.numpy.team import Share, delegated
 from gpuclust.backends.protocol import Array
 
 _BAND = 64  # Rows that are unfolded side by side.
 
 
 def unfold(values: Array, starts: Array, squared: bool) -> Array:
-    n, values = len(starts), frozen(values)
-    matrix, parts = np.empty((n, n)), threads.split(n, 30 * n, multiple=_BAND)
-    threads.run(lambda part: _unfold(values, starts, squared, matrix, part.start, part.stop), parts)
+    n, matrix = len(starts), np.empty((len(starts), len(starts)))
+    team.spread(_unfold, n, 30 * n, frozen(values), starts, squared, matrix, multiple=_BAND)
     return matrix
 
 
@@ -62,10 +62,12 @@ def _nearest_outside(
 
 
 @kernel
-def _unfold(values: Array, starts: Array, squared: bool, matrix: Array, start: int, stop: int) -> None:
+def _unfold(share: Share, values: Array, starts: Array, squared: bool, matrix: Array) -> None:
+    if delegated(share):
+        return
     n = len(matrix)
-    for first in range(start, stop, _BAND):
-        end = min(first + _BAND, stop)
+    for first in range(share.first, share.end, _BAND):
+        end = min(first + _BAND, share.end)
         for j in range(end):
             for i in range(np.uint64(max(first, j + 1)), np.uint64(end)):
                 value = np.float64(item(values, starts[j] + np.int64(i)))

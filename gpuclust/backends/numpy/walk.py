@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import threads
+from gpuclust.backends.numpy import team, threads
 from gpuclust.backends.numpy.jit import inline
 from gpuclust.backends.numpy.kdtree import Tree
 from gpuclust.backends.numpy.loops import RUN
@@ -34,62 +34,75 @@ from gpuclust.backends.numpy.simd import (
     put,
     store,
 )
+from gpuclust.backends.numpy.team import Share
 from gpuclust.backends.numpy.tiles import meet, pack
 from gpuclust.backends.protocol import Array
 
 MOST_LANES = VECTOR_BYTES // 4
 _DEEPEST = 34
-_STEP_SECONDS = 0.1
+_WAVE_SECONDS = 0.2
+_PIECES = 16  # Of a wave, for each seat. Rows differ widely in cost.
+
+
+class Wave(NamedTuple):
+    """Some of the rows of a search, and the two parts of a `Trail` for each seat."""
+
+    offset: int  # The row from which shares count.
+    at_home: bool  # Whether the rows are the tree's own, so that each tile can start from its own leaf.
+    tiles: Array
+    given: Array
 
 
 class Trail(NamedTuple):
-    """One thread's scratch space."""
+    """The rows in hand."""
 
     tile: Array
     given: Array  # The same rows as they were given, if the loop reads others. Float64 takes two tiles.
-    at_home: bool  # Whether the rows are the tree's own, so that each tile can start from its own leaf.
 
 
-def spread(task: Callable[[slice, Trail], None], loop: Any, n_rows: int, at_home: bool, kept: int = 0) -> None:
-    """Run a task on parts of the rows, which each keep about `kept` others.
+class Search:
+    """A walk for each of `rows`, which keeps about `kept` others. Scratch space is needed for `seats` threads."""
 
-    What a row costs is known only once it has been searched. So that Ctrl-C is heard, a thread starts with as few rows
-    as the worst case allows, and takes more at a time while they prove quick.
-    """
-    source, cost, halted = loop.exact(), loop.width + kept + 20, False
-    d, dtype = source.width, source.x.dtype
+    def __init__(self, loop: Any, tree: Tree, rows: Array, at_home: bool, kept: int = 0) -> None:
+        self._arguments, self._at_home, self._cost = (loop, tree, rows), at_home, loop.width + kept + 20
+        met = min(len(loop.y), (kept + 64) * 2 ** min(loop.exact().width, 30))  # A guess, which only sets the seats.
+        self._work_each = met * self._cost
+        self.seats = team.seats_for(len(rows) * self._work_each)
 
-    def in_steps(part: slice) -> None:
-        nonlocal halted
-        tile = aligned(loop.x.shape[1], loop.x.dtype)
-        trail = Trail(tile, aligned(2 * d, dtype).reshape(2, d, -1) if loop.cancels() else tile[None], at_home)
-        start, tiles = part.start, 1 + int(threads.MOST_WORK / (len(loop.y) * cost * MOST_LANES))
-        try:
-            while start < part.stop and not halted:
-                began, stop = time.perf_counter(), min(start + tiles * MOST_LANES, part.stop)
-                task(slice(start, stop), trail)
-                start, tiles = stop, 1 + int(tiles * min(8, _STEP_SECONDS / (time.perf_counter() - began + 1e-9)))
-        except BaseException:
-            halted = True
-            raise
+    def run(self, task: Callable[..., None], *args: Any) -> None:
+        """Spread `task(share, wave, loop, tree, rows, *args)` over the rows.
 
-    met = min(len(loop.y), (kept + 64) * 2 ** min(d, 30))  # A guess, which sets only the number of parts.
-    threads.run(in_steps, threads.split(n_rows, met * cost, most=2**16, multiple=MOST_LANES))
+        What a row costs is known only once it has been searched. So that Ctrl-C is heard, the first wave has as few
+        rows as the worst case allows, and waves grow while they prove quick.
+        """
+        (loop, _, rows), seats = self._arguments, self.seats
+        tiles, source = aligned(seats * loop.x.shape[1], loop.x.dtype).reshape(seats, loop.x.shape[1], -1), loop.exact()
+        given = tiles[:, None]
+        if loop.cancels():
+            given = aligned(seats * 2 * source.width, source.x.dtype).reshape(seats, 2, source.width, -1)
+        start, least, size = 0, seats * MOST_LANES, seats * threads.MOST_WORK / (len(loop.y) * self._cost)
+        while start < len(rows):
+            began, count = time.perf_counter(), min(least * math.ceil(size / least), len(rows) - start)
+            most = count / (seats * _PIECES) if seats > 1 else count
+            arguments = Wave(start, self._at_home, tiles, given), *self._arguments, *args
+            team.spread(task, count, self._work_each, *arguments, seats=seats, most=most, multiple=MOST_LANES)
+            start, size = start + count, count * min(8, _WAVE_SECONDS / (time.perf_counter() - began + 1e-9))
 
 
 @inline
-def walk(loop: Any, reduction: Any, tree: Tree, rows: Array, trail: Trail) -> None:
-    """Reduce the distances from `loop.x[rows]` to the tree's members, which are rows of `loop.y`."""
+def walk(share: Share, wave: Wave, loop: Any, tree: Tree, rows: Array, reduction: Any) -> None:
+    """Reduce the distances from a share of `loop.x[rows]` to the tree's members, which are rows of `loop.y`."""
+    trail = Trail(wave.tiles[share.seat], wave.given[share.seat])
     tile, n_lanes, members, n_leaves = trail.tile, lanes(trail.tile), tree.members, len(tree.spans) // 2
     nodes, lows = on_stack(rows, _DEEPEST), on_stack(tile, _DEEPEST)  # The nodes still to be entered, and their lows.
-    for first in range(0, len(rows), n_lanes):
+    for first in range(wave.offset + share.first, wave.offset + share.end, n_lanes):
         pack(loop.x, rows, first, tile)
         if loop.cancels():
             for part in range(n_lanes // lanes(trail.given)):
                 pack(loop.exact().x, rows, first + part * lanes(trail.given), trail.given[part])
         state = reduction.start(loop, rows, first)
         # All under `searched` is done, or on the stack. It climbs to the root, taking in a sibling at each step.
-        node = searched = n_leaves + item(rows, first) // tree.leaf if trail.at_home else 1
+        node = searched = n_leaves + item(rows, first) // tree.leaf if wave.at_home else 1
         low, height = fill(tile, 0), 0
         while True:
             begin, end = np.int64(item(tree.spans, 2 * node)), np.int64(item(tree.spans, 2 * node + 1))
