@@ -75,7 +75,7 @@ class CudaLinkage(Family):
         return CudaStored(self.device, matrix, method)
 
     def nearest_centers(self, centers: Centers, rows: Array) -> tuple[Array, Array]:
-        xp, m, points = self.xp, len(centers.sizes), centers.anchors + centers.offsets
+        xp, m, points = self.xp, len(centers.sizes), centers.anchors
         lightness = (1 / centers.sizes if centers.method == Method.WARD else xp.ones(m)).astype(np.float32)
         queue, doubtful = Queue(rows, xp.full(1, len(rows), np.int32)), Queue.empty(self.device, len(rows))
         search = Search(CenterArrays.of(centers), lightness, None, xp.zeros(m, np.int32), xp.full(m, np.inf), *doubtful)
