@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
+from sklearn.metrics import euclidean_distances
 
 import gpuclust
 from bench import baselines, checks
 from bench.data import CITIES, DIAMONDS, MNIST, Data
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
+from bench.races.kmeans_variants import documents
 
 MIN_SAMPLES = 10
 CPU = Target("CPU DBSCAN", ratio=2)
@@ -25,13 +27,16 @@ CPU_CASES = [
     (CITIES, 10),
     (Data("normals", 100_000, 3, "float64"), 30),
     (DIAMONDS._replace(n=20_000), 10),
+    (Data("normals", 15_000, 12, "float64"), 10),
     (Data("blobs", 20_000, 16), 10),
     (Data("normals", 10_000, 64), 10),
     (Data("outlier", 8_000, 256, "float64"), 30),
     (Data("blobs", 5_000, 768), 10),
     (MNIST, 10),
+    (Data("blobs", 3_000, 2, "float64"), 10),
     (Data("blobs", 300, 2, "float64"), 10),
 ]
+DOCUMENTS, WORDS = 5_000, 30_000
 GPU_CASES = [
     (Data("blobs", 10_000_000, 2), 10),
     (Data("normals", 10_000_000, 2), 300),
@@ -49,19 +54,16 @@ def cases(machine: Machine) -> Iterator[Case]:
         target = CPU if not machine.gpu else GPU_PLANE if data.d == 2 else GPU_WIDE
         for place, resident in machine.places.items():
             yield Case(f"{data}, {neighbors} near{place}", target, partial(contest, machine, data, neighbors, resident))
+    if not machine.gpu:
+        n = max(200, round(DOCUMENTS * machine.scale**0.5))
+        yield Case(f"sparse documents {n:,}×{WORDS:,}, 10 near", CPU, partial(sparse_contest, machine, n))
 
 
 def contest(machine: Machine, data: Data, neighbors: int, resident: bool) -> Contest:
     x = data.load()
     feed, rows = Feed(machine, x, resident), checks.sample(data.n, 16 if data.n > 10**6 else 64)
     distances = cdist(x[rows], x)
-    # Just off a distance that occurs, since SciPy's rounding cannot settle a pair that lies on eps.
-    eps = float(np.median(np.partition(distances, neighbors - 1)[:, neighbors - 1])) * (1 + 1e-9)
-
-    def ours() -> tuple[Any, Any]:
-        model = gpuclust.DBSCAN(eps, min_samples=MIN_SAMPLES).fit(feed.array)
-        return model.labels_, model.core_sample_indices_
-
+    eps = eps_for(distances, neighbors)
     peers: dict[str, Run] = {}
     if machine.gpu and data.d == 2:
         peers["dbscan-torch"] = lambda: (feed.result(dbscan_torch(feed.tensor(), eps)), None)
@@ -74,7 +76,25 @@ def contest(machine: Machine, data: Data, neighbors: int, resident: bool) -> Con
             peers["scikit-learn"] = partial(scikit_learn, "sklearn", x, eps, machine.threads)
         if data.n <= _MOST_FOR_BRUTE_FORCE:
             peers["scikit-learn-intelex"] = partial(scikit_learn, "sklearnex", x, eps, machine.threads)
-    return Contest(data.n, ours, peers, partial(check, rows, distances, eps))
+    return Contest(data.n, partial(ours, feed.array, eps), peers, partial(check, rows, distances, eps))
+
+
+def sparse_contest(machine: Machine, n: int) -> Contest:
+    x, rows = documents(n, WORDS, 60, 20).astype("float64"), checks.sample(n, 64)
+    distances = euclidean_distances(x[rows], x)
+    eps = eps_for(distances, 10)
+    peers: dict[str, Run] = {"scikit-learn": partial(scikit_learn, "sklearn", x, eps, machine.threads)}
+    return Contest(n, partial(ours, x, eps), peers, partial(check, rows, distances, eps))
+
+
+def eps_for(distances: NDArray, neighbors: int) -> float:
+    """Stay just off a distance that occurs, since SciPy's rounding cannot settle a pair that lies on eps."""
+    return float(np.median(np.partition(distances, neighbors - 1)[:, neighbors - 1])) * (1 + 1e-9)
+
+
+def ours(x: Any, eps: float) -> tuple[Any, Any]:
+    model = gpuclust.DBSCAN(eps, min_samples=MIN_SAMPLES).fit(x)
+    return model.labels_, model.core_sample_indices_
 
 
 def check(rows: NDArray, distances: NDArray, eps: float, answer: tuple[Any, Any], exact: bool) -> str | None:

@@ -15,7 +15,7 @@ from bench.data import CITIES, DIAMONDS, MNIST, Data
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
 
-BISECTING, SMALL = Target("CPU bisecting", ratio=3), Target("CPU bisecting of few rows")
+BISECTING = Target("CPU bisecting", ratio=3)
 GPU_BISECTING, DIANA = Target("GPU bisecting"), Target("DIANA")
 BISECTING_CASES = [
     (Data("blobs", 200_000, 16), 16),
@@ -24,9 +24,10 @@ BISECTING_CASES = [
     (CITIES, 64),
     (DIAMONDS, 10),
     (MNIST, 10),
+    (Data("blobs", 20_000, 8, "float64"), 50),
     (Data("blobs", 300, 4, "float64"), 8),
 ]
-DIANA_CASES = [Data("blobs", 20_000, 8, "float64"), Data("normals", 20_000, 64)]
+DIANA_CASES = [Data("blobs", 20_000, 8, "float64"), Data("normals", 10_000, 64)]
 DIANA_CLUSTERS = 10
 WORST_INERTIA = 1.25  # Of scikit-learn's. Each side draws its own starts, and no split is ever revised.
 
@@ -35,7 +36,7 @@ def cases(machine: Machine) -> Iterator[Case]:
     for place, resident in machine.places.items():
         for full, k in BISECTING_CASES:
             data = full.scaled(machine.scale)
-            target = GPU_BISECTING if machine.gpu else SMALL if full.n < 1000 else BISECTING
+            target = GPU_BISECTING if machine.gpu else BISECTING
             yield Case(f"bisecting, {data}, k {k}{place}", target, partial(bisecting, machine, data, k, resident))
         for full in DIANA_CASES:
             data = full.scaled(machine.scale**0.5)

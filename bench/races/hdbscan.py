@@ -38,15 +38,19 @@ def cases(machine: Machine) -> Iterator[Case]:
         data = full.scaled(machine.scale**0.5)
         for place, resident in machine.places.items():
             yield Case(f"{data}{place}", GPU if machine.gpu else CPU, partial(contest, machine, data, resident))
+    if not machine.gpu:
+        data = Data("blobs", 10_000, 2, "float64").scaled(machine.scale**0.5)
+        least = max(2, data.n // 50)
+        yield Case(f"{data}, min_samples {least}", CPU, partial(contest, machine, data, False, max(SIZE, least), least))
 
 
-def contest(machine: Machine, data: Data, resident: bool) -> Contest:
+def contest(machine: Machine, data: Data, resident: bool, size: int = SIZE, least: int = MIN_SAMPLES) -> Contest:
     x = data.load()
     feed, rows = Feed(machine, x, resident), checks.sample(data.n, 32)
-    cores = np.partition(cdist(x[rows], x), MIN_SAMPLES - 1)[:, MIN_SAMPLES - 1]
+    cores = np.partition(cdist(x[rows], x), least - 1)[:, least - 1]
 
     def ours() -> Any:
-        return gpuclust.HDBSCAN(SIZE, MIN_SAMPLES).fit(feed.array)
+        return gpuclust.HDBSCAN(size, least).fit(feed.array)
 
     labels = cache(lambda: checks.host(ours().labels_))
 
@@ -60,23 +64,26 @@ def contest(machine: Machine, data: Data, resident: bool) -> Contest:
         right = shares.max() <= 1 + 1e-9 and np.isclose(shares, 1, rtol=1e-9).any()
         return None if right else "rows leave the tree at the wrong heights"
 
-    peers: dict[str, Run] = {"hdbscan": partial(hdbscan, x, machine.threads), "fast_hdbscan": partial(fast_hdbscan, x)}
+    peers: dict[str, Run] = {
+        "hdbscan": partial(hdbscan, x, size, least, machine.threads),
+        "fast_hdbscan": partial(fast_hdbscan, x, size, least),
+    }
     if machine.gpu:
         peers = {"cuhc": partial(cuhc, x)}  # It takes host arrays only.
     return Contest(data.n, ours, peers, check)
 
 
-def hdbscan(x: NDArray, threads: int) -> NDArray:
+def hdbscan(x: NDArray, size: int, least: int, threads: int) -> NDArray:
     """These two leave the row itself out of min_samples. This one keeps its default, an approximate tree."""
     from hdbscan import HDBSCAN
 
-    return HDBSCAN(SIZE, MIN_SAMPLES - 1, core_dist_n_jobs=threads).fit_predict(x)
+    return HDBSCAN(size, least - 1, core_dist_n_jobs=threads).fit_predict(x)
 
 
-def fast_hdbscan(x: NDArray) -> NDArray:
+def fast_hdbscan(x: NDArray, size: int, least: int) -> NDArray:
     from fast_hdbscan import HDBSCAN
 
-    return HDBSCAN(min_cluster_size=SIZE, min_samples=MIN_SAMPLES - 1).fit_predict(x)
+    return HDBSCAN(min_cluster_size=size, min_samples=least - 1).fit_predict(x)
 
 
 def cuhc(x: Any) -> Any:

@@ -8,6 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist, pdist
+from sklearn import cluster
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import kneighbors_graph
 
 import gpuclust
 from bench import checks
@@ -20,7 +23,7 @@ from gpuclust.sequential.dendrogram import linkage_matrix
 SINGLE = Target("CPU single linkage", ratio=2)
 OTHERS = Target("CPU other linkages", ratio=2)
 CONDENSED = Target("CPU linkage of a condensed matrix")
-SMALL = Target("CPU linkage of few rows")
+ESTIMATOR = Target("CPU AgglomerativeClustering and cut")
 LARGE = Target("CPU linkage of a million rows")
 GPU = {
     method: Target(f"GPU {method} linkage", ratio=ratio)
@@ -31,18 +34,19 @@ CPU_CASES = [
     (SINGLE, "single", CITIES),
     (SINGLE, "single", Data("blobs", 50_000, 6, "float64")),
     (SINGLE, "single", Data("normals", 5_000, 64, "float64")),
-    (OTHERS, "ward", Data("outlier", 5_000, 3, "float64")),
-    (OTHERS, "ward", Data("normals", 5_000, 64)),
-    (OTHERS, "ward", MNIST._replace(n=2_000)),
-    (OTHERS, "average", Data("blobs", 6_000, 2, "float64")),
-    (OTHERS, "average", MNIST._replace(n=2_000)),
-    (OTHERS, "complete", Data("normals", 5_000, 32)),
-    (OTHERS, "weighted", Data("outlier", 5_000, 16)),
-    (OTHERS, "centroid", Data("blobs", 5_000, 8, "float64")),
-    (OTHERS, "centroid", MNIST._replace(n=3_200)),
-    (OTHERS, "median", Data("normals", 5_000, 32)),
-    *((CONDENSED, method, Data("blobs", 5_000, 16, "float64")) for method in ("single", "average", "centroid")),
-    *((SMALL, method, Data("blobs", 300, 4, "float64")) for method in ("ward", "average")),
+    (OTHERS, "ward", Data("outlier", 3_000, 3, "float64")),
+    (OTHERS, "ward", Data("normals", 4_200, 64)),
+    (OTHERS, "ward", MNIST._replace(n=1_500)),
+    (OTHERS, "average", Data("blobs", 4_000, 2, "float64")),
+    (OTHERS, "average", MNIST._replace(n=1_500)),
+    (OTHERS, "complete", Data("normals", 3_000, 32)),
+    (OTHERS, "weighted", Data("outlier", 3_000, 16)),
+    (OTHERS, "centroid", Data("blobs", 3_000, 8, "float64")),
+    (OTHERS, "centroid", MNIST._replace(n=4_200)),  # Just too many rows for the matrix.
+    (OTHERS, "median", Data("normals", 4_200, 32)),
+    *((CONDENSED, method, Data("blobs", 3_000, 16, "float64")) for method in ("single", "average", "centroid")),
+    (SINGLE, "single", Data("blobs", 300, 4, "float64")),
+    *((OTHERS, method, Data("blobs", 300, 4, "float64")) for method in ("ward", "average")),
     *((LARGE, method, MILLION) for method in ("single", "ward")),
 ]
 GPU_CASES = [
@@ -56,6 +60,7 @@ GPU_CASES = [
     ("complete", Data("normals", 30_000, 32)),
 ]
 MOST_SCIPY_ROWS = 6_000
+CLUSTERS = 10
 
 
 def cases(machine: Machine) -> Iterator[Case]:
@@ -64,6 +69,12 @@ def cases(machine: Machine) -> Iterator[Case]:
         for place, resident in machine.places.items():
             name = f"{method}, {data}{', condensed' * condensed}{place}"
             yield Case(name, target, partial(contest, machine, method, data, resident, condensed))
+    if not machine.gpu:
+        few, many = (Data("normals", n, 3, "float64").scaled(machine.scale**0.5) for n in (3_000, 100_000))
+        for method, linked in ("ward", False), ("ward", True), ("single", True):
+            name = f"estimator, {method}, {few}{', connectivity' * linked}"
+            yield Case(name, ESTIMATOR, partial(estimator, method, few, linked))
+        yield Case(f"cut, {many}", ESTIMATOR, partial(cut, many))
 
 
 def contest(machine: Machine, method: str, data: Data, resident: bool, condensed: bool = False) -> Contest:
@@ -90,6 +101,23 @@ def contest(machine: Machine, method: str, data: Data, resident: bool, condensed
         if method in ("ward", "centroid", "median") and data.d <= 16 and not condensed:  # It is slower with more.
             peers["fastcluster's linkage_vector"] = partial(fastcluster, "linkage_vector", x, method)
     return Contest(data.n, partial(gpuclust.linkage, feed.array, method), peers, check)
+
+
+def estimator(method: str, data: Data, linked: bool) -> Contest:
+    x = data.load()
+    options = {"n_clusters": CLUSTERS, "linkage": method, "connectivity": kneighbors_graph(x, 10) if linked else None}
+    ours, theirs = (partial(side.AgglomerativeClustering(**options).fit_predict, x) for side in (gpuclust, cluster))
+    return Contest(data.n, ours, {"scikit-learn": theirs}, partial(same_clusters, theirs()))
+
+
+def cut(data: Data) -> Contest:
+    Z = gpuclust.linkage(data.load(), "ward")
+    scipy = partial(hierarchy.fcluster, Z, CLUSTERS, "maxclust")
+    return Contest(data.n, partial(gpuclust.cut, Z, CLUSTERS), {"SciPy": scipy}, partial(same_clusters, scipy()))
+
+
+def same_clusters(expected: NDArray, labels: NDArray, exact: bool) -> str | None:
+    return None if adjusted_rand_score(expected, labels) == 1 else "other clusters"
 
 
 def sampled_heights(Z: NDArray, x: NDArray, method: str, exact: bool) -> str | None:

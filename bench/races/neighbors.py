@@ -1,4 +1,4 @@
-"""Each row's distance to its k-th nearest other row."""
+"""Each row's distance to its k-th nearest other row, and the lists of the k nearest."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 import gpuclust
@@ -20,6 +21,7 @@ CPU_CASES = [
     (CITIES, 4),
     (Data("outlier", 100_000, 2), 9),
     (Data("normals", 20_000, 3, "float64"), 100),
+    (Data("blobs", 5_000, 2, "float64"), 500),
     (DIAMONDS._replace(n=20_000), 9),
     (Data("blobs", 20_000, 16), 9),
     (Data("normals", 20_000, 16), 9),
@@ -29,6 +31,8 @@ CPU_CASES = [
     (MNIST, 4),
     (Data("blobs", 300, 2, "float64"), 4),
 ]
+LISTS = Target("CPU nearest neighbours")
+LIST_CASES = [(Data("blobs", 50_000, 3, "float64"), 15), (Data("normals", 5_000, 32), 100)]
 GPU_CASES = [
     (Data("blobs", 200_000, 2), 9),
     (DIAMONDS._replace(dtype="float32"), 9),
@@ -44,10 +48,13 @@ def cases(machine: Machine) -> Iterator[Case]:
         for place, resident in machine.places.items():
             build = partial(contest, machine, data, k, resident)
             yield Case(f"{data}, k {k}{place}", GPU if machine.gpu else CPU, build)
+    for full, k in [] if machine.gpu else LIST_CASES:
+        data = full.scaled(machine.scale**0.5)
+        yield Case(f"lists, {data}, k {k}", LISTS, partial(contest, machine, data, k, False, lists=True))
 
 
-def contest(machine: Machine, data: Data, k: int, resident: bool) -> Contest:
-    x = data.load()
+def contest(machine: Machine, data: Data, k: int, resident: bool, lists: bool = False) -> Contest:
+    x, k = data.load(), min(k, data.n - 1)
     feed, rows = Feed(machine, x, resident), checks.sample(data.n, 32)
     expected = np.partition(cdist(x[rows], x), k)[:, k]
 
@@ -57,7 +64,15 @@ def contest(machine: Machine, data: Data, k: int, resident: bool) -> Contest:
     peers: dict[str, Run] = {"scikit-learn": partial(scikit_learn, x, k, machine.threads)}
     if machine.gpu:
         peers = {"PyTorch": lambda: feed.result(baselines.k_distances(feed.tensor(), k))}
-    return Contest(data.n, partial(gpuclust.k_distances, feed.array, k), peers, check)
+    elif data.d <= 8:
+        peers["SciPy's tree"] = lambda: KDTree(x).query(x, k + 1 if lists else [k + 1], workers=machine.threads)[0][
+            :, -1
+        ]
+
+    def ours() -> Any:
+        return gpuclust.nearest_neighbors(x, k).distances[:, -1] if lists else gpuclust.k_distances(feed.array, k)
+
+    return Contest(data.n, ours, peers, check)
 
 
 def scikit_learn(x: NDArray, k: int, threads: int) -> NDArray:

@@ -14,6 +14,7 @@ from bench import baselines, checks
 from bench.data import CITIES, DIAMONDS, MNIST, Data
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
+from bench.races.dbscan import eps_for
 
 NEIGHBORS = 50  # eps is chosen to give the median row about this many.
 CPU = Target("CPU radius counts")
@@ -25,6 +26,7 @@ CPU_CASES = [
     Data("normals", 12_000, 64),
     Data("blobs", 8_000, 256, "float64"),
     MNIST,
+    Data("blobs", 300, 2, "float64"),
 ]
 GPU_CASES = [
     Data("normals", 100_000, 2),
@@ -46,8 +48,7 @@ def contest(machine: Machine, data: Data, resident: bool) -> Contest:
     x = data.load()
     feed, rows = Feed(machine, x, resident), checks.sample(data.n, 32)
     distances = cdist(x[rows], x)
-    # Just off a distance that occurs, since SciPy's rounding cannot settle a pair that lies on eps.
-    eps = float(np.median(np.partition(distances, NEIGHBORS)[:, NEIGHBORS])) * (1 + 1e-9)
+    eps = eps_for(distances, NEIGHBORS + 1)
 
     def check(counts: Any, exact: bool) -> str | None:
         slack, found = 0 if exact else 10 * checks.PEER_SLACK, checks.host(counts)[rows]

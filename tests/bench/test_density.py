@@ -21,6 +21,8 @@ def _with_values_doubled(model):
     [
         (lambda: dbscan.contest(Machine(), SMALL, 10, False), lambda fit: (np.arange(300), fit[1])),
         (lambda: dbscan.contest(Machine(), SMALL, 10, False), lambda fit: (fit[0], fit[1][::2])),
+        (lambda: dbscan.sparse_contest(Machine(), 300), lambda fit: (fit[0], fit[1][::2])),
+        (lambda: neighbors.contest(Machine(), SMALL, 4, False, lists=True), lambda distances: distances[::-1]),
         (lambda: neighbors.contest(Machine(), SMALL, 4, False), lambda distances: distances * 1.000001),
         (lambda: hdbscan.contest(Machine(), SMALL, False), _with_values_doubled),
         (lambda: spanning.contest(SMALL), lambda tree: (tree[0], tree[1], tree[2][::-1])),

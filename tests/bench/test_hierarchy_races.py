@@ -18,6 +18,12 @@ def test_the_linkage_check_catches_wrong_heights(monkeypatch, method, most_scipy
     assert contest.check(Z * [1, 1, 1 + 1e-7, 1], True)
 
 
+def test_the_check_of_labels_catches_other_clusters():
+    for contest in linkage.estimator("ward", ROWS, linked=False), linkage.cut(ROWS):
+        assert contest.check(contest.ours(), True) is None
+        assert contest.check(np.sort(contest.ours()), True)
+
+
 def test_the_divisive_checks_catch_shuffled_labels():
     bisecting, diana = divisive.bisecting(Machine(), ROWS, 6, False), divisive.diana(Machine(), ROWS, False)
     labels, model = bisecting.ours(), diana.ours()
