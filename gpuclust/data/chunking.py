@@ -19,7 +19,7 @@ from gpuclust.data.job import Job, as_weights
 from gpuclust.data.rows import Chunk, DistantRows, Result, Rows, answer
 from gpuclust.data.stream import Stream
 
-SEEDED_WHOLE = 2**26  # Host rows with no larger a footprint are taken to fit anywhere.
+SEEDED_WHOLE = 1 / 8  # Rows that take no more than this share of the backend's whole memory are expected to fit.
 
 
 def in_chunks(job: Job, x: Array, sample_weight: Any = None, beside: Array | None = None) -> Rows:
@@ -73,7 +73,7 @@ class StreamedRows(DistantRows):
         return self._stream.whole()
 
     def for_seeding(self) -> Chunk | None:
-        if self._stream.footprint > SEEDED_WHOLE:
+        if self._stream.footprint > SEEDED_WHOLE * self.backend.total_memory():
             return None
         return self.at_hand() or self._stream.fetch(0, self.n_rows)
 

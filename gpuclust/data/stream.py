@@ -116,7 +116,7 @@ class Stream:
 
     def join(self, each: np.dtype[Any], step: Callable[..., Array], *args: Any) -> NDArray[Any]:
         """Return, on the host, what a step gives for every row. `each` is the dtype and shape of one row's answer."""
-        joined = np.empty(len(self._x), each)
+        joined = self._allocate(each)
 
         def write(chunk: Chunk) -> None:
             joined[chunk.start - self._start :][: len(chunk.x)] = to_host(step(chunk, *args))
@@ -124,6 +124,16 @@ class Stream:
         for _ in self.each(write):
             pass
         return joined
+
+    def _allocate(self, each: np.dtype[Any]) -> NDArray[Any]:
+        """On the CPU, the caches of the chunks that stay may hold the memory that the answers need."""
+        while True:
+            try:
+                return np.empty(len(self._x), each)
+            except MemoryError:
+                if not self._staying:
+                    raise
+                self._make_room()
 
     def _chunks(self, begin: int) -> Generator[Chunk, None, None]:
         backend, x, weights = self.backend, self._x, self._weights

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -47,16 +49,31 @@ def kmeans_plusplus(
 
 def plusplus_centers(rows: Rows, k: int, rng: np.random.Generator, report: Report = silent) -> Array:
     """Return `k` rows by k-means++. That takes k passes, so rows that may be in chunks go through k-means|| first."""
-    chunk = rows.for_seeding() or candidates(rows, k, rng, report)
+    if (centers := _from_all(rows, lambda chunk: plusplus_rows(chunk, k, rng, report=report))) is not None:
+        return centers
+    chunk = candidates(rows, k, rng, report)
     return _as_centers(rows, chunk, plusplus_rows(chunk, k, rng, report=report))
 
 
 def random_centers(rows: Rows, k: int, rng: np.random.Generator) -> Array:
     """Return `k` rows, drawn as by `random_rows`."""
-    if chunk := rows.for_seeding():
-        return _as_centers(rows, chunk, random_rows(chunk, k, rng))
+    if (centers := _from_all(rows, lambda chunk: random_rows(chunk, k, rng))) is not None:
+        return centers
     drawn = drawn_rows(rows, k, rng)
     return drawn[rows.backend.xp.arange(k) % len(drawn)]
+
+
+def _from_all(rows: Rows, choose: Callable[[Chunk], Array]) -> Array | None:
+    """Choose centres with all the rows at once, or return None if the rows are not to be had so."""
+    try:
+        chunk = rows.for_seeding()
+        return None if chunk is None else _as_centers(rows, chunk, choose(chunk))
+    except MemoryError:
+        if rows.resident:
+            raise
+    message = "Too little memory is free to seed from all the rows at once, so this random_state starts differently."
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return None
 
 
 def _as_centers(rows: Rows, chunk: Chunk, chosen: Array) -> Array:

@@ -1,5 +1,7 @@
 """Rows that pass through a backend with too little memory for them."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -21,6 +23,8 @@ from tests.data.chunked import (
     with_empty_clusters,
 )
 from tests.samples import sample
+
+USUAL_SHARE = chunking.SEEDED_WHOLE
 
 
 @pytest.fixture(autouse=True)
@@ -83,10 +87,21 @@ def test_variances_keep_their_digits_across_chunks(leave_on_host, mapped):
 @pytest.mark.parametrize("init", ["k-means++", "random", lambda x, k, random_state: x[-k:]])
 def test_a_small_memmap_is_seeded_like_an_array(monkeypatch, leave_on_host, mapped, init, free):
     x = sample("normal", 300, 4)
-    monkeypatch.setattr(chunking, "SEEDED_WHOLE", 10**6)
+    monkeypatch.setattr(chunking, "SEEDED_WHOLE", USUAL_SHARE)
     leave_on_host(free)
     one, other = (KMeans(9, init=init, n_init=1, random_state=0).fit(rows) for rows in (x, mapped(x)))
     assert_array_equal(one.cluster_centers_, other.cluster_centers_)
+
+
+def test_seeding_that_runs_out_of_memory_goes_on_in_chunks_and_says_so(monkeypatch, mapped):
+    x, least = many_blobs(600, 6)
+    expected = KMeans(6, random_state=0).fit(mapped(x))
+    monkeypatch.setattr(chunking, "SEEDED_WHOLE", USUAL_SHARE)
+    monkeypatch.setattr(chunking.StreamedRows, "at_hand", Mock(side_effect=MemoryError))
+    with pytest.warns(RuntimeWarning, match="starts differently"):
+        model = KMeans(6, random_state=0).fit(mapped(x))
+    assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
+    assert model.inertia_ <= least * 1.001
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -54,6 +54,11 @@ class NumpyBackend:
 
         return memory.free()
 
+    def total_memory(self) -> int:
+        from gpuclust.backends.numpy import memory
+
+        return memory.total()
+
     @cached_property
     def decomposition(self) -> Decomposition:
         from gpuclust.backends.numpy import decomposition

@@ -15,8 +15,12 @@ _CONTROLLERS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", 
 
 def free() -> int:
     """Return the least that the machine, `ulimit`, and a container or batch job leave."""
-    caps = [*_left_by_ulimit(), *_left_by_groups()] if psutil.LINUX else []
-    return max(0, min([psutil.virtual_memory().available, *caps]))
+    return max(0, min([psutil.virtual_memory().available, *(limit - used for limit, used in _caps())]))
+
+
+def total() -> int:
+    """Return the least that they allow, whatever is in use."""
+    return min([psutil.virtual_memory().total, *(limit for limit, _ in _caps())])
 
 
 def can_spare(n_bytes: int) -> bool:
@@ -24,15 +28,20 @@ def can_spare(n_bytes: int) -> bool:
     return n_bytes < 2**25 or 3 * n_bytes < free()
 
 
-def _left_by_ulimit() -> Iterator[int]:
+def _caps() -> list[tuple[int, int]]:
+    """Return each limit, with what counts against it."""
+    return [*_ulimits(), *_group_limits()] if psutil.LINUX else []
+
+
+def _ulimits() -> Iterator[tuple[int, int]]:
     process = psutil.Process()
     used = process.memory_info()
     for kind, taken in ((psutil.RLIMIT_DATA, used.data), (psutil.RLIMIT_AS, used.vms)):
         if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
-            yield limit - taken
+            yield limit, taken
 
 
-def _left_by_groups() -> Iterator[int]:
+def _group_limits() -> Iterator[tuple[int, int]]:
     for line in _OWN_GROUP.read_text().splitlines() if _OWN_GROUP.exists() else ():
         _, controller, own = line.split(":", 2)
         if controller in _CONTROLLERS:
@@ -40,4 +49,4 @@ def _left_by_groups() -> Iterator[int]:
             for folder in (_GROUPS / controller / part for part in (group, *group.parents)):
                 with suppress(OSError, ValueError):  # A container hides the outer groups, and no limit reads "max".
                     statistics = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                    yield int((folder / limit).read_text()) - int(statistics[used])
+                    yield int((folder / limit).read_text()), int(statistics[used])

@@ -65,6 +65,9 @@ class Backend(Protocol):
     def free_memory(self) -> int:
         """Return the bytes that new arrays can take."""
 
+    def total_memory(self) -> int:
+        """Return the bytes that they could take if nothing else were running."""
+
     @property
     def decomposition(self) -> Decomposition: ...
 
