@@ -54,11 +54,12 @@ def scatter_times(x: Array, mean: Array, vectors: Array, dtype: DTypeLike) -> Ar
 def project(x: Array, mean: Array, axes: Array) -> Array:
     out, means = np.empty((len(x), axes.shape[1]), axes.dtype), _repeated(mean)
     blocks = threads.blocks(len(x), max(_BLOCK_VALUES // x.shape[1], min(4 * axes.shape[1], 512), 1))
+    ready = x.dtype == axes.dtype and not mean.any()
 
     def task(share: slice) -> None:
         buffer = np.empty((blocks[0].stop, x.shape[1]), axes.dtype)
         for block in blocks[share]:
-            np.matmul(_centered(x[block], means, buffer), axes, out=out[block])
+            np.matmul(x[block] if ready else _centered(x[block], means, buffer), axes, out=out[block])
 
     with _blas_for(x.size * axes.shape[1]):
         threads.run(task, threads.split(len(blocks), x[blocks[0]].size * (axes.shape[1] + 20)))

@@ -10,9 +10,12 @@ from gpuclust.backends.numpy.elementary import power
 from gpuclust.backends.numpy.jit import inline, kernel
 from gpuclust.backends.numpy.loops import direct
 from gpuclust.backends.numpy.memberships import soften
-from gpuclust.backends.numpy.moments import Panel, add_first, over_blocks, tiles_of
-from gpuclust.backends.numpy.simd import Vector, aligned, fill, lane_max, lane_sum, lanes, load, store, where
-from gpuclust.backends.numpy.tiles import indices, pack
+from gpuclust.backends.numpy.moments import add_first
+from gpuclust.backends.numpy.panels import Blocks, Panel, converted, over_blocks, panel_at, rows_in, tiles_of
+from gpuclust.backends.numpy.simd import Vector, fill, item, lane_max, lane_sum, lanes, load, put, store, where
+from gpuclust.backends.numpy.sums import or_empty
+from gpuclust.backends.numpy.team import Share, delegated
+from gpuclust.backends.numpy.tiles import pack
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.moments import Moments, Order, padded
 
@@ -23,40 +26,55 @@ def round(x: Array, weights: Array | None, centers: Array, m: float, before: Arr
     # Threads share this flag with no lock. It only ever rises, and one that misses the news merely checks for longer.
     decided = np.array([before is None])
 
-    def add(block: slice, panel: Panel, moments: Moments) -> None:
-        loop, n = direct(x[block].astype(centers.dtype, copy=False), both), block.stop - block.start
-        importance = np.zeros(n + 32, centers.dtype)  # Lanes past the last row have none.
-        importance[:n] = 1 if weights is None else weights[block]
-        order, scratch = indices(slice(0, max(n, 2 * k))), aligned(2 * k, centers.dtype)
-        _round(loop, order, importance, m, tol, decided, panel, scratch, pivots, moments.table, moments.tallies)
+    def operands(wave: slice) -> tuple[Any, ...]:
+        return direct(converted(x[wave], centers.dtype), both), or_empty(weights)[wave], m, tol, decided, pivots
 
-    return over_blocks(len(x), centers, Order.FIRST, k * (2 * d + (16 if m == 2 else 60)) * centers.itemsize / 4, add)
+    work = k * (2 * d + (16 if m == 2 else 60)) * centers.itemsize / 4
+    return over_blocks(_round, len(x), centers, Order.FIRST, work, operands)
 
 
 @kernel
 def _round(
+    share: Share, blocks: Blocks, loop: Any, importance: Array, m: float, tol: float, decided: Array, pivots: Array
+) -> None:
+    """`loop.y` holds the centres, and after them the old ones."""
+    if delegated(share):
+        return
+    panel = panel_at(blocks, share.seat)
+    for block in range(share.first, share.end):
+        x, own = loop.x[rows_in(blocks, block)], importance[rows_in(blocks, block)]
+        _add_block(
+            loop, x, own, m, tol, decided, pivots, blocks.order, panel, blocks.tables[block], blocks.tallies[block]
+        )
+
+
+@inline
+def _add_block(
     loop: Any,
-    order: Array,
+    x: Array,
     importance: Array,
     m: float,
     tol: float,
     decided: Array,
-    panel: Panel,
-    scratch: Array,
     pivots: Array,
+    order: Array,
+    panel: Panel,
     table: Array,
     tallies: Array,
 ) -> None:
-    """`loop.y` holds the centres, and after them the old ones."""
-    n, k, n_lanes, exponent = len(loop.x), len(pivots), lanes(scratch), 1 / (m - 1)
+    n, k, scratch, n_lanes, exponent = len(x), len(pivots), panel.loose, lanes(x), 1 / (m - 1)
     shares, old_shares = scratch[:k], scratch[k:]
     least = 2.0**-110 if scratch.itemsize == 4 else 2.0**-1000  # Denormal weights would slow the sums on some CPUs.
     for start in range(0, n, len(panel.values) * n_lanes):
         rows = order[start : min(n, start + len(panel.values) * n_lanes)]
         objective = crispness = fill(scratch, 0)
         for t in range(tiles_of(rows, panel)):
-            tile, weights, own = panel.values[t], panel.weights[t], load(importance, start + t * n_lanes)
-            pack(loop.x, rows, t * n_lanes, tile)
+            tile, weights, own = (
+                panel.values[t],
+                panel.weights[t],
+                _importance(importance, start + t * n_lanes, n, scratch),
+            )
+            pack(x, rows, t * n_lanes, tile)
             nearest, total = soften(loop, tile, order[:k], exponent, weights, shares)
             inverse = 1 / total
 
@@ -77,6 +95,16 @@ def _round(
         tallies[0] += lane_sum(objective)
         tallies[1] += lane_sum(crispness)
         add_first(panel, tiles_of(rows, panel), pivots, loop.width, table)
+
+
+@inline
+def _importance(weights: Array, first: int, n: int, scratch: Array) -> Vector:
+    """Return a tile's row weights, which are 1 if there are none. Lanes past the last row get 0."""
+    if not len(weights) and first + lanes(scratch) <= n:
+        return fill(scratch, 1)
+    for lane in range(lanes(scratch)):
+        put(scratch, lane, 0.0 if first + lane >= n else item(weights, first + lane) if len(weights) else 1.0)
+    return load(scratch, 0)
 
 
 @inline

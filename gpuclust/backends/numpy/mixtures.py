@@ -2,59 +2,66 @@
 
 from __future__ import annotations
 
-from contextlib import nullcontext
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from gpuclust.backends.blas import single_threaded_blas
-from gpuclust.backends.numpy import threads
+from gpuclust.backends.numpy.decomposition import project
 from gpuclust.backends.numpy.elementary import exp2, log2
 from gpuclust.backends.numpy.jit import inline, kernel, routine
 from gpuclust.backends.numpy.loops import direct, frozen
 from gpuclust.backends.numpy.memberships import Keep, unpack
-from gpuclust.backends.numpy.moments import Panel, add_second, clear_past, over_blocks, step_of, tiles_of
-from gpuclust.backends.numpy.simd import fill, item, lanes, load, store, where
-from gpuclust.backends.numpy.tiles import indices, meet, pack
+from gpuclust.backends.numpy.moments import add_second, clear_past
+from gpuclust.backends.numpy.panels import Blocks, Panel, converted, over_blocks, panel_at, rows_in, step_of, tiles_of
+from gpuclust.backends.numpy.simd import (
+    WIDE_LANES,
+    Vector,
+    fill,
+    item,
+    lane_numbers,
+    lane_sum,
+    lanes,
+    load,
+    load_wide,
+    store,
+    where,
+)
+from gpuclust.backends.numpy.team import Share, delegated
+from gpuclust.backends.numpy.tiles import meet, pack
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.mixtures import NEGLIGIBLE, Gaussians, Verdict
 from gpuclust.backends.protocol.moments import Moments, Order, padded
 
-_NO_TABLE = np.empty((0, 0, 0))
+
+class _Model(NamedTuple):
+    """With the means, which are the loop's `y`, this is `Gaussians.packed`."""
+
+    factors: Array
+    offsets: Array
+    spherical: bool
+    negligible: float
 
 
 def round(x: Array, gaussians: Gaussians, pivots: Array) -> Moments:
-    packed, wide_pivots, no_out = gaussians.packed(), padded(pivots), np.empty((0, 0), pivots.dtype)
-
-    def add(block: slice, panel: Panel, moments: Moments) -> None:
-        costs = _expect(x[block], gaussians, packed, panel, wide_pivots, moments.table, no_out)[1]
-        moments.tallies[0] = np.add.reduce(costs, dtype=np.float64)
-
-    with single_threaded_blas() if gaussians.frame else nullcontext():
-        return over_blocks(len(x), pivots, gaussians.order, 2 * _work(gaussians.means, gaussians.order), add)
+    return _expect(x, gaussians, pivots, gaussians.order, _verdict(0, 0, pivots.dtype))
 
 
 def judge(x: Array, gaussians: Gaussians, responsibilities: bool) -> Verdict:
-    (n, d), k, real, packed = x.shape, len(gaussians.means), gaussians.means.dtype, gaussians.packed()
-    labels, costs, out = np.empty(n, np.int32), np.empty(n, real), np.empty((n, k * responsibilities), real)
-
-    def task(part: slice) -> None:
-        panel = Panel.empty(part.stop - part.start, d, k, real, Order.FIRST)
-        labels[part], costs[part] = _expect(x[part], gaussians, packed, panel, packed[0], _NO_TABLE, out[part])
-
-    with single_threaded_blas() if gaussians.frame else nullcontext():
-        threads.run(task, threads.split(n, _work(gaussians.means, gaussians.order), most=max(256, 2**20 // d)))
-    return Verdict(labels, costs, out if responsibilities else None)
+    verdict = _verdict(len(x), len(gaussians.means) * responsibilities, gaussians.means.dtype)
+    _expect(x, gaussians, gaussians.means, None, verdict)
+    return verdict if responsibilities else verdict._replace(responsibilities=None)
 
 
 def moments(x: Array, weights: Array, pivots: Array, order: Order) -> Moments:
-    wide_pivots = padded(pivots)
+    def operands(wave: slice) -> tuple[Any, ...]:
+        return frozen(converted(x[wave], np.float64)), frozen(weights[wave]), padded(pivots)
 
-    def add(block: slice, panel: Panel, moments: Moments) -> None:
-        rows = frozen(x[block].astype(np.float64, copy=False))
-        _moments(rows, indices(slice(0, len(rows))), frozen(weights[block]), panel, wide_pivots, moments.table)
+    return over_blocks(_moments, len(x), pivots, order, _work(pivots, order), operands)
 
-    return over_blocks(len(x), pivots, order, _work(pivots, order), add)
+
+def _verdict(n: int, k: int, real: DTypeLike) -> Verdict:
+    return Verdict(np.empty(n, np.int32), np.empty(n, real), np.empty((n, k), real))
 
 
 def _work(means: Array, order: Order) -> float:
@@ -62,72 +69,86 @@ def _work(means: Array, order: Order) -> float:
     return k * (24 + (2 * d if order == Order.SQUARES else d * (d + 8) / 2)) * means.itemsize / 4
 
 
-def _expect(
-    rows: Array,
-    gaussians: Gaussians,
-    packed: tuple[Array, Array, Array],
-    panel: Panel,
-    pivots: Array,
-    table: Array,
-    out: Array,
-) -> tuple[Array, Array]:
-    n, real, spherical = len(rows), pivots.dtype, gaussians.factors.shape[1:] == (1,)
-    loop = direct(gaussians.frame.enter(rows) if gaussians.frame else rows.astype(real, copy=False), packed[0])
-    labels, costs = np.empty(n + 32, np.int32), np.empty(n + 32, real)  # Whole vectors are written.
-    order, negligible = indices(slice(0, max(n, len(pivots)))), NEGLIGIBLE[real.itemsize] if table.size else 0.0
-    _steps(loop, order, packed[1], packed[2], spherical, negligible, panel, pivots, table, labels, costs, out)
-    return labels[:n], costs[:n]
+def _expect(x: Array, gaussians: Gaussians, pivots: Array, order: Order | None, verdict: Verdict) -> Moments:
+    (means, factors, offsets), frame, real, sums = gaussians.packed(), gaussians.frame, pivots.dtype, order is not None
+    model = _Model(factors, offsets, gaussians.factors.shape[1:] == (1,), NEGLIGIBLE[real.itemsize] * sums)
+    wide_pivots = means if pivots is gaussians.means else padded(pivots)
+
+    def operands(wave: slice) -> tuple[Any, ...]:
+        rows = project(x[wave], frame.origin.astype(np.float64), frame.matrix) if frame else converted(x[wave], real)
+        return direct(rows, means), model, wide_pivots, verdict, wave.start
+
+    return over_blocks(_steps, len(x), pivots, order, (1 + sums) * _work(pivots, gaussians.order), operands)
 
 
 @kernel
-def _steps(
-    loop: Any,
-    order: Array,
-    factors: Array,
-    offsets: Array,
-    spherical: bool,
-    negligible: float,
-    panel: Panel,
-    pivots: Array,
-    table: Array,
-    labels: Array,
-    costs: Array,
-    out: Array,
-) -> None:
-    """Label and cost the rows. Add their sums to `table`, and write responsibilities to `out`, unless it is empty."""
-    x, means, values, weights = loop.x, loop.y, panel.values, panel.weights
-    (n, d), k, n_lanes, triangular = x.shape, len(means), lanes(x), len(factors) > means.size
-    for start in range(0, n, len(values) * n_lanes):
-        rows = order[start : min(n, start + len(values) * n_lanes)]
-        n_tiles = tiles_of(rows, panel)
-        for t in range(n_tiles):
-            pack(x, rows, t * n_lanes, values[t])
-            if spherical:
-                _spherical_costs(loop, values[t], order[:k], factors, offsets, weights[t])
-            elif not triangular:
-                _diagonal_costs(values[t], means, factors, offsets, d, weights[t])
-        for j in range(k if triangular else 0):  # A factor stays in cache while the tiles pass.
-            _triangular_costs(panel, n_tiles, means, factors, offsets, d, j)
-        for t in range(n_tiles):
-            _normalize(weights[t], k, negligible, labels, costs, start + t * n_lanes)
-            if out.size:
-                count = min(n_lanes, len(rows) - t * n_lanes)
-                unpack(weights[t], order[:k], panel.gaps, out, start + t * n_lanes, count)
-        if table.size:
-            clear_past(weights, len(rows), 0, k)
-            add_second(x, rows, panel, pivots, table)
+def _steps(share: Share, blocks: Blocks, loop: Any, model: _Model, pivots: Array, verdict: Any, first_row: int) -> None:
+    """Add the rows' sums to the tables, and write their part of the verdict. Whatever is empty is left out."""
+    if delegated(share):
+        return
+    panel, everyone, n_lanes = panel_at(blocks, share.seat), blocks.order[: len(pivots)], lanes(loop.x)
+    for block in range(share.first, share.end):
+        x, table = loop.x[rows_in(blocks, block)], blocks.tables[block]
+        for start in range(0, len(x), len(panel.values) * n_lanes):
+            rows, total = blocks.order[start : min(len(x), start + len(panel.values) * n_lanes)], 0.0
+            _costs(loop, x, rows, everyone, model, panel)
+            for t in range(tiles_of(rows, panel)):
+                labels, costs = _normalize(panel.weights[t], len(everyone), model.negligible)
+                at, count = first_row + block * blocks.size + start + t * n_lanes, min(n_lanes, len(rows) - t * n_lanes)
+                store(panel.loose, 0, where(lane_numbers(costs) < count, costs, 0))
+                for lane in range(0, n_lanes, WIDE_LANES):
+                    total += lane_sum(load_wide(panel.loose, lane))
+                if len(verdict.labels):
+                    _write(verdict.labels, at, count, labels, panel.loose)
+                    _write(verdict.costs, at, count, costs, panel.loose)
+                if verdict.responsibilities.size:
+                    unpack(panel.weights[t], everyone, panel.loose, verdict.responsibilities, at, count)
+            blocks.tallies[block, 0] += total
+            if table.size:
+                clear_past(panel.weights, len(rows), 0, len(everyone))
+                add_second(x, rows, panel, pivots, table)
 
 
 @kernel
-def _moments(x: Array, order: Array, weights: Array, panel: Panel, pivots: Array, table: Array) -> None:
-    n_lanes = lanes(x)
-    for start in range(0, len(x), len(panel.values) * n_lanes):
-        rows = order[start : start + len(panel.values) * n_lanes]
-        for t in range(tiles_of(rows, panel)):
-            pack(x, rows, t * n_lanes, panel.values[t])
-            pack(weights, rows, t * n_lanes, panel.weights[t])
-        clear_past(panel.weights, len(rows), 0, len(pivots))
-        add_second(x, rows, panel, pivots, table)
+def _moments(share: Share, blocks: Blocks, all_rows: Array, all_weights: Array, pivots: Array) -> None:
+    if delegated(share):
+        return
+    panel, n_lanes = panel_at(blocks, share.seat), lanes(all_rows)
+    for block in range(share.first, share.end):
+        x, weights = all_rows[rows_in(blocks, block)], all_weights[rows_in(blocks, block)]
+        for start in range(0, len(x), len(panel.values) * n_lanes):
+            rows = blocks.order[start : min(len(x), start + len(panel.values) * n_lanes)]
+            for t in range(tiles_of(rows, panel)):
+                pack(x, rows, t * n_lanes, panel.values[t])
+                pack(weights, rows, t * n_lanes, panel.weights[t])
+            clear_past(panel.weights, len(rows), 0, len(pivots))
+            add_second(x, rows, panel, pivots, blocks.tables[block])
+
+
+@inline
+def _write(out: Array, at: int, count: int, vector: Vector, scratch: Array) -> None:
+    if count == lanes(vector):
+        store(out, at, vector)
+    else:
+        store(scratch, 0, vector)
+        for lane in range(count):
+            out[at + lane] = item(scratch, lane)
+
+
+@inline
+def _costs(loop: Any, x: Array, rows: Array, everyone: Array, model: _Model, panel: Panel) -> None:
+    """Fill the panel's values with `x[rows]`, and its weights with their costs."""
+    factors, offsets, spherical, _ = model
+    means, values, weights, d, n_tiles = loop.y, panel.values, panel.weights, x.shape[1], tiles_of(rows, panel)
+    triangular = len(factors) > means.size
+    for t in range(n_tiles):
+        pack(x, rows, t * lanes(x), values[t])
+        if spherical:
+            _spherical_costs(loop, values[t], everyone, factors, offsets, weights[t])
+        elif not triangular:
+            _diagonal_costs(values[t], means, factors, offsets, d, weights[t])
+    for j in range(len(means) if triangular else 0):  # A factor stays in cache while the tiles pass.
+        _triangular_costs(panel, n_tiles, means, factors, offsets, d, j)
 
 
 @inline
@@ -175,10 +196,10 @@ def _triangular_costs(panel: Panel, n_tiles: int, means: Array, factors: Array, 
         store(panel.weights, t * step_of(panel.weights) + j * n_lanes, total + item(offsets, j))
 
 
-@routine
-def _normalize(tile: Array, k: int, negligible: float, labels: Array, costs: Array, at: int) -> None:
-    """Turn a tile's costs into responsibilities. A cost that has overflowed counts as `ceiling`."""
-    ceiling = 2.0**120 if tile.itemsize == 4 else 2.0**1000
+@inline
+def _normalize(tile: Array, k: int, negligible: float) -> tuple[Vector, Vector]:
+    """Turn a tile's costs into responsibilities, and return the rows' own labels and costs."""
+    ceiling = 2.0**120 if tile.itemsize == 4 else 2.0**1000  # What a cost that has overflowed counts as.
     n_lanes, least, label = lanes(tile), fill(tile, ceiling), fill(tile, 0)
     for j in range(k):
         cost = load(tile, j * n_lanes)
@@ -192,5 +213,4 @@ def _normalize(tile: Array, k: int, negligible: float, labels: Array, costs: Arr
     inverse = 1 / total
     for j in range(k):
         store(tile, j * n_lanes, load(tile, j * n_lanes) * inverse)
-    store(labels, at, label)
-    store(costs, at, least - log2(total))
+    return label, least - log2(total)

@@ -6,21 +6,13 @@ into float64. A component that few of the panel's rows belong to gathers those r
 
 from __future__ import annotations
 
-import math
-import operator
-from collections.abc import Callable
-from functools import reduce
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.jit import inline, routine
+from gpuclust.backends.numpy.panels import Panel, step_of, tiles_of
 from gpuclust.backends.numpy.simd import (
-    VECTOR_BYTES,
-    aligned,
     bits,
     fill,
     item,
@@ -33,69 +25,9 @@ from gpuclust.backends.numpy.simd import (
 )
 from gpuclust.backends.numpy.tiles import pack
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.moments import N_TALLIES, Moments, Order, padded_width, table_shape
 
-_PANEL_BYTES = 2**21
-_FEWEST_TILES, _MOST_TILES = 8, 32
 _STRIP = 8  # Features whose tiles stay in the first-level cache while every component meets them.
 _GATHER_FROM = 24  # Terms in a row's second moment. With fewer, finding a component's rows costs more than it saves.
-
-
-class Panel(NamedTuple):
-    """Scratch space, by tile. Tiles are an odd number of vectors apart, so that they spread over the cache's sets."""
-
-    values: Array  # A vector for each feature.
-    weights: Array  # A vector for each component, and then a spare one.
-    spare: Array  # As large as `values`.
-    gaps: Array  # Likewise, if outer products are wanted; and otherwise as large as one tile of `weights`.
-    picked: Array  # Room to list the panel's rows, and then the components.
-
-    @classmethod
-    def empty(cls, n: int, d: int, k: int, dtype: DTypeLike, order: Order) -> Panel:
-        n_lanes, features, components = VECTOR_BYTES // np.dtype(dtype).itemsize, padded_width(d) + 1, (k + 1) | 1
-        fitting = _PANEL_BYTES // ((features + components) * VECTOR_BYTES)
-        n_tiles = min(-(-n // n_lanes), _MOST_TILES, max(_FEWEST_TILES, fitting))
-        ends = n_tiles * features, n_tiles * (features + components), n_tiles * (2 * features + components)
-        space = aligned(ends[2] + ((n_tiles + 1) * features if order == Order.PRODUCTS else components), dtype)
-        values, weights = space[: ends[0]], space[ends[0] : ends[1]]
-        spare, gaps = space[ends[1] : ends[2]], space[ends[2] :]
-        values, spare = values.reshape(n_tiles, features, -1), spare.reshape(n_tiles, features, -1)
-        values[:, d:] = spare[:, d:] = 0
-        picked = np.empty(n_tiles * n_lanes + k, np.int32)
-        return cls(values, weights.reshape(n_tiles, components, -1), spare, gaps, picked)
-
-
-def over_blocks(
-    n: int, pivots: Array, order: Order, work_each: float, add: Callable[[slice, Panel, Moments], None]
-) -> Moments:
-    """Total what `add(block, panel, moments)` adds, for blocks of the n rows that depend on the shapes alone."""
-    (k, d), shape = pivots.shape, table_shape(len(pivots), pivots.shape[1], order)
-
-    def task(block: slice) -> Moments:
-        moments = Moments(np.zeros(shape), np.zeros(N_TALLIES), d)
-        add(block, Panel.empty(block.stop - block.start, d, k, pivots.dtype, order), moments)
-        return moments
-
-    # More work is worth more blocks, for the cores to share, and longer ones, to hide the cost of each.
-    count = 2 ** round(math.log2(max(1, min(n * work_each / threads.LEAST_WORK, max(4, (n / 1024) ** 2)))) / 2)
-    size = min(-(-n // count), max(256, 2**21 // d), max(32, int(threads.MOST_WORK / work_each)))
-    if size == n:
-        return task(slice(0, n))
-    blocks = threads.blocks(n, -(-size // 32) * 32)
-    at_once = max(threads.count(), 2**23 // math.prod(shape))  # Bounds the tables in memory.
-    waves = (threads.run(task, blocks[start : start + at_once]) for start in range(0, len(blocks), at_once))
-    return reduce(operator.iadd, chain.from_iterable(waves))
-
-
-@inline
-def tiles_of(rows: Array, panel: Panel) -> int:
-    return (len(rows) + lanes(panel.values) - 1) // lanes(panel.values)
-
-
-@inline
-def step_of(tiles: Array) -> int:
-    """Return the items from one tile to the next."""
-    return tiles.shape[1] * lanes(tiles)
 
 
 @routine
@@ -151,7 +83,7 @@ def add_second(x: Array, rows: Array, panel: Panel, pivots: Array, table: Array)
     """Add the moments of the table's order, for the panel that holds `x[rows]`. This spoils the panel's weights."""
     k, d, products, n_later = len(pivots), x.shape[1], table.shape[1] > 3, 0
     gathers = (d * d // 2 if products else 2 * d) >= _GATHER_FROM
-    later = panel.picked[len(panel.picked) - k :]
+    later = panel.picked[len(panel.weights) * lanes(panel.weights) :]
     for j in range(k):
         values, slot, n_tiles = panel.values, j, tiles_of(rows, panel)
         count = _pick(rows, panel, j, k, len(rows) // (2 if products else 4)) if gathers else -1
@@ -165,7 +97,7 @@ def add_second(x: Array, rows: Array, panel: Panel, pivots: Array, table: Array)
                 pack(x, picked, t * lanes(values), values[t])
         _add_mass(panel.weights, slot, n_tiles, table, j)
         if products:
-            _add_products(values, panel.weights, slot, n_tiles, pivots[j], d, panel.gaps, table, j)
+            _add_products(values, panel.weights, slot, n_tiles, pivots[j], d, panel.loose, table, j)
         elif count > 0:
             _add_squares(values, panel.weights, slot, n_tiles, pivots[j], 0, d, table, j)
         else:
