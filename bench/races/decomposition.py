@@ -1,4 +1,4 @@
-"""`fit_transform` of PCA and of kernel PCA. Answers are judged by the variance along each component."""
+"""PCA and kernel PCA: `fit_transform`, judged by the variance along each component, and `transform` there and back."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -31,12 +31,20 @@ CPU_KERNEL = [
     (Data("blobs", 5_000, 2), 2, "rbf"),
     (DIAMONDS._replace(n=5_000), 5, "rbf"),
     (Data("normals", 2_000, 32, "float64"), 20, "rbf"),
+    (Data("blobs", 2_000, 16), 50, "rbf"),
     (MNIST._replace(n=4_000), 8, "rbf"),
     (Data("blobs", 4_000, 16, "float64"), 4, "poly"),
     (Data("normals", 4_000, 64), 4, "cosine"),
 ]
+CPU_FITTED = [
+    (Data("blobs", 64, 16, "float64"), 4, None),
+    (Data("blobs", 200_000, 16, "float64"), 4, None),
+    (Data("blobs", 20_000, 512), 24, None),
+    (Data("blobs", 10_000, 8, "float64"), 4, "rbf"),
+    (Data("blobs", 3_000, 256), 4, "rbf"),
+]
 GPU_KERNEL = [(Data("blobs", 16_000, 2), 2, "rbf"), (Data("blobs", 16_000, 128), 8, "rbf")]
-_TORCH_ROUNDS = 30
+_TORCH_ROUNDS, _TRAINING_ROWS = 30, 1000
 
 
 def cases(machine: Machine) -> Iterator[Case]:
@@ -50,6 +58,9 @@ def cases(machine: Machine) -> Iterator[Case]:
             data = full.scaled(machine.scale**0.5)
             build = partial(kernel_pca, machine, data, k, kernel, resident)
             yield Case(f"{kernel}, {data}, k {k}{place}", Target(f"{side} kernel PCA", ratio=2), build)
+    for full, k, name in [] if machine.gpu else CPU_FITTED:
+        data, target = full.scaled(machine.scale), Target("CPU transform and inverse_transform", ratio=1)
+        yield Case(f"there and back, {name or 'PCA'}, {data}, k {k}", target, partial(there_and_back, data, k, name))
 
 
 def pca(machine: Machine, data: Data, k: int, resident: bool) -> Contest:
@@ -82,6 +93,30 @@ def kernel_pca(machine: Machine, data: Data, k: int, kernel: str, resident: bool
     if machine.gpu:
         peers = {"PyTorch": lambda: feed.result(pytorch_kernel_pca(feed.tensor(), k, gamma))}
     return Contest(data.n, partial(run, gpuclust.KernelPCA, feed.array), peers, _has_squares(squares))
+
+
+def there_and_back(data: Data, k: int, kernel: str | None) -> Contest:
+    from sklearn import decomposition
+
+    x = data.load()
+    if kernel:
+        options = {"kernel": kernel, "gamma": float(1 / x.var(axis=0).sum()), "fit_inverse_transform": True}
+        ours, theirs = gpuclust.KernelPCA(k, **options), decomposition.KernelPCA(k, eigen_solver="dense", **options)
+    else:
+        ours, theirs = gpuclust.PCA(k), decomposition.PCA(k, svd_solver="full")
+
+    def run(model: Any, rows: NDArray = x) -> NDArray:
+        return model.inverse_transform(model.transform(rows))
+
+    rows, training = checks.sample(data.n), x[:_TRAINING_ROWS]
+    expected = run(theirs.fit(training.astype("float64")), x[rows].astype("float64"))
+
+    def check(found: NDArray, exact: bool) -> str | None:
+        error = np.abs(found[rows] - expected).max() / np.abs(expected).max()
+        return None if error < (1e-3 if exact else 1e-2) else f"rows are off by {error:.2g} of the largest value"
+
+    peers: dict[str, Run] = {"scikit-learn": partial(run, theirs.fit(training))}
+    return Contest(data.n, partial(run, ours.fit(training)), peers, check)
 
 
 def pytorch_pca(x: Tensor, k: int) -> Tensor:

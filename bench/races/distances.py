@@ -17,6 +17,7 @@ CPU = Target("CPU distance matrices", ratio=2)
 GPU = Target("GPU distance matrices", ratio=1)
 # A matrix pairs the even rows with the odd ones.
 CPU_MATRICES = [
+    (Data("blobs", 200, 4, "float64"), "euclidean"),
     (Data("blobs", 10_000, 2), "euclidean"),
     (DIAMONDS._replace(n=10_000), "euclidean"),
     (Data("outlier", 10_000, 32), "euclidean"),
@@ -24,10 +25,15 @@ CPU_MATRICES = [
     (MNIST, "euclidean"),
     (Data("blobs", 4_000, 1024, "float64"), "euclidean"),
     (Data("normals", 8_000, 256), "cosine"),
+    (Data("blobs", 4_000, 384), "cosine"),
     (Data("normals", 6_000, 32), "manhattan"),
     (Data("blobs", 6_000, 16, "float64"), "chebyshev"),
 ]
+# A query pairs the first few rows with all the rest.
+QUERIES = 8
+CPU_QUERIES = [(Data("normals", 40_000, 384), "cosine"), (Data("blobs", 200_000, 32, "float64"), "euclidean")]
 CPU_PDISTS = [
+    (Data("blobs", 300, 4, "float64"), "euclidean"),
     (CITIES._replace(n=8_000), "euclidean"),
     (Data("outlier", 4_000, 64), "euclidean"),
     (Data("normals", 4_000, 16, "float64"), "manhattan"),
@@ -49,7 +55,7 @@ PRODUCT_METRICS = ("euclidean", "sqeuclidean", "cosine", "correlation")
 
 def cases(machine: Machine) -> Iterator[Case]:
     target, matrices, pdists = (GPU, GPU_MATRICES, GPU_PDISTS) if machine.gpu else (CPU, CPU_MATRICES, CPU_PDISTS)
-    for contest, table in ((matrix, matrices), (pdist, pdists)):
+    for contest, table in ((matrix, matrices), (query, [] if machine.gpu else CPU_QUERIES), (pdist, pdists)):
         for full, metric in table:
             data = full.scaled(machine.scale**0.5)
             for place, resident in machine.places.items():
@@ -58,10 +64,18 @@ def cases(machine: Machine) -> Iterator[Case]:
 
 
 def matrix(machine: Machine, data: Data, metric: str, resident: bool) -> Contest:
+    both = data.load()
+    return _between(machine, both[::2].copy(), both[1::2].copy(), metric, resident)
+
+
+def query(machine: Machine, data: Data, metric: str, resident: bool) -> Contest:
+    both = data.load()
+    return _between(machine, both[:QUERIES], both[QUERIES:], metric, resident)
+
+
+def _between(machine: Machine, x: NDArray, y: NDArray, metric: str, resident: bool) -> Contest:
     from sklearn.metrics import pairwise_distances
 
-    both = data.load()
-    x, y = both[::2].copy(), both[1::2].copy()
     left, right, rows = Feed(machine, x, resident), Feed(machine, y, resident), checks.sample(len(x), 32)
     scipy = partial(distance.cdist, metric=SCIPY_NAMES.get(metric, metric))
     expected = scipy(x[rows], y)
@@ -78,13 +92,13 @@ def matrix(machine: Machine, data: Data, metric: str, resident: bool) -> Contest
         # Its "sqeuclidean" goes to SciPy, and this is the same by matrix products.
         name, options = ("euclidean", {"squared": True}) if metric == "sqeuclidean" else (metric, {})
         peers = {"scikit-learn": partial(pairwise_distances, x, y, name, n_jobs=jobs, **options)}
-        if data.d <= 32:  # Beyond that it takes seconds, and is never the fastest.
+        if x.shape[1] <= 32:  # Beyond that it takes seconds, and is never the fastest.
             peers["SciPy"] = partial(scipy, x, y)
     return Contest(
-        len(x),
+        max(len(x), len(y)),
         partial(gpuclust.pairwise_distances, left.array, right.array, metric=metric),
         peers,
-        lambda found, exact: checks.values(checks.host(found)[rows], expected, data.dtype, exact),
+        lambda found, exact: checks.values(checks.host(found)[rows], expected, x.dtype.name, exact),
         _work(machine, x, metric, len(x) * len(y)),
     )
 

@@ -15,13 +15,14 @@ KS = range(1, 21)
 SLACK = 0.01  # How far above the loop's inertia a curve may lie, on average.
 CASES = [
     Data("blobs", 300, 4, "float64"),
-    Data("blobs", 200_000, 2),
-    Data("blobs", 50_000, 32),
-    Data("normals", 30_000, 8, "float64"),
-    Data("outlier", 100_000, 16),
-    DIAMONDS,
-    PHOTOGRAPH._replace(n=100_000),
-    MNIST._replace(n=3_000),
+    Data("normals", 2_000, 4, "float64"),
+    Data("blobs", 100_000, 2),
+    Data("blobs", 25_000, 32),
+    Data("normals", 10_000, 8, "float64"),
+    Data("outlier", 50_000, 16),
+    DIAMONDS._replace(n=25_000),
+    PHOTOGRAPH._replace(n=50_000),
+    MNIST._replace(n=1_500),
 ]
 
 

@@ -24,15 +24,17 @@ STARTS = 4
 CPU = Target("CPU medoids", ratio=2)
 GPU = Target("GPU medoids", ratio=5)
 CPU_CASES = [
+    (Data("blobs", 134, 4, "float64"), 3, "euclidean"),
     (Data("blobs", 300, 4, "float64"), 8, "euclidean"),
     (Data("normals", 1_000, 8, "float64"), 5, "euclidean"),
-    (Data("blobs", 5_000, 2, "float64"), 15, "euclidean"),
-    (Data("normals", 5_000, 2), 100, "euclidean"),
-    (DIAMONDS._replace(n=5_000), 20, "cityblock"),
-    (Data("outlier", 5_000, 16), 32, "euclidean"),
+    (Data("blobs", 4_000, 2, "float64"), 15, "euclidean"),
+    (Data("normals", 4_000, 2), 100, "euclidean"),
+    (DIAMONDS._replace(n=4_000), 20, "cityblock"),
+    (Data("outlier", 4_000, 16), 32, "euclidean"),
     (Data("blobs", 4_000, 32), 400, "euclidean"),
-    (Data("normals", 5_000, 64), 10, "cosine"),
-    (MNIST, 10, "euclidean"),
+    (Data("normals", 4_000, 64), 10, "cosine"),
+    (Data("blobs", 2_000, 384), 10, "cosine"),
+    (MNIST._replace(n=3_000), 10, "euclidean"),
 ]
 GPU_CASES = [
     (Data("blobs", 50_000, 2), 32, "euclidean"),

@@ -14,6 +14,7 @@ from bench.race import Case, Contest, Run, Target
 
 M = 2.0
 CPU_CASES = [
+    (Data("blobs", 300, 2, "float64"), 3),
     (Data("normals", 2_000_000, 2), 8),
     (PHOTOGRAPH, 64),
     (DIAMONDS, 256),

@@ -1,4 +1,4 @@
-"""Gaussian mixtures: rounds of EM from one start, default fits, and densities under a fitted model."""
+"""Gaussian mixtures: rounds of EM from one start, default fits, and what a fitted model says of rows."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -17,7 +17,7 @@ from bench.race import Case, Contest, Run, Target
 ROUNDS, FLOOR = 10, 1e-3
 CPU = Target("CPU mixtures, ten rounds", ratio=5)
 DEFAULTS = Target("CPU mixtures, default fits", ratio=5)
-DENSITIES = Target("CPU mixtures, score_samples", ratio=5)
+FITTED = Target("CPU mixtures, fitted", ratio=5)
 GPU = Target("GPU mixtures, ten rounds", ratio=5)
 CPU_CASES = [
     (Data("blobs", 300, 2, "float64"), 3, "full"),
@@ -38,6 +38,7 @@ DEFAULT_CASES = [
     (Data("blobs", 20_000, 10, "float64"), 10, "full"),
     (Data("blobs", 40_000, 32), 20, "diag"),
 ]
+FITTED_CASES = [(Data("blobs", 10_000, 8, "float64"), 5, "full"), (Data("blobs", 5_000, 256), 64, "diag")]
 GPU_CASES = [
     (Data("normals", 10_000_000, 2), 8, "full"),
     (Data("blobs", 1_000_000, 32), 32, "full"),
@@ -49,7 +50,8 @@ GPU_CASES = [
 
 
 def cases(machine: Machine) -> Iterator[Case]:
-    groups = [(CPU, rounds, CPU_CASES), (DEFAULTS, defaults, DEFAULT_CASES), (DENSITIES, densities, DEFAULT_CASES)]
+    groups = [(CPU, rounds, CPU_CASES), (DEFAULTS, defaults, DEFAULT_CASES), (FITTED, densities, DEFAULT_CASES)]
+    groups += [(FITTED, probabilities, FITTED_CASES), (FITTED, one_row, FITTED_CASES)]
     for target, build, shapes in [(GPU, rounds, GPU_CASES)] if machine.gpu else groups:
         for full, k, kind in shapes:
             data = full.scaled(machine.scale)
@@ -105,17 +107,31 @@ def defaults(machine: Machine, data: Data, k: int, kind: str, resident: bool) ->
 
 
 def densities(machine: Machine, data: Data, k: int, kind: str, resident: bool) -> Contest:
+    return _fitted(data, k, kind, "score_samples", data.n)
+
+
+def probabilities(machine: Machine, data: Data, k: int, kind: str, resident: bool) -> Contest:
+    return _fitted(data, k, kind, "predict_proba", data.n)
+
+
+def one_row(machine: Machine, data: Data, k: int, kind: str, resident: bool) -> Contest:
+    return _fitted(data, k, kind, "predict", 1)
+
+
+def _fitted(data: Data, k: int, kind: str, method: str, n: int) -> Contest:
+    """Both sides hold the same model, and apply it to the first n rows."""
     x = data.load(groups=k)
     ours, theirs = gpuclust.GaussianMixture(k, covariance_type=kind, random_state=0).fit(x), mixture.GaussianMixture()
     vars(theirs).update(vars(ours))
-    expected = theirs.score_samples(x.astype("float64"))
-    peers: dict[str, Run] = {"scikit-learn": partial(theirs.score_samples, x)}
-    return Contest(
-        data.n,
-        partial(ours.score_samples, x),
-        peers,
-        lambda found, exact: checks.values(found, expected, "float32", exact),
-    )
+    expected = getattr(theirs, method)(x[:n].astype("float64"))
+
+    lift = method == "predict_proba"  # Tiny probabilities are right only to within a share of 1.
+
+    def check(found: NDArray, exact: bool) -> str | None:
+        return checks.values(found + lift, expected + lift, "float32", exact)
+
+    peers: dict[str, Run] = {"scikit-learn": partial(getattr(theirs, method), x[:n])}
+    return Contest(n, partial(getattr(ours, method), x[:n]), peers, check)
 
 
 def pytorch(x: Any, start: NDArray, precision: float, kind: str) -> float:

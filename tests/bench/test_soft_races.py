@@ -37,6 +37,6 @@ def test_rounds_of_a_mixture(machine, kind):
     assert_fair(mixtures.rounds(machine, SMALL, 4, kind, False), lambda bound: bound + 0.01)
 
 
-@pytest.mark.parametrize("build", [mixtures.defaults, mixtures.densities])
-def test_default_fits_and_densities(build):
+@pytest.mark.parametrize("build", [mixtures.defaults, mixtures.densities, mixtures.probabilities, mixtures.one_row])
+def test_default_fits_and_fitted_models(build):
     assert_fair(build(Machine(), SMALL, 4, "full", False), lambda found: found - 1)
