@@ -15,6 +15,7 @@ from bench.race import Case, Contest, Run, Target
 from gpuclust.backends.protocol.sums import FixedPoint
 
 CPU_CASES = [
+    (Data("blobs", 100, 6, "float64"), 5),
     (Data("normals", 2_000_000, 2), 8),
     (CITIES, 1024),
     (PHOTOGRAPH, 64),

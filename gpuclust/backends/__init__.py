@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
 
 from gpuclust.backends.protocol import Array, Backend, BackendUnavailableError
 
@@ -46,6 +47,7 @@ def select(families: Iterable[str], work: float, on_device: bool) -> Backend:
     return numpy_backend()
 
 
+@cache
 def numpy_backend() -> Backend:
     from gpuclust.backends.numpy import BACKEND
 
