@@ -26,7 +26,7 @@ def _matrix(n: int, d: int, dtype: str, machine: Machine) -> Contest:
 
 JOBS: dict[str, Callable[[Machine], Contest]] = {
     "filter": partial(_full_pass, 1_000_000, 128, 1024),
-    "filter_slim": partial(_full_pass, 4_000_000, 32, 32),
+    "filter_slim": partial(_full_pass, 4_000_000, 32, 64),
     "narrow4/float": partial(_full_pass, 32_000_000, 2, 16),
     "narrow16/float": partial(_full_pass, 8_000_000, 16, 16),
     "split": partial(_matrix, 32_000, 128, "float32"),

@@ -14,87 +14,140 @@ struct Totals {
   const double* weights;
   double scale, weight_scale, radix;
   int limbs;
-  int on_chip;  // The size of `sums` if each block adds up in shared memory first, and otherwise 0.
+  // Each block adds up the first `chip_limbs` in shared memory, in `cells` of (1 + k, chip_limbs, d + 1, copies); later
+  // limbs are mostly zero. Rows with no label go to the first line, which saves a branch. Each of a warp's rows has a
+  // copy of its own, room permitting, so that no two lanes share a bank.
+  unsigned chip_limbs, copies, cells;
 };
 
-// One block's access to the totals. Every thread calls every method.
+// One block's access to the totals. Every thread calls `apply` and `close`.
 struct Ledger {
+  static constexpr int kBatch = 4;  // Moves that share each branch, and each wait for memory.
   const Totals& totals;
   const Rows& x;
-  unsigned long long* table;  // Shared memory for `totals.on_chip` digits.
+  unsigned* words;  // Shared memory: the cells' low words, and then their high words.
   bool opened = false;
 
-  // Applies `move_at(0)` to `move_at(count - 1)`. Up to 32 neighbouring lanes share a row.
-  template <class MoveAt> __device__ __forceinline__ void apply(int count, MoveAt move_at) {
+  // Applies `move_at(0)` to `move_at(count - 1)`. Without `Leaves`, no row is in the sums yet. Neighbouring threads
+  // take neighbouring features.
+  template <bool Leaves, class MoveAt> __device__ __forceinline__ void apply(unsigned count, MoveAt move_at) {
     if (count == 0) return;
     if (!opened) {
-      for (int i = threadIdx.x; i < totals.on_chip; i += blockDim.x) table[i] = 0;
+      for (unsigned i = threadIdx.x; i < 2 * totals.cells; i += blockDim.x) words[i] = 0;
       __syncthreads();
       opened = true;
     }
-    const int d = x.features, lanes = min(32, 1 << (32 - __clz((d - 1) / 4))), groups = blockDim.x / lanes;
-    const int lane = threadIdx.x % lanes;
-    for (int i = threadIdx.x / lanes; i < count; i += groups) {
-      const auto bytes_of = [&](int row) { return static_cast<const char*>(x.data) + (long long)row * d * x.bytes; };
-      const int later = i + 4 * groups;  // The filter has read only the half copy, so these rows are not in cache.
-      if (later < count && lane * 128 / x.bytes < d) ptx::prefetch(bytes_of(move_at(later).row) + lane * 128);
-      const Move move = move_at(i);
-      const double weight = weight_of(move);
-      for (int f = lane; f < d; f += 4 * lanes) {
-        const Quad<double> values = x.bytes == 4   ? load<float>(bytes_of(move.row), f, lanes)
-                                    : x.bytes == 2 ? load<unsigned short>(bytes_of(move.row), f, lanes)
-                                                   : load<double>(bytes_of(move.row), f, lanes);
+    const unsigned d = x.features, lanes = min(d, blockDim.x), groups = blockDim.x / lanes, group = threadIdx.x / lanes;
+#pragma unroll 1
+    for (unsigned f = threadIdx.x - group * lanes; f < d && group < groups; f += lanes) {
+#pragma unroll 1
+      for (unsigned first = group; first < count; first += kBatch * groups) {
+        Move moves[kBatch];
 #pragma unroll
-        for (int b = 0; b < 4; ++b)
-          if (f + b * lanes < d)
-            add_term(move, f + b * lanes, __dmul_rn(__dmul_rn(weight, values.at[b]), totals.scale));
+        for (int b = 0; b < kBatch; ++b) {
+          moves[b] = move_at(min(first + b * groups, count - 1));
+          if (b > 0 && first + b * groups >= count) moves[b].from = moves[b].to = -1;
+        }
+        Quad<double> terms = x.bytes == 4   ? load<float>(moves, f)
+                             : x.bytes == 2 ? load<unsigned short>(moves, f)
+                                            : load<double>(moves, f);
+        if (totals.weights) {
+#pragma unroll
+          for (int b = 0; b < kBatch; ++b) terms.at[b] = __dmul_rn(weight_of(moves[b]), terms.at[b]);
+        }
+        transfer<Leaves, kBatch>(moves, f, terms.at, totals.scale, group);
       }
     }
-    for (int i = threadIdx.x; i < count; i += blockDim.x)
-      add_term(move_at(i), d, __dmul_rn(weight_of(move_at(i)), totals.weight_scale));
-  }
-
-  __device__ double weight_of(const Move& move) const { return totals.weights ? totals.weights[move.row] : 1; }
-
-  // Four values a stride apart, with one wait for memory.
-  template <class Stored> __device__ __forceinline__ Quad<double> load(const void* row, int f, int stride) const {
-    Quad<double> values;
-#pragma unroll
-    for (int b = 0; b < 4; ++b)
-      values.at[b] = as_real<double>(static_cast<const Stored*>(row)[min(f + b * stride, x.features - 1)]);
-    return values;
+#pragma unroll 1
+    for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
+      const Move move = move_at(i);
+      const double weight = weight_of(move);
+      transfer<Leaves, 1>(&move, d, &weight, totals.weight_scale, i);
+    }
   }
 
   __device__ void close() {
     if (!opened) return;
     __syncthreads();
-    for (int i = threadIdx.x; i < totals.on_chip; i += blockDim.x)
-      if (table[i]) atomicAdd(reinterpret_cast<unsigned long long*>(totals.sums) + i, table[i]);
+    const unsigned per_label = totals.chip_limbs * (x.features + 1);
+    for (unsigned i = per_label + threadIdx.x; i * totals.copies < totals.cells; i += blockDim.x) {
+      unsigned long long sum = 0;
+#pragma unroll 1
+      for (unsigned cell = i * totals.copies; cell < (i + 1) * totals.copies; ++cell)
+        sum += (unsigned long long)words[totals.cells + cell] << 32 | words[cell];
+      add_to_sums(i / per_label - 1, i % per_label, sum);
+    }
   }
 
-  __device__ __forceinline__ void add_term(const Move& move, int f, double term) {
+  __device__ double weight_of(const Move& move) const {
+    return totals.weights ? totals.weights[unsigned(move.row)] : 1;
+  }
+
+  // One thread moves one term, which is already scaled.
+  __device__ void add_term(const Move& move, unsigned f, double term) { transfer<true, 1>(&move, f, &term, 1, 0); }
+
+  template <class Stored> __device__ __forceinline__ Quad<double> load(const Move* moves, unsigned f) const {
+    const char* column = reinterpret_cast<const char*>(static_cast<const Stored*>(x.data) + f);
+    const unsigned long long pitch = x.features * unsigned(sizeof(Stored));
+    Quad<double> values;
+#pragma unroll
+    for (int b = 0; b < kBatch; ++b)
+      values.at[b] = as_real<double>(*reinterpret_cast<const Stored*>(column + unsigned(moves[b].row) * pitch));
+    return values;
+  }
+
+  // Rounding is symmetric, so the opposite scale gives the opposite digits. `turn` picks the copy.
+  template <bool Leaves, int N>
+  __device__ __forceinline__ void transfer(const Move* moves, unsigned f, const double* values, double scale,
+                                           unsigned turn) {
+#pragma unroll 1
+    for (int leaving = Leaves; leaving >= 0; --leaving) {
+      int labels[N];
+      double terms[N];
+#pragma unroll
+      for (int b = 0; b < N; ++b) labels[b] = max(leaving ? moves[b].from : moves[b].to, -1), terms[b] = values[b];
+      add(labels, f, terms, leaving ? -scale : scale, turn);
+    }
+  }
+
+  template <int N>
+  __device__ __forceinline__ void add(int (&labels)[N], unsigned f, double (&terms)[N], double scale, unsigned turn) {
     // Adding 1.5 * 2^52 rounds a term to an integer, ties to even, and leaves that integer in the low bits.
     constexpr double kMagic = 0x1.8p52;
-    const int width = x.features + 1, per_label = totals.limbs * width;
+    const unsigned width = x.features + 1, per_label = totals.chip_limbs * width * totals.copies;
 #pragma unroll 1
-    for (int at = f; at < per_label && term != 0; at += width) {
-      const double shifted = __dadd_rn(term, kMagic);
-      const long long digit = __double_as_longlong(shifted) - __double_as_longlong(kMagic);
-      term = __dmul_rn(term - __dadd_rn(shifted, -kMagic), totals.radix);
-      if (digit == 0) continue;
-      if (move.from >= 0) add_digit((long long)move.from * per_label + at, -digit);
-      if (move.to >= 0) add_digit((long long)move.to * per_label + at, digit);
+    for (unsigned limb = 0, at = f; limb < totals.limbs; ++limb, at += width, scale = totals.radix) {
+      unsigned long long digits[N];
+      bool left = false;
+#pragma unroll
+      for (int b = 0; b < N; ++b) {  // The scales are powers of two, so fusing them changes nothing.
+        const double shifted = fma(terms[b], scale, kMagic);
+        digits[b] = (unsigned long long)__double_as_longlong(shifted) - __double_as_longlong(kMagic);
+        terms[b] = fma(terms[b], scale, kMagic - shifted);
+        left |= terms[b] != 0;
+      }
+      if (limb < totals.chip_limbs) {
+        unsigned* const line = words + per_label + at * totals.copies + (turn & totals.copies - 1);
+        add_on_chip([&](int b) { return line + labels[b] * int(per_label); }, digits);
+      } else {
+#pragma unroll
+        for (int b = 0; b < N; ++b) add_to_sums(labels[b], at, digits[b]);
+      }
+      if (!left) break;  // Most terms have one digit.
     }
   }
 
-  __device__ __forceinline__ void add_digit(long long place, unsigned long long digit) {
-    if (totals.on_chip == 0) {
-      atomicAdd(reinterpret_cast<unsigned long long*>(totals.sums) + place, digit);
-      return;
-    }
-    // Shared memory has no native 64-bit addition. Whoever wraps the low word carries the one.
-    unsigned* words = reinterpret_cast<unsigned*>(table + place);
-    const unsigned low = unsigned(digit), carry = low != 0 && atomicAdd(words, low) + low < low;
-    atomicAdd(words + 1, unsigned(digit >> 32) + carry);
+  // Shared memory has no native 64-bit addition. Whoever wraps the low word carries the one.
+  template <int N, class LowWord>
+  __device__ __forceinline__ void add_on_chip(LowWord low_word, unsigned long long (&digits)[N]) {
+#pragma unroll
+    for (int b = 0; b < N; ++b) digits[b] += atomicAdd(low_word(b), unsigned(digits[b]));
+#pragma unroll
+    for (int b = 0; b < N; ++b) atomicAdd(low_word(b) + totals.cells, unsigned(digits[b] >> 32));
+  }
+
+  __device__ __forceinline__ void add_to_sums(int label, unsigned at, unsigned long long digit) {
+    const long long place = (long long)label * (totals.limbs * (x.features + 1)) + at;
+    if (label >= 0 && digit != 0) atomicAdd(reinterpret_cast<unsigned long long*>(totals.sums) + place, digit);
   }
 };

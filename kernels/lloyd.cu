@@ -1,12 +1,12 @@
 // The parts of a k-means round around nearest.cu: which rows need a look, and the new centres.
 #include "reduce.cuh"
 
-// One warp bounds from above how far one centre moved. `farthest` starts at zero.
-__global__ void drift(Rows before, Rows after, float* drifts, float* farthest) {
+// One warp bounds from above how far one centre moved, and then moves it. `farthest` starts at zero.
+template <class Real> __global__ void drift(int d, Real* centers, float* drifts, float* farthest, const Real* after) {
   double squares = 0;
-  for (int f = threadIdx.x; f < after.features; f += 32) {
-    const double step = after.value(blockIdx.x, f) - before.value(blockIdx.x, f);
-    squares += step * step;
+  for (long long at = (long long)blockIdx.x * d + threadIdx.x; at < (blockIdx.x + 1LL) * d; at += 32) {
+    const double step = as_real<double>(after[at]) - as_real<double>(centers[at]);
+    squares += step * step, centers[at] = after[at];
   }
   const float moved = rounded_up<float>(sqrt(warp_sum(squares)) * 1.000001);
   if (threadIdx.x != 0) return;

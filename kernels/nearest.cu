@@ -8,13 +8,13 @@
 
 // Mirrors `Verdicts` in nearest.py.
 struct Verdicts {
-  int* labels;  // With totals, these are read too: the old labels, negative at first.
+  int* labels;  // With totals and a queue, these are read too: the old labels, or negative for none.
   // Positive: at least how much farther, in distance, the second column is than the first. Otherwise nothing is
   // known, and for a queued row it is minus a bound on the least reference sum.
   float* gaps;
   int* doubtful;
   int* n_doubtful;
-  Totals totals;
+  Totals totals;  // Only for squared distances.
 };
 
 constexpr int kDoubtful = -1;
@@ -87,30 +87,43 @@ template <class Loop, class R> __device__ __forceinline__ void assign(const Pair
   constexpr int kPlaces = (Loop::kRows - 1) / Loop::kThreads + 1;
   __shared__ int labels[Loop::kRows], n_moves;
   __shared__ Move moves[Loop::kRows];
-  Ledger ledger{verdicts.totals, pairs.x, reinterpret_cast<unsigned long long*>(dynamic_shared + Loop::kSharedBytes)};
+  Ledger ledger{verdicts.totals, pairs.x, reinterpret_cast<unsigned*>(dynamic_shared + Loop::kSharedBytes)};
+  // In a first round every row enters the sums, so none need be listed. Only the direct loops get that code.
+  const bool summing = verdicts.totals.sums;
+  const bool all_enter = summing && !pairs.queue && Loop::kSquared && !Loop::kFilters && !R::kDoubts;
   for_each_tile<Loop>(pairs, [&](unsigned first) {
     int rows[kPlaces], old[kPlaces];  // Asked for now, so that they arrive during the sweep.
 #pragma unroll
     for (int i = 0; i < kPlaces; ++i) {
       rows[i] = pairs.row(first + threadIdx.x + i * Loop::kThreads);
-      old[i] = verdicts.totals.sums ? verdicts.labels[rows[i]] : -1;
+      old[i] = summing && pairs.queue ? verdicts.labels[rows[i]] : kDoubtful;
     }
     reduce_tile<Loop>(pairs, first, R{{}, pairs, verdicts.gaps, labels});
     if (threadIdx.x == 0) n_moves = 0;  // The sweep's barriers have parted this from the last tile's moves.
     __syncthreads();
+    const unsigned count = min(pairs.end() - first, unsigned(Loop::kRows));
 #pragma unroll
     for (int i = 0; i < kPlaces; ++i) {
       const unsigned place = threadIdx.x + i * Loop::kThreads;
-      if (place >= Loop::kRows || first + place >= pairs.end()) break;
+      if (place >= count) break;
       if (labels[place] == kDoubtful) {
+        verdicts.labels[rows[i]] = old[i];
         verdicts.doubtful[atomicAdd(verdicts.n_doubtful, 1)] = rows[i];
       } else if (labels[place] != old[i]) {
         verdicts.labels[rows[i]] = labels[place];
-        if (verdicts.totals.sums) moves[atomicAdd(&n_moves, 1)] = {rows[i], old[i], labels[place]};
+        if (!summing || all_enter) continue;
+        moves[atomicAdd(&n_moves, 1)] = {rows[i], old[i], labels[place]};
+        const long long size = (long long)pairs.x.features * pairs.x.bytes;
+        for (int at = 0; Loop::kFilters && at < size; at += 128)  // The filter has read only the half copy.
+          ptx::prefetch(static_cast<const char*>(pairs.x.data) + rows[i] * size + at);
       }
     }
-    __syncthreads();
-    ledger.apply(n_moves, [&](int i) { return moves[i]; });
+    if (all_enter) {
+      ledger.apply<false>(count, [&](int i) { return Move{int(first + i), -1, labels[i]}; });
+    } else if (Loop::kSquared) {
+      __syncthreads();
+      ledger.apply<true>(n_moves, [&](int i) { return moves[i]; });
+    }
   });
   ledger.close();
 }

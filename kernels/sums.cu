@@ -47,12 +47,11 @@ __global__ void moments(Rows x, const double* pivot, int columns, double* partia
   out[0] = sum, out[x.features] = squares;
 }
 
-// `totals.sums` start at zero.
-__global__ void by_label(Rows x, const int* labels, Totals totals) {
-  Ledger ledger{totals, x, reinterpret_cast<unsigned long long*>(dynamic_shared)};
-  for (long long first = blockIdx.x * blockDim.x; first < x.count; first += gridDim.x * blockDim.x) {
-    const int count = min(x.count - first, (long long)blockDim.x);
-    ledger.apply(count, [&](int i) { return Move{int(first + i), -1, labels[first + i]}; });
-  }
+// `totals.sums` start at zero. One block fills a multiprocessor, so that its sums can have all the shared memory.
+__global__ void __launch_bounds__(1024, 1) by_label(Rows x, const int* labels, Totals totals) {
+  Ledger ledger{totals, x, reinterpret_cast<unsigned*>(dynamic_shared)};
+  const long long n = x.count;
+  const int first = n * blockIdx.x / gridDim.x, end = n * (blockIdx.x + 1) / gridDim.x;
+  ledger.apply<false>(end - first, [&](int i) { return Move{first + i, -1, labels[first + i]}; });
   ledger.close();
 }

@@ -69,7 +69,23 @@ class Totals(NamedTuple):
     weight_scale: Float64 = 0
     radix: Float64 = 0
     limbs: Int32 = 0
-    on_chip: Int32 = 0
+    chip_limbs: UInt32 = 0
+    copies: UInt32 = 1
+    cells: UInt32 = 0
+
+    @property
+    def shared_bytes(self) -> int:
+        return 8 * self.cells
+
+    def on_chip(self, room: int) -> Totals:
+        """Keep as many limbs as fit in `room` bytes of shared memory, and then a copy for each row of a warp."""
+        k, limbs, width = self.sums.shape
+        lines = room // (8 * (1 + k) * width)
+        if not (limbs := min(limbs, lines)):
+            return self._replace(chip_limbs=0, copies=1, cells=0)
+        wanted = 31 // (width - 1)  # One less than the rows in a warp.
+        copies = 2 ** min(wanted.bit_length(), (lines // limbs).bit_length() - 1)
+        return self._replace(chip_limbs=limbs, copies=copies, cells=(1 + k) * limbs * width * copies)
 
 
 def real(like: Any) -> str:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, TypeAlias
 
 from gpuclust.backends.cuda import tiles
 from gpuclust.backends.cuda.arguments import marshal
@@ -15,6 +16,8 @@ from gpuclust.backends.protocol import BackendUnavailableError
 OPTIONS = ("-std=c++17",)
 MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _BLOCKS_PER_MULTIPROCESSOR = 12  # Whole waves whether 1, 2, 3, 4 or 6 blocks are resident.
+
+Step: TypeAlias = Callable[..., None]  # Device work that is ready to start, any number of times.
 
 
 @dataclass(frozen=True)
@@ -72,16 +75,27 @@ class Device:
         self, kernel: Kernel, grid: int | tuple[int, ...], threads: int, *args: Any, variant: str = "", shared: int = 0
     ) -> None:
         """Start a kernel, compiling it if need be. `shared` is in bytes; `arguments.marshal` describes `args`."""
+        self.prepare(kernel, grid, threads, *args, variant=variant, shared=shared)()
+
+    def prepare(
+        self, kernel: Kernel, grid: int | tuple[int, ...], threads: int, *args: Any, variant: str = "", shared: int = 0
+    ) -> Step:
+        """Do all of `launch` but the start. The step takes any last arguments, and checks only those."""
         blocks = (grid,) if isinstance(grid, int) else grid
         if not all(0 <= count <= most for count, most in zip(blocks, MOST_BLOCKS, strict=False)):
             raise ValueError(f"{kernel.name} cannot run on a grid of {blocks} blocks.")
         if 0 in blocks:  # CuPy would run one block.
-            return
+            return lambda *last: None
         key = kernel.file, kernel.expression(variant, self.architecture)
         function, room = self._functions.get(key) or self._functions.setdefault(key, self._compile(*key))
         if shared > room:
             raise ValueError(f"{key[1]} needs {shared} bytes of dynamic shared memory, and this GPU has {room}.")
-        function(blocks, (threads,), tuple(map(marshal, args)), shared_mem=shared)
+        first = tuple(map(marshal, args))
+
+        def start(*last: Any, _alive: Any = args) -> None:  # A marshalled struct holds only its arrays' addresses.
+            function(blocks, (threads,), (*first, *map(marshal, last)), shared_mem=shared)
+
+        return start
 
     def blocks(self, items: int, per_block: int) -> int:
         """Return the grid for a kernel whose blocks stride over the items."""

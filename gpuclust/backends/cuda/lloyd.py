@@ -6,17 +6,17 @@ import numpy as np
 
 from gpuclust.backends.cuda.arguments import REALS, Rows, Totals, real
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
-from gpuclust.backends.cuda.launch import Device, Kernel
-from gpuclust.backends.cuda.nearest import NEAREST, Verdicts, assign
+from gpuclust.backends.cuda.launch import Device, Kernel, Step
+from gpuclust.backends.cuda.nearest import NEAREST, Verdicts, assign, assigning
 from gpuclust.backends.cuda.packing import Source
-from gpuclust.backends.cuda.sums import new_totals
+from gpuclust.backends.cuda.sums import add_by_label, new_totals
 from gpuclust.backends.cuda.sweep import Queue, Sweep
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.backends.protocol.lloyd import Means
 from gpuclust.backends.protocol.sums import Extent, FixedPoint
 
-DRIFT = Kernel("lloyd.cu", "drift")
+DRIFT = Kernel("lloyd.cu", "drift", REALS)
 SCREEN = Kernel("lloyd.cu", "screen")
 MEANS = Kernel("lloyd.cu", "means", REALS)
 NUDGE = Kernel("lloyd.cu", "nudge", REALS)
@@ -30,33 +30,50 @@ class CudaAssignment:
     def __init__(self, device: Device, x: Array, weights: Array | None, fixed: FixedPoint) -> None:
         self._device, self._source, self._weights, self._fixed = device, Source(device, x), weights, fixed
         self.labels, self._gaps = device.xp.empty(len(x), np.int32), device.xp.empty(len(x), np.float32)
-        self._centers: Array | None = None
+        self._centers: Array | None = None  # A copy that stays in place, so that later rounds launch the same steps.
         self._totals = Totals()
+        self._steps: list[Step] = []
         self._counters = counters = device.xp.empty(3, np.int32)  # Side by side, so that one call clears them.
         self._n_unsettled, self._n_doubtful, self._farthest = counters[:1], counters[1:2], counters[2:].view(np.float32)
 
     def update(self, centers: Array) -> Array:
-        before, self._centers = self._centers, None  # An interrupted update leaves nothing to build on.
+        kept, self._centers = self._centers, None  # An interrupted update leaves nothing to build on.
         self._counters.fill(0)
-        if before is None or before.shape != centers.shape:
-            k, d = centers.shape
-            self._totals, queue = new_totals(self._device, k, d, self._weights, self._fixed), None
-            self.labels.fill(-1)
+        if kept is None or (kept.shape, kept.dtype) != (centers.shape, centers.dtype):
+            kept, self._steps = centers.copy(), []
+            self._start(kept)
         else:
-            queue = self._unsettled(before, centers)
-        sweep = Sweep.plan(NEAREST, self._source, centers, SQEUCLIDEAN, repeated=True)
-        doubtful = self._device.xp.empty_like(self.labels)
-        assign(sweep, Verdicts(self.labels, self._gaps, doubtful, self._n_doubtful, self._totals), queue)
-        self._centers = centers
+            drift, *others = self._steps = self._steps or self._later_round(kept)
+            drift(centers)
+            for step in others:
+                step()
+        self._centers = kept
         return self._totals.sums
 
-    def _unsettled(self, before: Array, after: Array) -> Queue:
-        device, n, k = self._device, len(self.labels), len(after)
+    def _start(self, centers: Array) -> None:
+        (k, d), sweep = centers.shape, Sweep.plan(NEAREST, self._source, centers, SQEUCLIDEAN)
+        self._totals = new_totals(self._device, k, d, self._weights, self._fixed)
+        # The filter does not read the rows themselves, so their sums gain nothing by sharing its kernel.
+        assign(sweep, self._verdicts(Totals() if sweep.filters else self._totals))
+        if sweep.filters:
+            add_by_label(self._device, self._source.rows, self.labels, self._totals)
+
+    def _later_round(self, centers: Array) -> list[Step]:
+        """Return a round's steps. The first takes the new centres, and moves `centers` there."""
+        device, n, (k, d) = self._device, len(self.labels), centers.shape
         drifts, queue = device.xp.empty(k, np.float32), Queue(device.xp.empty(n, np.int32), self._n_unsettled)
-        device.launch(DRIFT, k, 32, Rows.of(before), Rows.of(after), drifts, self._farthest)
-        arguments = self.labels, drifts, self._farthest, np.int32(n), self._gaps, *queue
-        device.launch(SCREEN, -(-n // _SCREEN_ROWS), _SCREEN_THREADS, *arguments)
-        return queue
+        moves = drifts, self._farthest
+        screened = self.labels, *moves, np.int32(n), self._gaps, *queue
+        sweep = Sweep.plan(NEAREST, self._source, centers, SQEUCLIDEAN, repeated=True)
+        return [
+            device.prepare(DRIFT, k, 32, np.int32(d), centers, *moves, variant=real(centers)),
+            device.prepare(SCREEN, -(-n // _SCREEN_ROWS), _SCREEN_THREADS, *screened),
+            *([self._source.packing(centers, sweep.pairs.packed_y)] if sweep.filters else []),
+            *assigning(sweep, self._verdicts(self._totals), queue),
+        ]
+
+    def _verdicts(self, totals: Totals) -> Verdicts:
+        return Verdicts(self.labels, self._gaps, self._device.xp.empty_like(self.labels), self._n_doubtful, totals)
 
 
 class CudaLloyd(Family):
@@ -70,7 +87,7 @@ class CudaLloyd(Family):
         arguments = sums, np.int32(fixed.limbs), np.int32(fixed.bits), *scales, np.int32(d), centers, moved, moves
         self.device.launch(MEANS, k, 32, *arguments, variant=real(centers))
         moves = moves.get()
-        return Means(moved, float(moves[moves > 0].sum()), int((moves < 0).sum()))
+        return Means(moved, float(moves[moves > 0].sum()), int(np.count_nonzero(moves < 0)))
 
     def nudge(self, x: Array, weights: Array | None, labels: Array, centers: Array, counts: Array) -> None:
         self.device.launch(

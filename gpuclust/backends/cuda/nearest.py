@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cuda.arguments import Pointer, Totals
-from gpuclust.backends.cuda.launch import Kernel
+from gpuclust.backends.cuda.launch import Kernel, Step
 from gpuclust.backends.cuda.packing import Source
 from gpuclust.backends.cuda.sweep import Queue, Sweep
 from gpuclust.backends.cuda.tiles import FILTER, FILTER_SLIM, GENERAL, NARROW, SLIM, SQUARE
@@ -23,6 +23,7 @@ BY_SHARE = Kernel("few_rows.cu", "nearest_by_share", BOUND.variants)
 # would leave half the multiprocessors idle.
 MANY_COLUMNS, _FEW_ROWS_PER_MULTIPROCESSOR = 4096, 64
 _SHARES_PER_MULTIPROCESSOR = 4
+ROOM_FOR_SUMS = 2**14  # Bytes of shared memory, which fit beside the largest tile on every architecture.
 
 
 class Verdicts(NamedTuple):
@@ -42,13 +43,23 @@ def nearest(source: Source, y: Array, metric: Metric) -> Array:
     return labels
 
 
-def assign(sweep: Sweep, verdicts: Verdicts, queue: Queue | None = None) -> None:
-    """Write the labels and gaps of the queued rows, or of all, and move those that change between the totals."""
-    doubtful, shared = Queue(verdicts.doubtful, verdicts.n_doubtful), 8 * verdicts.totals.on_chip
-    sweep.run(NEAREST, verdicts, queue=queue, shared=shared)
-    if sweep.loop not in RECHECK.variants:  # A direct loop leaves so few doubts that one shape serves them all.
-        sweep = sweep._replace(loop=f"slim/{sweep.tile.real}")
-    sweep.run(RECHECK, verdicts, queue=doubtful, shared=shared, mostly_doubts=sweep.tile.real == "half")
+def assign(sweep: Sweep, verdicts: Verdicts) -> None:
+    """Write every row's label and gap, and add the rows to the totals, if there are any."""
+    for step in assigning(sweep, verdicts, None):
+        step()
+
+
+def assigning(sweep: Sweep, verdicts: Verdicts, queue: Queue | None) -> list[Step]:
+    """Return the steps of `assign`. With a queue they visit its rows, and move those that change between the totals."""
+    if verdicts.totals.sums is not None:
+        verdicts = verdicts._replace(totals=verdicts.totals.on_chip(ROOM_FOR_SUMS))
+    doubtful, shared = Queue(verdicts.doubtful, verdicts.n_doubtful), verdicts.totals.shared_bytes
+    # A direct loop leaves so few doubts that one shape serves them all.
+    again = sweep if sweep.loop in RECHECK.variants else sweep._replace(loop=f"slim/{sweep.tile.real}")
+    return [
+        sweep.prepare(NEAREST, verdicts, queue=queue, shared=shared),
+        again.prepare(RECHECK, verdicts, queue=doubtful, shared=shared, mostly_doubts=sweep.tile.real == "half"),
+    ]
 
 
 def _by_shares(sweep: Sweep) -> Array:

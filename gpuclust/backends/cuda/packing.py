@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.backends.cuda.arguments import REALS, Packed, Rows, real
-from gpuclust.backends.cuda.launch import Device, Kernel
+from gpuclust.backends.cuda.launch import Device, Kernel, Step
 from gpuclust.backends.protocol import Array
 
 PACK = Kernel("pack.cu", "pack", REALS)
@@ -57,12 +57,21 @@ class Source:
         """Copy any rows as halves, centred as these are."""
         xp, n = self.device.xp, len(rows)
         halves, notes = xp.empty((n, self.width * (1 + split)), np.uint16), xp.empty((n, 4), np.float32)
-        reach = xp.zeros(1, np.float32)
-        arguments = Rows.of(rows), self._origin, np.int32(self.width), np.bool_(split), halves, notes, reach
-        self.device.launch(
-            PACK, self.device.blocks(n, _ROWS_PER_BLOCK), _THREADS, *arguments, variant=real(self._origin)
-        )
-        return Packed(halves, notes, reach, self.width)
+        packed = Packed(halves, notes, xp.empty(1, np.float32), self.width)
+        self.packing(rows, packed)()
+        return packed
+
+    def packing(self, rows: Array, packed: Packed) -> Step:
+        """Return a step that brings a copy as halves up to date with its rows."""
+        split, grid = np.bool_(packed.values.shape[1] > self.width), self.device.blocks(len(rows), _ROWS_PER_BLOCK)
+        arguments = Rows.of(rows), self._origin, np.int32(self.width), split, packed.values, packed.notes, packed.reach
+        copy = self.device.prepare(PACK, grid, _THREADS, *arguments, variant=real(self._origin))
+
+        def step() -> None:
+            packed.reach.fill(0)
+            copy()
+
+        return step
 
     def _pack_doubles(self, rows: Array) -> Packed:
         xp, n = self.device.xp, len(rows)

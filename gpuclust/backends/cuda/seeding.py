@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.cuda.arguments import Int32, Pointer
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
-from gpuclust.backends.cuda.launch import Device, Kernel
+from gpuclust.backends.cuda.launch import Device, Kernel, Step
 from gpuclust.backends.cuda.packing import Source
 from gpuclust.backends.cuda.sweep import Sweep, terms_per_launch
-from gpuclust.backends.cuda.tiles import SLIM
+from gpuclust.backends.cuda.tiles import FILTER_SLIM, SLIM
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 
-TRIAL = Kernel("seeding.cu", "trial", SLIM)
-CHOOSE = Kernel("seeding.cu", "choose")
+TRIAL = Kernel("seeding.cu", "trial", SLIM + FILTER_SLIM)
+ADD_LINES = Kernel("seeding.cu", "add_lines")
+REPRICE = Kernel("seeding.cu", "reprice")
 ADOPT = Kernel("seeding.cu", "adopt")
 DRAW = Kernel("seeding.cu", "draw")
 
 _SEGMENT, _DRAW_THREADS = 1024, 128  # As in seeding.cu.
+_THREADS = 256
+# By estimate, the filter's copy pays from this many values, where half a pass outlasts three more launches; and from
+# this many candidates, since callers try 2 + ln k of them.
+FILTER_FROM, _MANY_CANDIDATES = 2**25, 4
 
 
 class Costs(NamedTuple):
@@ -30,13 +36,29 @@ class Costs(NamedTuple):
     n: Int32
 
 
+class Marks(NamedTuple):
+    words: Pointer = None
+    candidates: Int32 = 1
+    tile_columns: Int32 = 1
+
+
+class Contest(NamedTuple):
+    """A step's work, for some number of candidates."""
+
+    pricing: list[Step]  # Each takes the candidates.
+    adopt: Step  # Takes them, and room for the winner.
+    load: float  # As a share of what may be queued between waits.
+
+
 class CudaSeeds:
     def __init__(self, device: Device, x: Array, weights: Array | None, first: int) -> None:
         xp, n = device.xp, len(x)
         self._device, self._source, self._first = device, Source(device, x), np.int32(first)
-        self._costs = Costs(xp.empty(n, np.float64), weights, xp.empty(-(-n // _SEGMENT), np.float64), n)
-        self._terms_in_flight = 0
-        self._adopt(xp.full(1, first, np.int32), None, None, 1)
+        self._segments = -(-n // _SEGMENT)
+        self._costs = Costs(xp.empty(n, np.float64), weights, xp.empty(self._segments, np.float64), n)
+        self._contests: dict[int, Contest] = {}
+        self._load = 0.0
+        self._by_segment(ADOPT, Marks(), None)(xp.full(1, first, np.int32), xp.empty(1, np.int32))
 
     def draw(self, uniforms: Array) -> Array:
         drawn = self._device.xp.empty(len(uniforms), np.int32)
@@ -44,27 +66,49 @@ class CudaSeeds:
         return drawn
 
     def add_best(self, candidates: Array) -> Array:
-        device, xp, x = self._device, self._device.xp, self._source.x
-        sweep = Sweep.plan(TRIAL, self._source, x.take(candidates, axis=0), SQEUCLIDEAN)
-        tile, n, n_candidates = sweep.tile, len(x), len(candidates)
-        blocks, n_tiles = device.blocks(n, tile.rows), -(-n_candidates // tile.columns)
-        marks, partial = xp.empty((n_tiles, n), np.uint32), xp.empty((n_candidates, blocks), np.float64)
-        arguments = sweep.pairs._replace(limit=n), self._costs, marks, partial
-        device.launch(TRIAL, (blocks, n_tiles), tile.threads, *arguments, variant=sweep.loop)
-        winner, seed = xp.empty(1, np.int32), xp.empty(1, np.int32)
-        device.launch(CHOOSE, 1, 256, partial, np.int32(blocks), candidates, np.int32(n_candidates), winner, seed)
-        self._adopt(seed, marks, winner, tile.columns)
+        if len(candidates) not in self._contests:
+            self._contests = {len(candidates): self._contest(candidates)}
+        contest, seed = self._contests[len(candidates)], self._device.xp.empty(1, np.int32)
+        for step in contest.pricing:
+            step(candidates)
+        contest.adopt(candidates, seed)
 
-        # The host could otherwise queue minutes of work, which Ctrl-C would not stop.
-        self._terms_in_flight += x.size * n_tiles * tile.columns
-        if self._terms_in_flight > terms_per_launch(device, tile.real):
-            self._terms_in_flight = 0
-            device.wait()
+        self._load += contest.load
+        if self._load > 1:  # The host could otherwise queue minutes of work, which Ctrl-C would not stop.
+            self._load = 0
+            self._device.wait()
         return seed
 
-    def _adopt(self, seed: Array, marks: Array | None, winner: Array | None, tile_columns: int) -> None:
-        arguments = self._source.rows, self._costs, seed, marks, winner, np.int32(tile_columns)
-        self._device.launch(ADOPT, len(self._costs.by_segment), 256, *arguments)
+    def _contest(self, candidates: Array) -> Contest:
+        device, xp, x, m = self._device, self._device.xp, self._source.x, len(candidates)
+        repeated = x.size >= FILTER_FROM and m >= _MANY_CANDIDATES
+        sweep = Sweep.plan(TRIAL, self._source, x.take(candidates, axis=0), SQEUCLIDEAN, repeated=repeated)
+        tile, pairs, n_tiles = sweep.tile, sweep.pairs._replace(limit=len(x)), -(-m // sweep.tile.columns)
+        gathers = [(x, pairs.y.data)]
+        if sweep.filters:  # The candidates' copy is part of the rows', so it has no greater reach.
+            ours, theirs = pairs.packed_x, pairs.packed_y._replace(reach=pairs.packed_x.reach)
+            pairs, gathers = pairs._replace(packed_y=theirs), [(ours.values, theirs.values), (ours.notes, theirs.notes)]
+
+        marks, blocks = Marks(xp.empty((n_tiles, len(x)), np.uint32), m, tile.columns), device.blocks(len(x), tile.rows)
+        by_block, prices = xp.empty((m * (1 + sweep.filters), blocks)), xp.empty(2 * m)
+        arguments = pairs, self._costs, marks, by_block
+        trial = device.prepare(
+            TRIAL, (blocks, n_tiles), tile.threads, *arguments, variant=sweep.loop, shared=tile.shared_bytes
+        )
+        pricing: list[Step] = [partial(whole.take, axis=0, out=part) for whole, part in gathers]
+        pricing += [lambda _: trial(), self._adding(by_block, prices)]
+        if sweep.filters:
+            by_segment = xp.empty((m, self._segments))
+            pricing += [self._by_segment(REPRICE, marks, prices, by_segment), self._adding(by_segment, prices)]
+        load = x.size * n_tiles * tile.columns / terms_per_launch(device, tile.real)
+        return Contest(pricing, self._by_segment(ADOPT, marks, prices), load)
+
+    def _adding(self, lines: Array, totals: Array) -> Step:
+        step = self._device.prepare(ADD_LINES, len(lines), _THREADS, lines, np.int32(lines.shape[1]), totals)
+        return lambda _: step()
+
+    def _by_segment(self, kernel: Kernel, *args: Any) -> Step:
+        return self._device.prepare(kernel, self._segments, _THREADS, self._source.rows, self._costs, *args)
 
 
 class CudaSeeding(Family):

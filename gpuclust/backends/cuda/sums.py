@@ -18,14 +18,20 @@ MOMENTS = Kernel("sums.cu", "moments")
 BY_LABEL = Kernel("sums.cu", "by_label")
 
 _THREADS = 256
-MOST_DIGITS_ON_CHIP = 2048  # 16 KiB, which fits beside the largest tile on every architecture.
+_LABEL_THREADS = 1024  # As in sums.cu.
 
 
 def new_totals(device: Device, k: int, d: int, weights: Array | None, fixed: FixedPoint) -> Totals:
     """Return zeroed sums by label, as the kernels take them."""
     sums = device.xp.zeros((k, fixed.limbs, d + 1), np.int64)
-    on_chip = sums.size if sums.size <= MOST_DIGITS_ON_CHIP else 0
-    return Totals(sums, weights, fixed.scale, fixed.weight_scale, 2.0**fixed.bits, fixed.limbs, on_chip)
+    return Totals(sums, weights, fixed.scale, fixed.weight_scale, 2.0**fixed.bits, fixed.limbs)
+
+
+def add_by_label(device: Device, rows: Rows, labels: Array, totals: Totals) -> None:
+    size = rows.n * rows.features
+    blocks = min(-(-size // (4 * _LABEL_THREADS)), device.multiprocessors)
+    totals = totals.on_chip(min(device.shared_limit, 8 * size // max(blocks, 1)))  # No more cells than terms.
+    device.launch(BY_LABEL, blocks, _LABEL_THREADS, rows, labels, totals, shared=totals.shared_bytes)
 
 
 class CudaSums(Family):
@@ -49,8 +55,8 @@ class CudaSums(Family):
         return totals[0], totals[1]
 
     def by_label(self, x: Array, weights: Array | None, labels: Array, k: int, fixed: FixedPoint) -> Array:
-        totals, grid = new_totals(self.device, k, x.shape[1], weights, fixed), self.device.blocks(len(x), _THREADS)
-        self.device.launch(BY_LABEL, grid, _THREADS, Rows.of(x), labels, totals, shared=8 * totals.on_chip)
+        totals = new_totals(self.device, k, x.shape[1], weights, fixed)
+        add_by_label(self.device, Rows.of(x), labels, totals)
         return totals.sums
 
     def probe(self) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from gpuclust.backends.cuda import tiles
 from gpuclust.backends.cuda.arguments import MetricCodes, Pairs, Rows
-from gpuclust.backends.cuda.launch import MOST_BLOCKS, Device, Kernel
+from gpuclust.backends.cuda.launch import MOST_BLOCKS, Device, Kernel, Step
 from gpuclust.backends.cuda.packing import Source
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import Core, Metric
@@ -90,14 +90,21 @@ class Sweep(NamedTuple):
     def tile(self) -> tiles.Tile:
         return tiles.tile(self.loop, self.device.architecture)
 
+    @property
+    def filters(self) -> bool:
+        return isinstance(self.tile, tiles.Filter)
+
     def of_rows(self, part: slice) -> Sweep:
         """Return the sweep of some rows, which are then numbered from zero."""
         packed = self.pairs.packed_x
-        if isinstance(self.tile, tiles.Filter):
+        if self.filters:
             packed = packed._replace(values=packed.values[part], notes=packed.notes[part])
         return self._replace(pairs=self.pairs._replace(x=Rows.of(self.pairs.x.data[part]), packed_x=packed))
 
-    def run(
+    def run(self, kernel: Kernel, *args: Any, **options: Any) -> None:
+        self.prepare(kernel, *args, **options)()
+
+    def prepare(
         self,
         kernel: Kernel,
         *args: Any,
@@ -108,8 +115,8 @@ class Sweep(NamedTuple):
         mostly_doubts: bool = False,
         shared: int = 0,
         depth: int = 1,
-    ) -> None:
-        """Launch `kernel(pairs, *args)` over the rows in `queue`, or over all.
+    ) -> Step:
+        """Return a step that launches `kernel(pairs, *args)` over the rows in `queue`, or over all.
 
         `upper` skips the tiles below the diagonal. `share_columns` lets up to `most_shares` blocks take the same rows
         when there are too few to fill the GPU; each then finishes them. `mostly_doubts` budgets for reference sums.
@@ -124,12 +131,19 @@ class Sweep(NamedTuple):
         n, step = pairs.x.n, row_tiles * tile.rows
         if queue is not None:
             pairs = pairs._replace(queue=queue.rows, queue_length=queue.length)
-            n = n if n <= step else int(queue.length.item())
-        for begin in range(0, n, step):
-            if begin:
-                device.wait()
-            limit = min(begin + step, n)
+
+        def part(begin: int, limit: int) -> Step:
             blocks = device.blocks(limit - begin, tile.rows)
-            shares = min(device.full_grid // blocks, -(-pairs.y.n // tile.columns), most_shares)
-            grid, part = (blocks, shares if share_columns else 1, depth), pairs._replace(begin=begin, limit=limit)
-            device.launch(kernel, grid, tile.threads, part, *args, variant=self.loop, shared=tile.shared_bytes + shared)
+            shares = min(device.full_grid // max(blocks, 1), -(-pairs.y.n // tile.columns), most_shares)
+            grid, some = (blocks, shares if share_columns else 1, depth), pairs._replace(begin=begin, limit=limit)
+            room = tile.shared_bytes + shared
+            return device.prepare(kernel, grid, tile.threads, some, *args, variant=self.loop, shared=room)
+
+        def in_parts() -> None:
+            end = n if queue is None else int(queue.length.item())
+            for begin in range(0, end, step):
+                if begin:
+                    device.wait()
+                part(begin, min(begin + step, end))()
+
+        return part(0, n) if n <= step else in_parts

@@ -35,6 +35,15 @@ def test_launch_shapes_are_checked(gpu):
     assert found[0] == 1
 
 
+def test_a_prepared_launch_checks_its_last_arguments(gpu):
+    found = cp.zeros(2, np.uint64)
+    step = cuda_backend().device.prepare(EXTENT, 1, 32, cp.ones(1, np.uint32), np.int64(1), variant="unsigned")
+    with pytest.raises(TypeError, match="contiguous"):
+        step(cp.zeros(4, np.uint64)[::2])
+    step(found)
+    assert found[0] == 1
+
+
 def test_headers_are_part_of_the_source(monkeypatch, tmp_path):
     (tmp_path / "a.cu").write_text('#include "b.cuh"\n#include "b.cuh"\nlast')
     (tmp_path / "b.cuh").write_text("#pragma once\nheader")

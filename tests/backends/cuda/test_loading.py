@@ -53,8 +53,8 @@ assert "cupy" not in sys.modules
     ("family", "old", "new", "message"),
     [
         ("sums", "struct Ledger {", "struct Ledger { nonsense", "did not compile"),
-        ("sums", "unsigned(digit >> 32) + carry", "unsigned(digit >> 32) + 9", "its sums differ"),
-        ("seeding", "if (total < least)", "if (c == 0 || total > least)", "its seeds differ"),
+        ("sums", "unsigned(digits[b] >> 32)", "unsigned(digits[b] >> 32) + 9", "its sums differ"),
+        ("seeding", "prices[c] < prices[best]", "prices[c] > prices[best]", "its seeds differ"),
     ],
 )
 def test_a_broken_kernel_is_refused(gpu, monkeypatch, family, old, new, message):

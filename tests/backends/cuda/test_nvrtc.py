@@ -5,8 +5,7 @@ from importlib.util import find_spec
 import pytest
 
 from gpuclust.backends.cuda import tiles
-from gpuclust.backends.cuda.nearest import NEAREST
-from gpuclust.backends.cuda.sums import MOST_DIGITS_ON_CHIP
+from gpuclust.backends.cuda.nearest import NEAREST, ROOM_FOR_SUMS
 from tests.simt import nvrtc
 from tests.simt.emulator import CompileError
 from tests.simt.gpu import SHARED_MEMORY_KIB
@@ -31,7 +30,7 @@ def test_compiles_and_fits(kernel, variant, architecture):
     assert report.registers > 0 and report.spilled == 0
     if variant in tiles.TILES:
         assert report.stack == 0  # A register array indexed at run time moves to the stack.
-        dynamic = tiles.tile(variant, architecture).shared_bytes + 8 * MOST_DIGITS_ON_CHIP
+        dynamic = tiles.tile(variant, architecture).shared_bytes + ROOM_FOR_SUMS
         assert report.shared + dynamic <= SHARED_MEMORY_KIB[architecture] * 1024
 
 

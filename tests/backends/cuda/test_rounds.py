@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
-from gpuclust.backends import cuda_backend
-from gpuclust.backends.cuda.nearest import NEAREST, Verdicts, assign
+from gpuclust.backends import cuda_backend, numpy_backend
+from gpuclust.backends.cuda import seeding
+from gpuclust.backends.cuda.arguments import Rows
+from gpuclust.backends.cuda.nearest import NEAREST, Verdicts, assigning
 from gpuclust.backends.cuda.packing import Source
-from gpuclust.backends.cuda.sums import new_totals
+from gpuclust.backends.cuda.sums import BY_LABEL, new_totals
 from gpuclust.backends.cuda.sweep import Queue, Sweep
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.backends.protocol.sums import Extent, FixedPoint
@@ -22,7 +24,9 @@ def start(backend, x, weights=None):
 @on_cuda
 @pytest.mark.usefixtures("always_filter")
 @pytest.mark.parametrize("kind", ["normal", "outlier", "tight groups"])
-@pytest.mark.parametrize(("n", "k", "d"), [(2100, 5, 2), (300, 70, 24)])  # Sums on chip, and in global memory.
+@pytest.mark.parametrize(
+    ("n", "k", "d"), [(2100, 5, 2), (300, 70, 24), (300, 9, 24)]
+)  # Direct, filtered, and each in turn.
 def test_rounds_match_a_fresh_start(backend, kind, n, k, d):
     x, weights = rows(kind, n, d), backend.asarray(np.random.default_rng(0).random(n))
     on_device, fixed, assignment = start(backend, x, weights)
@@ -32,6 +36,19 @@ def test_rounds_match_a_fresh_start(backend, kind, n, k, d):
         assert np.array_equal(assignment.labels.get(), reference(x, centers.get()).argmin(axis=1))
         assert np.array_equal(sums.get(), backend.sums.by_label(on_device, weights, assignment.labels, k, fixed).get())
         centers = backend.lloyd.means(sums, fixed, centers).centers
+
+
+@on_cuda
+@pytest.mark.parametrize(("lines", "layout"), [(0, (0, 1)), (1, (1, 1)), (7, (3, 2)), (99, (3, 8))])
+def test_sums_are_the_same_however_much_is_on_chip(backend, lines, layout):
+    n, k, d, rng = 500, 4, 5, np.random.default_rng(0)
+    x, labels = rng.normal(size=(n, d)) * 10.0 ** rng.integers(-6, 6, (n, 1)), rng.integers(-2, k, n, np.int32)
+    fixed = FixedPoint.covering(n, numpy_backend().sums.extent(x), 53)
+    totals = new_totals(backend.device, k, d, None, fixed).on_chip(lines * 8 * (1 + k) * (d + 1))
+    assert (totals.chip_limbs, totals.copies) == layout
+    arguments = Rows.of(backend.asarray(x)), backend.asarray(labels), totals
+    backend.device.launch(BY_LABEL, 2, 64, *arguments, shared=totals.shared_bytes)
+    assert np.array_equal(totals.sums.get(), numpy_backend().sums.by_label(x, None, labels, k, fixed))
 
 
 @on_cuda
@@ -64,7 +81,8 @@ def test_offsets_pass_32_bits(gpu):
     labels, totals = xp.full(n, -1, np.int32), new_totals(device, 4, d, None, fixed)
     last_row = Queue(xp.full(1, n - 1, np.int32), xp.ones(1, np.int32))
     sweep = Sweep.plan(NEAREST, Source(device, x), centers, SQEUCLIDEAN)
-    assign(sweep, Verdicts(labels, xp.empty(n, np.float32), *Queue.empty(device, n), totals), last_row)
+    for step in assigning(sweep, Verdicts(labels, xp.empty(n, np.float32), *Queue.empty(device, n), totals), last_row):
+        step()
     assert labels[-1] == 2 and (fixed.decode(totals.sums.get())[0][2] == 2).all()
 
 
@@ -73,7 +91,7 @@ def test_a_round_reads_back_k_numbers(gpu, d):
     backend = cuda_backend(["lloyd"])
     on_device, fixed, assignment = start(backend, rows("normal", 400, d))
     centers = on_device[:5]
-    for _ in range(2):
+    for _ in range(3):
         gpu.forget_traffic()
         centers = backend.lloyd.means(assignment.update(centers), fixed, centers).centers
     assert (gpu.uploads, gpu.downloads, gpu.waits) == ([], [5 * 8], 0)
@@ -103,3 +121,21 @@ def test_seeding_across_segments_and_tiles_of_candidates(backend):
         best = (weights @ after).argmin()
         assert seeds.add_best(drawn).get() == candidates[best]
         closest = after[:, [best]]
+
+
+@on_cuda
+@pytest.mark.usefixtures("always_filter")
+@pytest.mark.parametrize("kind", ["normal", "outlier", "tight groups"])
+def test_seeding_through_the_filter_is_exact(backend, monkeypatch, kind):
+    monkeypatch.setattr(seeding, "FILTER_FROM", 0)
+    rng, x = np.random.default_rng(0), rows(kind, 1100, 20, np.float64)
+    x[1:5] = x[0] + 1e-5 * rng.normal(size=(4, 20))  # Candidates that halves cannot tell apart.
+    weights = rng.random(len(x)) * (rng.random(len(x)) < 0.8)
+    seeds, closest = backend.seeding.start(backend.asarray(x), backend.asarray(weights), 7), reference(x, x[7:8])
+    for candidates in np.arange(5), *rng.integers(len(x), size=(2, 5)), rng.integers(len(x), size=35):
+        after = np.minimum(closest, reference(x, x[candidates]))
+        best = (weights @ after).argmin()
+        assert seeds.add_best(backend.asarray(candidates, np.int32)).get() == candidates[best]
+        closest = after[:, [best]]
+        assert np.array_equal(seeds._costs.closest.get(), closest[:, 0])
+    assert seeds._source._halves[False]
