@@ -3,6 +3,8 @@
 //
 // Each thread keeps to its own two rows until the sums. All lanes read the same parameters at once, four to a load,
 // and each load serves at least eight operations.
+//
+// A wide round with diagonal factors is two matrix products instead, with `lift` before them and `share_rows` between.
 #include "moments.cuh"
 
 constexpr int kMyRows = 2, kTileRows = kMyRows * kSoftThreads, kPitch = kTileRows + 4;
@@ -16,7 +18,28 @@ template <class Real> struct Components {
   int* labels;             // Null, like `costs`, in a round.
   Real* costs;
   double negligible;
+  int spherical;  // Whether each diagonal is one number repeated.
 };
+
+// Turns one row's k costs, `pitch` apart, into responsibilities (or zeros, unless it is `live`), and returns its own
+// cost. `Lanes` neighbouring lanes share it; `label` gets the lane's cheapest. An overflowed cost counts as kCeiling.
+template <int Lanes, class Real>
+__device__ __forceinline__ Real to_shares(Real* cells, int k, long long pitch, Real negligible, bool live, int& label) {
+  constexpr Real kCeiling = Real(kIsDouble<Real> ? 0x1p1000 : 0x1p120);
+  const int lane = threadIdx.x % Lanes;
+  Real least = kCeiling, total = 0;
+  for (int j = lane; j < k; j += Lanes)
+    label = cells[j * pitch] < least ? j : label, least = min(least, cells[j * pitch]);
+  least = -warp_max<Lanes>(-least);
+  for (int j = lane; j < k; j += Lanes) {
+    const Real share = exp2(least - min(cells[j * pitch], kCeiling));
+    total += cells[j * pitch] = share > negligible ? share : 0;
+  }
+  total = warp_sum<Lanes>(total);
+  const Real scale = live ? 1 / total : 0;
+  for (int j = lane; j < k; j += Lanes) cells[j * pitch] *= scale;
+  return least - log2(total);
+}
 
 template <class Real> struct Costs {
   static constexpr int kQuads = 16 / sizeof(Real);  // Of a factor's columns, in registers at a time.
@@ -39,7 +62,8 @@ template <class Real> struct Costs {
   }
 
   // The sums of several components stay in registers through all the features, so each cell is written once.
-  __device__ __forceinline__ void diagonal(const Quad<Real>* mine) const {
+  // A `Spherical` factor waits until then, which saves one operation in three.
+  template <bool Spherical> __device__ __forceinline__ void diagonal(const Quad<Real>* mine) const {
 #pragma unroll 1
     for (int group = 0; group < k; group += kAtOnce<Real>) {
       Real sums[kAtOnce<Real>][kMyRows] = {};
@@ -53,7 +77,8 @@ template <class Real> struct Costs {
           const Quad<Real> mean = quad_at(means + at), factor = quad_at(factors + at);
 #pragma unroll
           for (int i = 0; i < 4 * kMyRows; ++i) {
-            const Real z = (values[i % kMyRows].at[i / kMyRows] - mean.at[i / kMyRows]) * factor.at[i / kMyRows];
+            const Real gap = values[i % kMyRows].at[i / kMyRows] - mean.at[i / kMyRows];
+            const Real z = Spherical ? gap : gap * factor.at[i / kMyRows];
             sums[j][i % kMyRows] = fma(z, z, sums[j][i % kMyRows]);
           }
         }
@@ -61,7 +86,8 @@ template <class Real> struct Costs {
 #pragma unroll
       for (int i = 0; i < kAtOnce<Real> * kMyRows; ++i) {
         const int j = group + i / kMyRows, r = i % kMyRows;
-        if (j < k) cell(j, r) = sums[i / kMyRows][r] + of.offsets[j];
+        const Real factor = Spherical ? factors[i / kMyRows * 4] : 1;
+        if (j < k) cell(j, r) = sums[i / kMyRows][r] * factor * factor + of.offsets[j];
       }
     }
   }
@@ -107,20 +133,11 @@ template <class Real> struct Costs {
       for (int r = 0; r < kMyRows; ++r) sums[r] = fma(z[r][c], z[r][c], sums[r]);
   }
 
-  // Turns a row's costs into responsibilities, and returns its own cost. One that has overflowed counts as kCeiling.
+  // Turns a row's costs into responsibilities, and returns its own cost.
   __device__ __forceinline__ Real normalise(int r) const {
-    constexpr Real kCeiling = Real(kIsDouble<Real> ? 0x1p1000 : 0x1p120);
     const unsigned row = first + threadIdx.x + r * kSoftThreads;
-    const Real negligible = of.negligible;
-    Real least = kCeiling, total = 0;
     int label = 0;
-    for (int j = 0; j < k; ++j) label = cell(j, r) < least ? j : label, least = min(least, cell(j, r));
-    for (int j = 0; j < k; ++j) {
-      const Real share = exp2(least - min(cell(j, r), kCeiling));
-      total += cell(j, r) = share > negligible ? share : 0;
-    }
-    const Real scale = row < x.count ? 1 / total : 0, cost = least - log2(total);
-    for (int j = 0; j < k; ++j) cell(j, r) *= scale;
+    const Real cost = to_shares<1>(&cell(0, r), k, kPitch, Real(of.negligible), row < x.count, label);
     if (row >= x.count) return 0;
     if (of.labels) of.labels[row] = label, of.costs[row] = cost;
     return cost;
@@ -136,7 +153,8 @@ mixture_round(Rows x, Components<Real> components, Soft soft) {
     Real* const lines = soft.lines_of<Real>(first);
     const Costs<Real> costs{x, components, soft.k, sums.width, first, lines + threadIdx.x};
     if constexpr (Order(kOrder) == Order::kProducts) costs.triangular(costs.transpose());
-    else costs.diagonal(costs.transpose());
+    else if (components.spherical) costs.template diagonal<true>(costs.transpose());
+    else costs.template diagonal<false>(costs.transpose());
 #pragma unroll 1
     for (int r = 0; r < kMyRows; ++r) total += costs.normalise(r);
     __syncthreads();
@@ -145,4 +163,28 @@ mixture_round(Rows x, Components<Real> components, Soft soft) {
   }
   sums.flush();
   soft.tally(0, total);
+}
+
+// A warp to a row. It writes the gaps from `origin`, their squares, a one, and a zero that keeps lines aligned.
+__global__ void lift(Rows x, const double* origin, double* lifted) {
+  const int d = x.features, warps = blockDim.x / 32, lane = threadIdx.x % 32;
+  for (long long i = blockIdx.x * warps + threadIdx.x / 32; i < x.count; i += gridDim.x * warps) {
+    double* const out = lifted + i * (2 * d + 2);
+#pragma unroll 4
+    for (int f = lane; f < d; f += 32) {
+      const double gap = x.value(i, f) - origin[f];
+      out[f] = gap, out[d + f] = gap * gap;
+    }
+    if (lane < 2) out[2 * d + lane] = lane == 0;
+  }
+}
+
+// Turns (n, k) costs into responsibilities, with a warp to a row. Only the tallies of `soft` are used, and its k.
+__global__ void share_rows(double* costs, int n, double negligible, Soft soft) {
+  const int warps = blockDim.x / 32;
+  double total = 0;
+  int label = 0;
+  for (long long i = blockIdx.x * warps + threadIdx.x / 32; i < n; i += gridDim.x * warps)
+    total += to_shares<32>(costs + i * soft.k, soft.k, 1, negligible, true, label);
+  soft.tally(0, threadIdx.x % 32 == 0 ? total : 0);
 }

@@ -17,7 +17,16 @@ from gpuclust.backends.cuda.arguments import REALS, Float64, MetricCodes, Pairs,
 from gpuclust.backends.cuda.distances import STORE, store
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
 from gpuclust.backends.cuda.launch import Kernel
-from gpuclust.backends.cuda.moments import THREADS, Soft, Summation, fits_on_chip, in_scratch, probe_moments
+from gpuclust.backends.cuda.moments import (
+    THREADS,
+    Soft,
+    Summation,
+    fits_on_chip,
+    in_scratch,
+    middle,
+    probe_moments,
+    slabs,
+)
 from gpuclust.backends.cuda.packing import Source
 from gpuclust.backends.cuda.sweep import WIDE_FROM, Sweep
 from gpuclust.backends.protocol import Array
@@ -28,7 +37,6 @@ FUZZY_ROUND = Kernel("fuzzy.cu", "fuzzy_round", ("narrow4/float", "narrow4/doubl
 WEIGH_ROWS = Kernel("fuzzy.cu", "weigh_rows", REALS)
 
 _MANY_CENTERS = 65
-_SLABS_PER_WAIT = 16
 
 
 class Check(NamedTuple):
@@ -51,7 +59,7 @@ class CudaFuzzy(Family):
         if _is_large(centers) and self.device.fast_doubles:
             plan = partial(Sweep.plan, STORE, Source(self.device, x), metric=SQEUCLIDEAN, values=centers.dtype)
             # The loop is a direct one for tight groups far apart, where sums about one origin would lose digits too.
-            if isinstance((sweep := plan(self.xp.asarray(centers))).tile, tiles.Filter):
+            if (sweep := plan(self.xp.asarray(centers))).filters:
                 old = None if before is None else plan(self.xp.asarray(before))
                 return self._by_products(sweep, weights, centers, m, old, tol)
         return self._by_tiles(x, weights, centers, m, before, tol)
@@ -60,14 +68,13 @@ class CudaFuzzy(Family):
         self, sweep: Sweep, weights: Array | None, centers: NDArray[Any], m: float, old: Sweep | None, tol: float
     ) -> Moments:
         device, xp, n, (k, d) = self.device, self.xp, sweep.pairs.x.n, centers.shape
-        origin = np.median(centers, axis=0).astype(np.float64)
+        origin = middle(centers)
         step = min(n, in_scratch(device, k * (2 * centers.itemsize + 8) + 8 * (d + 1)))
         squares, before = xp.empty((step, k), centers.dtype), old and xp.empty((step, k), centers.dtype)
         factors, total = Factors(xp.asarray(origin), xp.empty((step, k)), xp.empty((step, d + 1))), xp.zeros((k, d + 1))
         blocks = device.blocks(step, THREADS // 32)
         soft = Soft(None, None, xp.zeros((blocks, N_TALLIES)), None, k, 0)
-        for number, start in enumerate(range(0, n, step), 1):
-            part = slice(start, start + step)
+        for part in slabs(device, n, step):
             rows = (some := sweep.of_rows(part)).pairs.x
             distances = store(some, squares), old and store(old.of_rows(part), before)
             arguments = *distances, np.float64(tol), None if weights is None else weights[part], np.float64(m)
@@ -75,8 +82,6 @@ class CudaFuzzy(Family):
             total += factors.weights[: rows.n].T @ factors.gaps[: rows.n]
             if old and soft.tallies.get()[:, 2].any():
                 old = None
-            if number % _SLABS_PER_WAIT == 0:
-                device.wait()
         sums, table = total.get(), np.zeros(table_shape(k, d, Order.FIRST))
         table[:, 0, 0], table[:, 1, :d] = sums[:, d], sums[:, :d] - sums[:, d:] * (centers - origin)
         return Moments(table, soft.tallies.get().sum(axis=0), d)

@@ -1,4 +1,8 @@
-"""The mixtures family. A round is one kernel while its sums fit on chip, and otherwise two for each slab of rows."""
+"""The mixtures family.
+
+A round is one kernel while its sums fit on chip, and otherwise two for each slab of rows. With many features and many
+diagonal components, and where float64 is fast, both halves of the work are matrix products on the tensor cores.
+"""
 
 from __future__ import annotations
 
@@ -9,18 +13,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.backends.cuda import moments
-from gpuclust.backends.cuda.arguments import REALS, Float64, Pointer, Rows
+from gpuclust.backends.cuda.arguments import REALS, Float64, Int32, Pointer, Rows
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
 from gpuclust.backends.cuda.launch import Kernel
-from gpuclust.backends.cuda.moments import THREADS, Summation, fits_on_chip, probe_moments
+from gpuclust.backends.cuda.moments import THREADS, Soft, Summation, fits_on_chip, probe_moments
+from gpuclust.backends.cuda.sweep import WIDE_FROM
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.mixtures import NEGLIGIBLE, Gaussians, Verdict
-from gpuclust.backends.protocol.moments import Moments, Order
+from gpuclust.backends.protocol.mixtures import NEGLIGIBLE, Frame, Gaussians, Verdict
+from gpuclust.backends.protocol.moments import N_TALLIES, Moments, Order, table_shape
 
 _VARIANTS = tuple(f"{real}, {order:d}" for real in REALS for order in (Order.SQUARES, Order.PRODUCTS))
 MIXTURE_ROUND = Kernel("mixture.cu", "mixture_round", _VARIANTS)
+LIFT = Kernel("mixture.cu", "lift")
+SHARE_ROWS = Kernel("mixture.cu", "share_rows")
 
 TILE_ROWS = 256  # As in mixture.cu.
+# By itemsize: from how many components products outweigh moving the lifted rows, by estimate; and how many times
+# cancellation may magnify the rounding of their float64 sums.
+MANY_COMPONENTS = {4: 128, 8: 64}
+_MOST_CANCELLATION = {4: 2.0**20, 8: 2.0**14}
 
 
 class Components(NamedTuple):
@@ -31,10 +42,61 @@ class Components(NamedTuple):
     labels: Pointer = None
     costs: Pointer = None
     negligible: Float64 = 0
+    spherical: Int32 = 0
 
 
 class CudaMixtures(Family):
     def round(self, x: Array, gaussians: Gaussians, pivots: NDArray[Any]) -> Moments:
+        large = len(pivots) >= MANY_COMPONENTS[pivots.itemsize] and pivots.shape[1] >= WIDE_FROM
+        suits = large and gaussians.order == Order.SQUARES and self.device.fast_doubles
+        return (suits and self._by_products(x, gaussians, pivots)) or self._by_tiles(x, gaussians, pivots)
+
+    def _by_products(self, x: Array, gaussians: Gaussians, pivots: NDArray[Any]) -> Moments | None:
+        """Costs and moments are both linear in a row's gaps from one origin, and in their squares.
+
+        Return None where that would lose digits: for components that are tight and far apart, or that become so.
+        """
+        (k, d), origin, most = pivots.shape, moments.middle(pivots), _MOST_CANCELLATION[pivots.itemsize]
+        means, sharpness = gaussians.means - origin, np.square(gaussians.factors, dtype=np.float64)
+        pulls = sharpness * means
+        heights = np.einsum("jf,jf->j", pulls, means)
+        if not heights.max() < most:
+            return None
+        lines = np.zeros((k, 2 * d + 2))
+        lines[:, :d], lines[:, d:-2], lines[:, -2] = (
+            -2 * pulls,
+            sharpness,
+            np.minimum(heights + gaussians.offsets, 1e300),
+        )
+        sums, tallies = self._lifted_sums(x, gaussians, origin, lines)
+
+        table, shifts = np.zeros(table_shape(k, d, Order.SQUARES)), pivots - origin
+        gaps, squares, mass = sums[:, :d], sums[:, d:-2], sums[:, -2]
+        first = gaps - mass[:, None] * shifts
+        second = squares - shifts * (gaps + first)
+        table[:, 0, 0], table[:, 1, :d], table[:, 2, :d] = mass, first, second
+        return Moments(table, tallies, d) if (second * most >= squares).all() else None
+
+    def _lifted_sums(
+        self, x: Array, gaussians: Gaussians, origin: NDArray[Any], lines: NDArray[Any]
+    ) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the lifted rows' sums by responsibility, and the tallies. A cost is a lifted row times a line."""
+        device, xp, (k, width) = self.device, self.xp, lines.shape
+        frame, negligible = gaussians.frame, np.float64(NEGLIGIBLE[gaussians.means.itemsize])
+        frame, origin, lines = frame and Frame(*map(xp.asarray, frame)), xp.asarray(origin), xp.asarray(lines)
+        step = min(len(x), moments.in_scratch(device, 8 * (k + 2 * width)))  # With room for rows in the frame.
+        blocks = device.blocks(step, THREADS // 32)
+        lifted, shares, total = xp.empty((step, width)), xp.empty((step, k)), xp.zeros((k, width))
+        soft = Soft(None, None, xp.zeros((blocks, N_TALLIES)), None, k, 0)
+        for part in moments.slabs(device, len(x), step):
+            rows = Rows.of(frame.enter(x[part]) if frame else x[part])
+            device.launch(LIFT, blocks, THREADS, rows, origin, lifted)
+            xp.matmul(lifted[: rows.n], lines.T, out=shares[: rows.n])
+            device.launch(SHARE_ROWS, blocks, THREADS, shares, np.int32(rows.n), negligible, soft)
+            total += shares[: rows.n].T @ lifted[: rows.n]
+        return total.get(), soft.tallies.get().sum(axis=0)
+
+    def _by_tiles(self, x: Array, gaussians: Gaussians, pivots: NDArray[Any]) -> Moments:
         fused = fits_on_chip(pivots, gaussians.order, TILE_ROWS)
         summation = Summation(self.device, x, pivots, gaussians.order, TILE_ROWS, fused, frame=gaussians.frame)
         blocks, components = self._upload(summation, gaussians)
@@ -74,7 +136,8 @@ class CudaMixtures(Family):
             means, factors = _in_groups(means), _in_groups(factors.reshape(means.shape))
         blocks = min(summation.blocks, moments.in_scratch(self.device, cells * means.itemsize))
         upload, transposed = self.xp.asarray, self.xp.empty((blocks, cells), means.dtype)
-        return blocks, Components(upload(means), upload(factors), upload(offsets), transposed)
+        spherical = gaussians.factors.shape[1] == 1
+        return blocks, Components(upload(means), upload(factors), upload(offsets), transposed, spherical=spherical)
 
     def _expect(self, summation: Summation, rows: Rows, blocks: int, components: Components) -> None:
         arguments = rows, components, summation.soft
@@ -91,6 +154,13 @@ class CudaMixtures(Family):
             self.expect("covariances", self.round(rows, Gaussians(means, factors, offsets), means).second, wanted, 1e-4)
             found = self.round(rows, Gaussians(means, factors.diagonal(0, 1, 2), offsets), means)
             self.expect("variances", found.second, wanted.diagonal(0, 1, 2), 1e-4)
+
+        k, d = MANY_COMPONENTS[4], WIDE_FROM  # By products, where float64 is fast.
+        x, means = probe_rows(20, d), probe_rows(k, d) / 4
+        shares = np.exp2(-squared_distances(x, means) / 64)
+        gaussians = Gaussians(means, np.full((k, 1), 1 / 8, np.float32), np.zeros(k, np.float32))
+        found = self.round(self.xp.asarray(x), gaussians, means)
+        self.expect("masses", found.mass, (shares / shares.sum(axis=1, keepdims=True)).sum(axis=0), 1e-4)
 
 
 def _in_groups(values: NDArray[Any]) -> NDArray[Any]:

@@ -20,6 +20,7 @@ SLAB_MOMENTS = Kernel("moments.cu", "slab_moments", tuple(f"{r}, {o:d}" for r in
 THREADS = 128
 SCRATCH_BYTES = 2**22  # For each multiprocessor.
 MOST_BYTES_ON_CHIP = 44 * 2**10  # Fits beside a loop's own shared memory on every architecture.
+_SLABS_PER_WAIT = 16
 _BLOCKS_PER_MULTIPROCESSOR = 4  # Every block has sums of its own, to be cleared and added up.
 
 
@@ -35,6 +36,19 @@ class Soft(NamedTuple):
 def in_scratch(device: Device, n_bytes: int) -> int:
     """Count the items of this size that the scratch space holds: one at least."""
     return max(1, SCRATCH_BYTES * device.multiprocessors // n_bytes)
+
+
+def slabs(device: Device, n: int, step: int) -> Iterator[slice]:
+    """Cut the rows into parts for matrix products, with a wait now and then."""
+    for number, start in enumerate(range(0, n, step), 1):
+        yield slice(start, min(n, start + step))
+        if number % _SLABS_PER_WAIT == 0:
+            device.wait()
+
+
+def middle(pivots: NDArray[Any]) -> NDArray[np.float64]:
+    """Return an origin among the pivots. A median of a few is quick, and an outlier does not drag it off."""
+    return np.median(pivots[:: -(-len(pivots) // 15)], axis=0).astype(np.float64)
 
 
 def tile_bytes(pivots: NDArray[Any], tile_rows: int) -> int:

@@ -1,14 +1,17 @@
-"""Fuzzy memberships and rounds over many features and centres, where both are made of matrix products."""
+"""Fuzzy memberships and soft rounds over many features and centres, where they are made of matrix products."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import logsumexp
 
 from gpuclust.backends import cuda_backend
 from gpuclust.backends.cuda import moments
+from gpuclust.backends.cuda.mixtures import MANY_COMPONENTS
+from gpuclust.backends.protocol.mixtures import Frame
 from gpuclust.backends.protocol.moments import Order
 from tests.backends.cuda.cases import on_cuda, rows
-from tests.backends.test_soft_rounds import assert_moments, centers_near
+from tests.backends.test_soft_rounds import TOLERANCE, assert_moments, centers_near, gaussians_near, responsibilities
 from tests.oracle import soft
 
 N, K, D = 90, 65, 64
@@ -56,3 +59,43 @@ def test_slow_doubles_and_tight_groups_keep_to_the_tiles(gpu, architecture, kind
     gpu.forget_traffic()
     backend.round(backend.xp.asarray(x), None, x[:K], 2.0, None, 0.0)
     assert names(gpu) == ["fuzzy_round", "slab_moments"]
+
+
+def check_mixture(backend, x, gaussians):
+    real, pivots = gaussians.means.dtype.type, gaussians.means + gaussians.means.dtype.type(0.5)
+    found = backend.mixtures.round(backend.asarray(x), gaussians, pivots)
+    x = gaussians.frame.enter(x.astype(float)) if gaussians.frame else x
+    assert_moments(found, x, responsibilities(x, gaussians), pivots, Order.SQUARES, real)
+    costs = -logsumexp(-np.log(2) * soft.costs(x, *gaussians[:3]), axis=1) / np.log(2)
+    assert found.tallies[0] == pytest.approx(costs.sum(), abs=len(x) * TOLERANCE[real])
+
+
+@on_cuda
+@pytest.mark.parametrize("real", [np.float32, np.float64])
+@pytest.mark.parametrize("framed", [False, True])
+def test_diagonal_mixtures(backend, monkeypatch, real, framed):
+    x, k, family = rows("shifted", N, D, real), MANY_COMPONENTS[np.dtype(real).itemsize], backend.mixtures
+    monkeypatch.setattr(moments, "SCRATCH_BYTES", 40 * 8 * (k + 4 * D + 4) // backend.device.multiprocessors)
+    if backend.device.fast_doubles:
+        monkeypatch.setattr(family, "_by_tiles", None)
+    frame = Frame(x[0], 2 * np.eye(D, dtype=real)) if framed else None
+    gaussians = gaussians_near(frame.enter(x) if frame else x, k, Order.SQUARES, real)
+    gaussians.offsets[2] = np.inf
+    check_mixture(backend, x, gaussians._replace(factors=gaussians.factors[:, :1], frame=frame) if frame else gaussians)
+
+
+def test_mixtures_that_would_lose_digits_keep_to_the_tiles(gpu):
+    backend, x = cuda_backend(["mixtures"]), rows("normal", N, D, np.float64)
+    x[::2] += 1e4
+    gpu.forget_traffic()
+    check_mixture(backend, x, gaussians_near(x, MANY_COMPONENTS[8], Order.SQUARES, np.float64))
+    assert "lift" not in names(gpu)
+
+    x = rows("normal", N, D, np.float64)
+    x[:, 0] = 1 + 1e-9 * x[:, 0]  # This variance collapses, which only the round itself can show.
+    gaussians = gaussians_near(x, MANY_COMPONENTS[8], Order.SQUARES, np.float64)
+    pivots = gaussians.means.copy()
+    pivots[0, 0], pivots[1:, 0] = 1, 0
+    found = backend.mixtures.round(backend.asarray(x), gaussians, pivots)
+    assert "lift" in names(gpu)
+    assert_moments(found, x, responsibilities(x, gaussians), pivots, Order.SQUARES, np.float64)
