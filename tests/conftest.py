@@ -8,7 +8,7 @@ import pytest
 
 import gpuclust
 from gpuclust import backends
-from tests.simt import emulator, strict_cupy
+from tests.simt import emulator, strict_cupy, strict_cupyx
 from tests.simt.gpu import GPU
 
 
@@ -33,6 +33,7 @@ def compiler(unavailable):
 def gpu(compiler, monkeypatch):
     """Put the stand-in in CuPy's place, and return the pretended GPU, for a test to set up and to inspect."""
     monkeypatch.setitem(sys.modules, "cupy", strict_cupy)
+    monkeypatch.setitem(sys.modules, "cupyx", strict_cupyx)
     GPU.reset()
     return GPU
 

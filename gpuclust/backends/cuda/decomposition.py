@@ -14,6 +14,7 @@ from gpuclust.backends.cuda.arguments import REALS, Float64, Int32, Rows, real
 from gpuclust.backends.cuda.distances import CudaDistances
 from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
 from gpuclust.backends.cuda.launch import Kernel
+from gpuclust.backends.cuda.moments import slabs
 from gpuclust.backends.cuda.packing import Source
 from gpuclust.backends.cuda.sweep import Sweep
 from gpuclust.backends.cuda.tiles import NARROW
@@ -68,7 +69,18 @@ class CudaDecomposition(Family):
         return out
 
     def eigenpairs(self, matrix: Array, count: int) -> tuple[Array, Array]:
-        values, vectors = self.xp.linalg.eigh(matrix)
+        import cupyx
+
+        try:
+            with cupyx.errstate(linalg="raise"):  # By default CuPy does not look at whether cuSOLVER converged.
+                values, vectors = self.xp.linalg.eigh(matrix)
+        except RuntimeError as error:
+            if "CUSOLVER_STATUS_INVALID_VALUE" not in str(error):  # Its answer to a workspace past 32-bit sizes.
+                raise
+            raise ValueError(
+                f"cuSOLVER cannot decompose a matrix of {len(matrix):,} rows in full. Ask for fewer components, or "
+                "use the CPU."
+            ) from error
         return values[::-1][:count].copy(), self.xp.ascontiguousarray(vectors.T[::-1][:count])
 
     def kernel_matrix(self, x: Array, y: Array, similarity: Similarity) -> Array:
@@ -127,10 +139,7 @@ class CudaDecomposition(Family):
         return total
 
     def _blocks(self, n: int, size: int) -> Iterator[slice]:
-        for number, start in enumerate(range(0, n, max(size, 1)), 1):
-            yield slice(start, min(n, start + max(size, 1)))
-            if number % 16 == 0:
-                self.device.wait()
+        return slabs(self.device, n, max(size, 1))
 
     def probe(self) -> None:
         x, xp = probe_rows(70, 6), self.xp

@@ -1,0 +1,22 @@
+"""cuSOLVER's failures reach the caller."""
+
+import numpy as np
+import pytest
+
+from gpuclust.backends import cuda_backend
+from tests.simt import strict_cupy as cp
+from tests.simt import strict_cupyx
+
+
+@pytest.mark.parametrize(
+    ("status", "raised", "message"),
+    [("INVALID_VALUE", ValueError, "matrix of 3 rows"), ("INTERNAL_ERROR", RuntimeError, "INTERNAL_ERROR")],
+)
+def test_eigenpairs_ask_for_errors_and_explain_a_refusal(gpu, monkeypatch, status, raised, message):
+    def eigh(matrix):
+        assert strict_cupyx.settings["linalg"] == "raise"
+        raise RuntimeError(f"CUSOLVER_STATUS_{status}")
+
+    monkeypatch.setattr(cp.linalg, "eigh", eigh)
+    with pytest.raises(raised, match=message):
+        cuda_backend().decomposition.eigenpairs(cp.asarray(np.eye(3)), 1)
