@@ -99,6 +99,6 @@ def random_rows(chunk: Chunk, k: int, rng: np.random.Generator) -> Array:
     if chunk.weights is None:
         indices = rng.choice(len(chunk.x), k, replace=False)
     else:
-        weights = to_host(chunk.weights)
-        indices = rng.choice(len(weights), k, replace=bool(np.count_nonzero(weights) < k), p=weights / weights.sum())
+        shares = (weights := to_host(chunk.weights)) / weights.sum()
+        indices = rng.choice(len(shares), k, replace=bool(np.count_nonzero(shares) < k), p=shares)
     return chunk.backend.asarray(indices, np.int32)

@@ -3,12 +3,17 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuclust import kmeans_plusplus
+from gpuclust.backends import numpy_backend
+from gpuclust.data.rows import Chunk
+from gpuclust.prototype.seeding import random_rows
 from tests.oracle.distances import reference_sums
 from tests.samples import sample
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize(("n", "d", "dtype"), [(1100, 2, np.float32), (530, 37, np.float32), (300, 9, np.float64)])
+@pytest.mark.parametrize(
+    ("n", "d", "dtype"), [(1100, 2, np.float32), (530, 37, np.float32), (300, 9, np.float64), (520, 17, np.float64)]
+)
 def test_steps_follow_the_definition(backend, n, d, dtype, weighted):
     rng, x = np.random.default_rng(0), sample("blobs", n, d, dtype)
     weights = rng.integers(0, 4, n) / 2 if weighted else np.ones(n)
@@ -25,6 +30,12 @@ def test_steps_follow_the_definition(backend, n, d, dtype, weighted):
         closest = trials[:, best]
 
 
+@pytest.mark.parametrize("power", [-300, -70, 70])
+def test_rows_that_the_filter_cannot_square_give_the_same_seeds(power):
+    x = sample("blobs", 520, 17)
+    assert_array_equal(*(kmeans_plusplus(rows, 9, random_state=0)[1] for rows in (x, x * 2.0**power)))
+
+
 def test_every_distinct_row_is_chosen_before_any_repeats(backend):
     x = np.repeat(sample("shifted", 6, 3, np.float32), 20, axis=0)
     centers, indices = kmeans_plusplus(x, 8, random_state=0)
@@ -36,3 +47,8 @@ def test_rows_of_no_weight_are_never_chosen(backend):
     x = sample("normal", 60, 2)
     _, indices = kmeans_plusplus(x, 20, sample_weight=np.arange(60) % 3 == 0, random_state=0)
     assert sorted(indices) == list(range(0, 60, 3))
+
+
+def test_weights_whose_shares_vanish_count_as_none():
+    chunk = Chunk(numpy_backend(), np.zeros((3, 1)), np.array([1e-200, 1e130, 1e-200]), 0)
+    assert random_rows(chunk, 2, np.random.default_rng(0)).tolist() == [1, 1]

@@ -1,8 +1,8 @@
 """Draws in proportion to the squared distance from a growing set of seeds.
 
 Costs are added up over fixed blocks of rows, so a draw picks a block and then a row in it. A step scores all the
-candidates in one pass, and notes which rows each might win. So few candidates are met sooner than a tile is
-transposed, and therefore the tiles are kept from step to step.
+candidates in one pass, and notes which rows each might win. Transposing a tile takes longer than meeting so few
+candidates, so the tiles are kept from step to step.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from gpuclust.backends.numpy.products import Operands, Product
 from gpuclust.backends.numpy.simd import (
     VECTOR_BYTES,
     WIDE_LANES,
+    Vector,
     aligned,
     bits,
     fill,
@@ -40,7 +41,7 @@ from gpuclust.backends.protocol import Array
 _BLOCK = 1024
 _MOST_TILES = _BLOCK // WIDE_LANES
 _AT_ONCE = 16  # Candidates in one pass over a block.
-_INDICES = np.empty(0, np.int32)
+_INDICES = np.empty(0, np.int32)  # Tells `on_stack` the dtype.
 _AHEAD = 16  # Rows that are fetched before their turn.
 
 
@@ -155,18 +156,28 @@ def _score_block(
         if packs:
             pack(loop.x, rows, t * n_lanes, tile)
         add_up(loop, tile, some, totals)
-        closest = load(state.closest, start + t * n_lanes)
-        weights = load(state.weights, start + t * n_lanes) if len(state.weights) else fill(tiles, 1)
+        closest = _load_like(tiles, state.closest, start + t * n_lanes)
+        weights = _load_like(tiles, state.weights, start + t * n_lanes) if len(state.weights) else fill(tiles, 1)
         for c in range(len(some)):
             at = c * n_lanes
             low, high = loop.bracket(load(totals, at), tile, as_index(item(some, c)))
-            store(most, at, load(most, at) + weights * max(closest - low, 0))
             if loop.cancels():
+                low, high = low - loop.floor, high + loop.floor  # Squares of float64 rows can vanish in the filter.
                 store(least, at, load(least, at) + weights * max(closest - high, 0))
+            store(most, at, load(most, at) + weights * max(closest - low, 0))
             put(wins, c * _MOST_TILES + t, bits(low < closest))
     for c in range(len(some)):
         put(gains, 2 * c, lane_sum(load(least if loop.cancels() else most, c * n_lanes)))
         put(gains, 2 * c + 1, lane_sum(load(most, c * n_lanes)))
+
+
+@inline
+def _load_like(tiles: Array, values: Array, first: int) -> Vector:
+    """Load a value for each row of a tile, in the tiles' dtype: the filter's is float32 even for float64 rows."""
+    converted = on_stack(tiles, 1)
+    for lane in range(0, lanes(tiles), lanes(values)):
+        store(converted, lane, load(values, first + lane))
+    return load(converted, 0)
 
 
 @kernel
