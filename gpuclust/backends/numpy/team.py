@@ -13,6 +13,8 @@ import math
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import thread as pools
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -35,8 +37,8 @@ _SPINS = 2**17  # Looks that the caller takes for the last pieces before it offe
 
 # The board: a line about the job, and then a line for each seat with the next of its pieces.
 _CALL, _PRESENT, _START, _STOP, _STEP, _SEATS = range(6)
-_LINE = 16
-_LEADER = -1
+_LINE = 16  # Items: enough to keep the seats' cache lines apart.
+_LEADER = -1  # As a share's seat, tells `delegated` to hand the work out.
 
 _offer_core = types.ExternalFunction("SwitchToThread" if os.name == "nt" else "sched_yield", types.int32())
 
@@ -95,15 +97,18 @@ def spread(
 class _Team:
     def __init__(self) -> None:
         self.lock, self.board = threading.Lock(), np.zeros(_LINE * (_MOST_SEATS + 1), np.int64)
-        self.job, self._awake = self.board.data, bytearray(_MOST_SEATS)
+        self.job = self.board.data  # The same memory, which Python indexes sooner through a view.
+        self._awake = bytearray(_MOST_SEATS)
 
     def call(self, seats: int) -> None:
         """Wake those who are asleep. They come when they can."""
-        self.job[_SEATS], threads.wanted[0] = seats, False
-        while (seat := self._awake.find(0, 1, seats)) > 0:
+        # Python joins the pool before it exits, so a daemon thread's calls must not keep the others watching then.
+        self.job[_SEATS], threads.wanted[0] = seats, pools._shutdown
+        while (seat := self._awake.find(False, 1, seats)) > 0:  # Seat 0 is the leader's.
             _watch(self.board, seat, np.ones(1, np.int64))  # Loads it here, where errors and Ctrl-C are heard.
             self._awake[seat] = True
-            threads.pool(max(seats, threads.count())).submit(self._sit, seat)
+            with suppress(RuntimeError):  # Python is exiting, or can start no more threads.
+                threads.pool(max(seats, threads.count())).submit(self._sit, seat)
 
     def _sit(self, seat: int) -> None:
         try:
@@ -126,7 +131,7 @@ def _watch(board: Array, seat: int, wanted: Array) -> None:
     while looks < _WATCH and not peek(wanted, 0):
         looks += 1
         if peek(board, _CALL):
-            looks *= not _join(board, seat)
+            looks = 0 if _join(board, seat) else looks
         _offer_core()
 
 

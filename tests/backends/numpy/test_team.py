@@ -1,5 +1,9 @@
+import os
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,3 +67,22 @@ def test_other_threads_help_and_then_sleep(monkeypatch):
         return time.process_time() - before < 0.002
 
     assert any(is_quiet() for _ in range(100))
+
+
+def test_threads_that_outlive_the_main_one_neither_fail_nor_hold_up_the_exit():
+    script = """if True:
+        import atexit, threading, time
+        from tests.backends.numpy.test_team import survey
+
+        def forever():
+            while True:
+                survey(100, 1e5)
+
+        survey(100, 1e5)
+        threading.Thread(target=forever, daemon=True).start()
+        time.sleep(0.05)
+        end = time.monotonic()
+        atexit.register(lambda: print(len(survey(100, 1e6)[0]), time.monotonic() - end < 2))"""
+    options = {"cwd": Path(__file__).parents[3], "env": os.environ | {"OMP_NUM_THREADS": "2"}, "timeout": 60}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True, **options)
+    assert (done.stdout.split(), done.stderr) == (["100", "True"], "")
