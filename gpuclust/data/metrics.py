@@ -21,6 +21,7 @@ Gower with missing cells breaks the triangle inequality, so no index or bound ma
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -111,14 +112,15 @@ class Space:
 
     def bound(self, radius: float) -> float:
         """Return the largest sum whose distance is at most `radius`, so that primitives need take no roots."""
-        inside, outside = 0, int(np.float64(np.inf).view(np.int64))  # Floats above 0 are ordered as their bits are.
-        while outside - inside > 1:
-            middle = (inside + outside) // 2
-            if self.distance(float(np.int64(middle).view(np.float64))) <= radius:
-                inside = middle
-            else:
-                outside = middle
-        return float(np.int64(inside).view(np.float64))
+        bits = np.zeros(1, np.int64)  # Floats above 0 are ordered as their bits are.
+        integer, total = bits.data, bits.view(np.float64).data
+
+        def is_outside(middle: int) -> bool:
+            integer[0] = middle
+            return self.distance(total[0]) > radius
+
+        integer[0] = bisect_left(range(0x7FF << 52), True, 1, key=is_outside) - 1  # Infinity's bits end the range.
+        return total[0]
 
 
 def metric_name(metric: Any, parameters: dict[str, Any]) -> str:

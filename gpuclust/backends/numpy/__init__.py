@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from gpuclust.backends.protocol.splinters import Splinters
     from gpuclust.backends.protocol.sums import Sums
 
+_COPIED_AT_ONCE = 2**17  # Values.
+
 
 class NumpyBackend:
     name = "numpy"
@@ -40,6 +42,8 @@ class NumpyBackend:
     xp: Any = np
 
     def asarray(self, array: Array, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        if isinstance(array, np.ndarray) and array.size > _COPIED_AT_ONCE:
+            array = _copied_in_blocks(array, dtype)
         array = np.asarray(array, dtype, order="C")
         return array if array.flags.aligned else array.copy()
 
@@ -142,6 +146,18 @@ class NumpyBackend:
         from gpuclust.backends.numpy import sums
 
         return sums
+
+
+def _copied_in_blocks(array: NDArray[Any], dtype: DTypeLike | None) -> NDArray[Any]:
+    """Convert on all the cores, if there is need. Rows from a data frame are transposed much sooner in cache."""
+    from gpuclust.backends.numpy import threads
+
+    if array.flags.c_contiguous and (dtype is None or array.dtype == dtype):
+        return array
+    out = np.empty(array.shape, array.dtype if dtype is None else dtype)
+    height = max(32, _COPIED_AT_ONCE * len(array) // array.size)
+    threads.run(lambda part: np.copyto(out[part], array[part], "unsafe"), threads.blocks(len(array), height))
+    return out
 
 
 BACKEND: Backend = NumpyBackend()
