@@ -104,7 +104,7 @@ __global__ void sparse_reference(Stored x, Stored y, double* out) {
   out[i] = total;
 }
 
-// A warp to a row. `totals.on_chip` is 0.
+// A warp to a row. `totals.cells` is 0.
 __global__ void sparse_transfer(Stored x, const int* sources, const int* targets, Totals totals) {
   const long long row = thread_number() / 32;
   if (row >= x.count || sources[row] == targets[row]) return;
