@@ -11,7 +11,6 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import to_host
-from gpuclust.backends.blas import interruptibly
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows, new_rows, result_dtype, training_rows
 from gpuclust.data.foreign import made_dense
@@ -211,5 +210,10 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             raise ValueError("No component has any variance, so there is no inverse transform to fit.")
         matrix = kernel.matrix(*kernel.place(coordinates, coordinates)).astype(np.float64, copy=False)
         xp.fill_diagonal(matrix, matrix.diagonal() + check_number(self.alpha, "alpha"))
-        dual = interruptibly(xp.linalg.solve, matrix, job.move(x, np.float64))
+        try:
+            dual = job.backend.decomposition.lapack(xp.linalg.solve, matrix, job.move(x, np.float64))
+        except np.linalg.LinAlgError as error:
+            raise ValueError(
+                f"The kernel matrix of the inverse transform is singular with alpha={self.alpha}. Raise alpha."
+            ) from error
         self.dual_coef_, self.X_transformed_fit_ = job.deliver(dual.astype(coordinates.dtype)), coordinates

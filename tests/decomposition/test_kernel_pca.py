@@ -193,3 +193,8 @@ def test_scikit_learns_checks(kernel):
 def test_centring_takes_any_offset_off_each_row_and_column():
     model = KernelPCA(1, kernel="precomputed").fit([[1, 2], [3, 40]])  # Centred, it is [[9, -9], [-9, 9]].
     assert model.eigenvalues_ == pytest.approx([18])
+
+
+def test_a_singular_inverse_transform_is_an_error_that_names_alpha(backend):
+    with pytest.raises(ValueError, match="singular with alpha=0"):
+        KernelPCA(1, alpha=0, fit_inverse_transform=True).fit([[-1.0], [0.0], [1.0]])

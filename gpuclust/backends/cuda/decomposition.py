@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -68,12 +68,15 @@ class CudaDecomposition(Family):
             self.xp.matmul(self.center(x[block], mean, axes.dtype), axes, out=out[block])
         return out
 
-    def eigenpairs(self, matrix: Array, count: int) -> tuple[Array, Array]:
+    def lapack(self, function: Callable[..., Any], matrix: Array, *args: Any, **options: Any) -> Any:
         import cupyx
 
+        with cupyx.errstate(linalg="raise"):  # By default CuPy does not look at cuSOLVER's status.
+            return function(matrix, *args, **options)
+
+    def eigenpairs(self, matrix: Array, count: int) -> tuple[Array, Array]:
         try:
-            with cupyx.errstate(linalg="raise"):  # By default CuPy does not look at whether cuSOLVER converged.
-                values, vectors = self.xp.linalg.eigh(matrix)
+            values, vectors = self.lapack(self.xp.linalg.eigh, matrix)
         except RuntimeError as error:
             if "CUSOLVER_STATUS_INVALID_VALUE" not in str(error):  # Its answer to a workspace past 32-bit sizes.
                 raise

@@ -26,6 +26,7 @@ __all__ = [
     "kernel_matrix",
     "kernel_operator",
     "kernel_times",
+    "lapack",
     "project",
     "scatter",
     "scatter_times",
@@ -64,6 +65,9 @@ def project(x: Array, mean: Array, axes: Array) -> Array:
     with _blas_for(x.size * axes.shape[1]):
         threads.run(task, threads.split(len(blocks), x[blocks[0]].size * (axes.shape[1] + 20)))
     return out
+
+
+lapack = interruptibly
 
 
 def eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:

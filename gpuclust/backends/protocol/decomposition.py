@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from enum import IntEnum
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import DTypeLike
 
@@ -47,6 +47,9 @@ class Decomposition(Protocol):
 
     def project(self, x: Array, mean: Array, axes: Array) -> Array:
         """Return `(x - mean) @ axes`, in the dtype of `axes`, which may be in Fortran order."""
+
+    def lapack(self, function: Callable[..., Any], matrix: Array, *args: Any, **options: Any) -> Any:
+        """Call a function of `xp.linalg`. A solver that fails raises NumPy's `LinAlgError`, which is a `ValueError`."""
 
     def eigenpairs(self, matrix: Array, count: int) -> tuple[Array, Array]:
         """Return a symmetric matrix's `count` largest eigenvalues, falling, and their vectors as rows."""
