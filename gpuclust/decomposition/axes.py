@@ -19,7 +19,8 @@ _RESOLUTION: dict[type, float] = {np.float32: 1e-4, np.float64: 1e-12}
 _FREE_DOUBLES = 32  # Up to this many features, float64 products take little longer than float32 ones.
 # Shares of the largest eigenvalue. With none between these two, the faint axes can be found by themselves.
 _CLEAR, _FAINT = 1e-6, 1e-10
-_ROUNDING = 1e-18  # Products of axes that are fainter than this round less than an SVD of the rows would.
+_ROUNDING = 1e-24  # Products with axes that are fainter than this round about as an SVD of the rows would.
+_ALIKE = 1e-4  # So do those with axes that are all within this share of each other.
 _QR_VALUES = 2**21
 
 
@@ -33,8 +34,10 @@ def principal_axes(rows: Rows, count: int, n_kept: Callable[[Array], int] = len)
     rank = min(rows.n_rows - 1, int((rows.variances > 0).sum()))  # Later axes are known to hold nothing.
 
     def resolved(squares: Array, dtype: type, first: int = 0) -> bool:
+        """Judge products of the whole rows with their parts along the axes from `first` on."""
         last = min(n_kept(squares), rank) - 1
-        return last < first or squares[last] >= _RESOLUTION[dtype] * squares[first]
+        floor = _RESOLUTION[dtype] * squares[0] ** 0.5 * squares[first] ** 0.5
+        return last < first or squares[last] >= min(floor, _ALIKE * squares[first])
 
     if rows.n_rows >= rows.n_features or count <= rows.n_rows // 2:
         single = rows.center_dtype == np.float32 and rows.n_features > _FREE_DOUBLES
@@ -74,7 +77,7 @@ def by_products(rows: Rows, count: int, dtype: type) -> Axes:
 def _with_faint_axes(rows: Rows, clear: Axes, count: int) -> Axes:
     """Add the axes that dependent columns or a far outlier leave far below the `clear` ones, in one more pass.
 
-    Rows that are projected before they are multiplied have no large terms, so this keeps the digits that an SVD would.
+    One factor of each product is a projected row, so rounding shrinks by the root of the faint axes' share.
     Rounding leaves a trace of the clear axes in the rest, which is measured and taken out (a Schur complement).
     """
     backend, known = rows.backend, to_host(clear.directions)
@@ -111,7 +114,7 @@ def signs(backend: Backend, vectors: Array) -> Array:
 def _decomposed(backend: Backend, matrix: Array, count: int) -> Axes:
     tall = matrix.T.astype(np.float64, copy=False)  # LAPACK is quicker on that than on a wide one.
     with blas_for_side(min(tall.shape)):
-        columns, singular, _ = interruptibly(backend.xp.linalg.svd, tall, full_matrices=False)
+        columns, singular, _ = backend.decomposition.lapack(backend.xp.linalg.svd, tall, full_matrices=False)
     return Axes(to_host(singular[:count]) ** 2, columns.T[:count])
 
 
@@ -143,5 +146,5 @@ def _triangle(chunk: Chunk, mean: Array) -> _Triangle:
         block = chunk.backend.decomposition.center(chunk.x[start : start + height], mean, np.float64)
         reduced = xp.concatenate([reduced, block]) if start else block
         if len(reduced) > d:
-            reduced = interruptibly(xp.linalg.qr, reduced, mode="r")
+            reduced = chunk.backend.decomposition.lapack(xp.linalg.qr, reduced, mode="r")
     return _Triangle(reduced)

@@ -214,3 +214,11 @@ def test_bad_input(options, x, message):
 
 def test_scikit_learns_checks():
     check_estimator(PCA(), on_skip=None)
+
+
+@pytest.mark.parametrize(("first", "last"), [(9e-6, 1e-11), (9e-10, 1e-13)])
+def test_faint_axes_of_many_sizes_keep_their_digits(first, last):
+    rng, singular = np.random.default_rng(0), np.r_[1, np.geomspace(first, last, 11)]
+    scores = rng.normal(size=(400, 12))
+    x = np.linalg.qr(scores - scores.mean(axis=0)).Q * singular @ np.linalg.qr(rng.normal(size=(12, 12))).Q
+    assert_allclose(PCA().fit(x).singular_values_, singular, rtol=1e-4, atol=1e-16)
