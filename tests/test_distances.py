@@ -274,6 +274,7 @@ def spoiled(value):
         (lambda: pdist(np.eye(3), "minkowski", p=0), "p must be a number above 0"),
         (lambda: pdist(np.eye(3) * 1e9, "minkowski", p=50), "lower p"),
         (lambda: pdist([[1, 2], [0, 0]], "cosine"), "all zeros at row 1"),
+        (lambda: pdist([[1, 2], [1e-161, 2e-161]], "cosine"), "at row 1, to within 1e-150"),
         (lambda: pdist([[1, 2, 3], [0.1, 0.1, 0.1]], "correlation"), "constant at row 1"),
         (lambda: pdist(np.eye(3), "mahalanobis"), "singular"),
         (lambda: pdist(np.eye(2), "mahalanobis", VI=[[1, 2], [2, 1]]), "positive semi-definite"),

@@ -14,6 +14,8 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import MISSING
 from gpuclust.data.job import Job
 
+_SHORTEST = 1e-150  # The squares of a shorter row underflow, which would make its length wrong.
+
 
 def whitened(origin: Array, factor: Array, job: Job, rows: Array, name: str) -> Array:
     return (rows - job.move(origin)) @ job.move(factor)
@@ -29,11 +31,17 @@ def presence(job: Job, rows: Array, name: str) -> Array:
 
 def directions(centered: bool, job: Job, rows: Array, name: str) -> Array:
     units, lengths = job.backend.distances.directions(rows, centered)
-    if float(lengths.min()) == 0:
-        fault, metric = ("constant", "correlation") if centered else ("all zeros", "cosine")
-        where = job.locate(lengths == 0)
-        raise ValueError(f"{name} is {fault} at {where}, which has no direction under the {metric} metric.")
+    check_lengths(job, lengths, name, centered)
     return units
+
+
+def check_lengths(job: Job, lengths: Array, name: str, centered: bool = False) -> None:
+    if float(lengths.min()) < _SHORTEST:
+        fault, metric = ("constant", "correlation") if centered else ("all zeros", "cosine")
+        raise ValueError(
+            f"{name} is {fault} at {job.locate(lengths < _SHORTEST)}, to within {_SHORTEST:g}. Such a row has no "
+            f"direction under the {metric} metric."
+        )
 
 
 def on_sphere(job: Job, rows: Array, name: str) -> Array:

@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_array, validate_data
 
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows, result_dtype
+from gpuclust.data.coordinates import check_lengths
 from gpuclust.data.foreign import foreign_matrix, host_job, is_foreign, made_dense
 from gpuclust.data.indexed import FAMILIES, IndexedRows, distances_of, fingerprints
 from gpuclust.data.job import Job
@@ -164,10 +165,7 @@ def _place_sparse(job: Job, name: str, x: Any) -> Any:
     if x.nnz:
         job.place(x.data, "X")
     if name == "cosine":
-        lengths = np.sqrt((x * x).sum(axis=1))
-        if not lengths.all():
-            where = job.locate(lengths == 0)
-            raise ValueError(f"X is all zeros at {where}, which has no direction under the cosine metric.")
+        check_lengths(job, lengths := np.sqrt((x * x).sum(axis=1)), "X")
         x.data /= np.repeat(lengths, np.diff(x.indptr))
     return x
 
