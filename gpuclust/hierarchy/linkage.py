@@ -102,7 +102,7 @@ def agglomerate(x: Array, method: Method, name: str, parameters: dict[str, Any],
 
     job = Job(x, spanning.FAMILIES if method == Method.SINGLE else ["distances", "linkage"], n * (x.size + 60 * n))
     if method != Method.SINGLE:
-        _require_matrix(job, method, n)
+        _require_matrix(job, method, n, "Free some memory." if method.has_centers else _WAY_OUT)
     space = resolve(job, name, parameters, x)
     x = space.place(job, x)[0]
     if method == Method.SINGLE:
@@ -124,7 +124,10 @@ def check_two_rows(x: Array) -> int:
 
 
 def _matrix_pays(n: int, d: int) -> bool:
-    """Tell whether a matrix is quicker than centres, and either small or no larger than they are."""
+    """Tell whether a matrix is quicker than centres, and either small or no larger than they are.
+
+    The two break ties differently, so the free memory has no say.
+    """
     return n <= min(_QUICKER_ROWS_PER_FEATURE * d, max(_SCRATCH_ROWS, 2 * d))
 
 
@@ -139,10 +142,10 @@ def _from_distances(x: Array, method: Method, report: Report) -> tuple[Job, Edge
     values = job.move(values, np.promote_types(values.dtype, np.float32))
     if method == Method.SINGLE:
         return job, span_matrix(job.backend, values, starts, report)
-    _require_matrix(job, method, n)
+    _require_matrix(job, method, n, _WAY_OUT)
     costs = job.backend.linkage.unfold(values, starts, method.has_centers)
     return job, merge_matrix(job.backend, costs, method, report)
 
 
-def _require_matrix(job: Job, method: Method, n: int) -> None:
-    job.require(8 * n * n, f"The matrix for {method.name.lower()} linkage of {n:,} rows", _WAY_OUT)
+def _require_matrix(job: Job, method: Method, n: int, way_out: str) -> None:
+    job.require(8 * n * n, f"The matrix for {method.name.lower()} linkage of {n:,} rows", way_out)

@@ -224,6 +224,12 @@ def test_a_gpu_refuses_a_matrix_beyond_its_memory(gpu):
         linkage(np.zeros((3000, 1)), "complete")
 
 
+def test_ward_on_points_is_not_advised_to_use_ward_on_points(gpu):
+    gpu.memory = 2**25
+    with gpuclust.use_backend("cuda"), pytest.raises(MemoryError, match="Free some memory"):
+        linkage(np.zeros((3000, 30)), "ward")
+
+
 def test_a_matrix_that_cannot_fit_is_refused():
     with pytest.raises(MemoryError, match=r"average linkage of 3,000,000 rows needs 72,000\.00 GB.*ward"):
         linkage(np.zeros((3_000_000, 1)), "average")
