@@ -78,11 +78,12 @@ def spread(
         return task(Share(0, n, 0, _NO_BOARD), *args)
     pieces = max(min(_MOST_PIECES * seats, work / (8 * _LEAST_WORK)), n / most, n * worst_each / threads.MOST_WORK)
     step = -(-n // (math.ceil(pieces / seats) * seats * multiple)) * multiple
-    if seats == 1 or not team.lock.acquire(False):  # Another of the user's threads may have the team.
-        for start in range(0, n, step):
-            task(Share(start, min(n, start + step), 0, _NO_BOARD), *args)
-        return None
+    claim = object()
     try:
+        if seats == 1 or not team.grant(claim):  # Another of the user's threads may have the team.
+            for start in range(0, n, step):
+                task(Share(start, min(n, start + step), 0, _NO_BOARD), *args)
+            return None
         if work > 100 * _LEAST_WORK:  # Loading or compiling the kernel would outlast the others' watch.
             task(Share(0, 0, 0, _NO_BOARD), *args)
         wave = step * seats * max(1, int(threads.MOST_WORK / (step * worst_each)))  # Ctrl-C is heard between waves.
@@ -91,14 +92,24 @@ def spread(
             team.job[_START], team.job[_STOP], team.job[_STEP] = start, min(n, start + wave), step
             task(Share(0, 0, _LEADER, team.board), *args)
     finally:
-        team.lock.release()
+        if team.claim is claim:  # Ctrl-C lands just after calls. A lock's `acquire` is one, and would stay held.
+            team.claim = None
 
 
 class _Team:
     def __init__(self) -> None:
-        self.lock, self.board = threading.Lock(), np.zeros(_LINE * (_MOST_SEATS + 1), np.int64)
+        self.board = np.zeros(_LINE * (_MOST_SEATS + 1), np.int64)
         self.job = self.board.data  # The same memory, which Python indexes sooner through a view.
+        self.claim: object = None  # That of the `spread` which has the team.
         self._awake = bytearray(_MOST_SEATS)
+        self._granting, self._sitting = threading.Lock(), [threading.Lock() for _ in range(_MOST_SEATS)]
+
+    def grant(self, claim: object) -> bool:
+        """Give the team to this claim if no other has it, and tell whether it does now."""
+        with self._granting:
+            if self.claim is None:
+                self.claim = claim
+        return self.claim is claim
 
     def call(self, seats: int) -> None:
         """Wake those who are asleep. They come when they can."""
@@ -106,16 +117,23 @@ class _Team:
         self.job[_SEATS], threads.wanted[0] = seats, pools._shutdown
         while (seat := self._awake.find(False, 1, seats)) > 0:  # Seat 0 is the leader's.
             _watch(self.board, seat, np.ones(1, np.int64))  # Loads it here, where errors and Ctrl-C are heard.
-            self._awake[seat] = True
-            with suppress(RuntimeError):  # Python is exiting, or can start no more threads.
-                threads.pool(max(seats, threads.count())).submit(self._sit, seat)
+            try:
+                self._awake[seat] = True
+                with suppress(RuntimeError):  # Python is exiting, or can start no more threads.
+                    threads.pool(max(seats, threads.count())).submit(self._sit, seat)
+            except BaseException:  # After Ctrl-C the seat may or may not be taken, so the next call offers it again.
+                self._awake[seat] = False
+                raise
 
     def _sit(self, seat: int) -> None:
+        if not self._sitting[seat].acquire(blocking=False):
+            return
         try:
             _watch(self.board, seat, threads.wanted)
             while self.job[_CALL] and not threads.wanted[0]:  # It came while this thread waited for the GIL.
                 _watch(self.board, seat, threads.wanted)
         finally:
+            self._sitting[seat].release()
             self._awake[seat] = False
 
 

@@ -3,12 +3,14 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from gpuclust.backends.numpy import threads
+from gpuclust.backends.numpy import team, threads
 from gpuclust.backends.numpy.integers import add_to
 from gpuclust.backends.numpy.jit import kernel
 from gpuclust.backends.numpy.team import delegated, seats_for, spread
@@ -67,6 +69,22 @@ def test_other_threads_help_and_then_sleep(monkeypatch):
         return time.process_time() - before < 0.002
 
     assert any(is_quiet() for _ in range(100))
+
+
+@pytest.mark.parametrize("step", ["grant", "submit", "pool"])
+def test_ctrl_c_leaves_the_team_whole(step, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setattr(team, "_team", cache(team._Team))
+    owner = {"grant": team._team(), "submit": threads.pool(2), "pool": threads}[step]
+    call = getattr(owner, step)
+
+    def interrupted(*args):
+        call(*args)
+        raise KeyboardInterrupt
+
+    with mock.patch.object(owner, step, interrupted), pytest.raises(KeyboardInterrupt):
+        survey(10**6, 100)
+    assert any(survey(10**6, 100)[0].any() for _ in range(200))
 
 
 def test_threads_that_outlive_the_main_one_neither_fail_nor_hold_up_the_exit():
