@@ -47,6 +47,11 @@ def filter_pays(x: Array, m: int) -> bool:
     return x.shape[1] * x.itemsize >= 56 and m >= 48
 
 
+def term_work(metric: Metric) -> int:
+    """Return what one column of one pair costs, in multiply-adds."""
+    return 30 if metric.core == Core.POWER else 1
+
+
 def nearest(x: Array, y: Array, metric: Metric) -> Array:
     if len(y) <= _SLAB:
         return _nearest_in_slab(x, y, metric)
@@ -55,17 +60,17 @@ def nearest(x: Array, y: Array, metric: Metric) -> Array:
     source = direct(x, y, metric)
     for wave in threads.blocks(len(slabs), threads.count() if len(x) < 1024 else 1):
         found = threads.run(lambda slab: _nearest_in_slab(source.x, source.y[slab], metric) + slab.start, slabs[wave])
-        for rivals in found:
-            _keep_nearer(source, rivals, labels, sums)
+        for winners in found:
+            _keep_nearer(source, winners, labels, sums)
     return labels
 
 
 @kernel
-def _keep_nearer(loop: Any, rivals: Array, labels: Array, sums: Array) -> None:
+def _keep_nearer(loop: Any, winners: Array, labels: Array, sums: Array) -> None:
     for i in range(len(labels)):
-        total = reference(loop, i, rivals[i])
+        total = reference(loop, i, winners[i])
         if total < sums[i]:
-            labels[i], sums[i] = rivals[i], total
+            labels[i], sums[i] = winners[i], total
 
 
 def _nearest_in_slab(x: Array, y: Array, metric: Metric) -> Array:
@@ -73,10 +78,10 @@ def _nearest_in_slab(x: Array, y: Array, metric: Metric) -> Array:
     filtered = metric.core == Core.SQUARED and filter_pays(x, len(y)) and filter_pays(x, len(x))
     operands = Operands.for_decisions(y) if filtered else None
     y_operand = operands.write(y) if operands else None
-    work, searchers = (y.shape[1] + 4) * (len(y) + 16), {}
+    work, searchers = (y.shape[1] * term_work(metric) + 4) * (len(y) + 16), {}
     seats, most = seats_for(len(x) * work), min(len(x), _MOST_ROWS)
     # Rows are rewritten for the filter a few at a time, so that they are still in cache for the search.
-    for part in threads.blocks(len(x), seats * max(256, 2**20 // x.shape[1]) if operands else len(x)):
+    for part in threads.blocks(len(x), seats * max(256, 2**20 // x.shape[1]) if operands else max(1, len(x))):
         loop: Any = direct(source.x[part], y) if operands else source
         if operands:
             loop = operands.loop(operands.write(loop.x), y_operand, loop)
