@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import FLOATS
+from gpuclust.data.arrays import FLOATS, MOST_ROWS
 from gpuclust.data.job import Job, as_weights
 from gpuclust.data.rows import Chunk, DistantRows, Result, Rows, answer
 from gpuclust.data.stream import Stream
@@ -73,7 +73,7 @@ class StreamedRows(DistantRows):
         return self._stream.whole()
 
     def for_seeding(self) -> Chunk | None:
-        if self._stream.footprint > SEEDED_WHOLE * self.backend.total_memory():
+        if self.n_rows > MOST_ROWS or self._stream.footprint > SEEDED_WHOLE * self.backend.total_memory():
             return None
         return self.at_hand() or self._stream.fetch(0, self.n_rows)
 

@@ -70,8 +70,8 @@ class Assignment:
     neighborhoods: Neighborhoods
     ledger: Ledger
     rivals: Rivals | None
-    n_read: int
-    most_rows: int
+    n_read: int  # Rows in the last round, and so most likely in the next.
+    most_rows: int  # In one share.
 
     def __init__(self, x: Array, weights: Array | None, fixed: FixedPoint) -> None:
         self.x, self.weights, self.fixed = frozen(x), weights, fixed
@@ -118,7 +118,7 @@ class Assignment:
         (n, d), dtype = self.x.shape, self.x.dtype
         self.labels.fill(-1)
         self.sums = np.zeros((k, self.fixed.limbs, d + 1), np.int64)
-        self.n_read, seats = n, seats_for(n * _work(1, k, d))  # In the last round, and so most likely in the next.
+        self.n_read, seats = n, seats_for(n * _work(1, k, d))
         self.most_rows = min(n, max(2**15, min(128 * k, n // seats + 1)))  # Scratch space for these stays in cache.
         self.ledger = Ledger(
             self.labels,
@@ -157,11 +157,11 @@ class _Filter:
 
     def __init__(self, x: Array) -> None:
         self.x, self.debt = x, len(x) * (400 + 12 * x.shape[1]) + 3e6
-        self.bounds = direct(x, x)[2:]
+        self.errors = direct(x, x)[2:]  # The loop's width and error bounds, which no round changes.
         self.written: tuple[Operands, Array] | None = None
 
     def loop(self, centers: Array, n_to_read: int) -> Any:
-        source, (k, d) = Squared(self.x, centers, *self.bounds), centers.shape
+        source, (k, d) = Squared(self.x, centers, *self.errors), centers.shape
         if self.written is None:
             saving = n_to_read * ((k + 12) * d * (self.x.itemsize - 2) / 4 - 4 * k)
             self.debt -= max(0, saving - 5e5)  # Rewriting the centres costs something in every round.
@@ -201,7 +201,7 @@ def _assign(
         queue = queue[: _settle(loop, searcher, rivals, ledger, table, seat, queue)]
     if grouped:
         queue, n_near = _search_neighborhoods(loop, searcher, ledger, sizes, members, seat, queue)
-    step = len(queue) + 1 if rivals is None else _LANES
+    step = len(queue) + 1 if rivals is None else _LANES  # A search leaves only its last tile's lows to remember.
     for first in range(n_near, len(queue), step):
         search_all(loop, searcher, seat, queue[first : first + step], first)
         if rivals is not None:

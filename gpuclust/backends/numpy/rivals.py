@@ -43,7 +43,7 @@ _NARROWEST, _WIDEST, _FEWEST_CENTERS = 320, 4096, 32
 
 class Rivals(NamedTuple):
     bounds: Array  # For each row and centre, in whole vectors.
-    drifts: Array
+    drifts: Array  # Each centre's total so far, rounded up.
     lists: Array  # Scratch space for each seat.
     patience: int  # A row with more rivals than this is searched in a tile.
 
@@ -104,11 +104,13 @@ def remember(loop: Any, rivals: Rivals, rows: Array, lows: Array, everyone: Arra
 
 @inline
 def _stored(loop: Any, low: Vector, drift: Vector) -> Vector:
+    """Turn a loop's low into the form that `Rivals.bounds` keeps."""
     return (sqrt(max(low * (1 - loop.slack) - loop.floor, 0)) + drift) * (1 - PADDING)
 
 
 @inline
 def _bounds_but(loop: Any, rivals: Rivals, i: int, own: int, first: int) -> Vector:
+    """Return the present bounds for the centres from `first` on, with infinity for `own` and the spare lanes."""
     bounds = (load(rivals.bounds, i * len(rivals.drifts) + first) - load(rivals.drifts, first)) * (1 - PADDING)
     numbers = lane_numbers(bounds) + first
     return where((numbers != own) & (numbers < len(loop.y)), bounds, math.inf)

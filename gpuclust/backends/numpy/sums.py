@@ -82,9 +82,10 @@ def transfer(x: Array, weights: Array | None, moves: Array, fixed: FixedPoint, s
         if by_labels:
             spread_labels(_transfer, k, n * work, *operands, _NO_COPIES)
         else:
-            copies = np.zeros((seats, k + 8, limbs, columns), np.int64)  # The spare labels keep cache lines apart.
+            spare = 1 + 16 // (limbs * columns)  # Labels that keep the seats' cache lines apart.
+            copies = np.zeros((seats, k + spare, limbs, columns), np.int64)
             spread(_transfer, n, work, *operands, copies, seats=seats)
-            sums += np.add.reduce(copies)[:k]
+            sums += np.add.reduce(copies[:, :k])
 
 
 @kernel
@@ -168,6 +169,7 @@ def _transfer(
 
 @inline
 def add_digits(sums: Array, offset: int, value: Vector, base: float) -> None:
+    """Add a scaled value, or a vector of them, to the digits from `offset` on, as `FixedPoint` lays down."""
     for limb in range(sums.shape[1]):
         value = (value - add_rounded(sums, offset + limb * sums.shape[2], value)) * base
         if not bits(value != 0):  # The last digits are there for the smallest values, which are few.
