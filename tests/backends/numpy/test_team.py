@@ -75,6 +75,8 @@ def test_other_threads_help_and_then_sleep(monkeypatch):
 def test_ctrl_c_leaves_the_team_whole(step, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     monkeypatch.setattr(team, "_team", cache(team._Team))
+    threads.wanted[0] = True
+    threads.pool(2).submit(int).result()  # By now the pool's one thread has left the earlier team.
     owner = {"grant": team._team(), "submit": threads.pool(2), "pool": threads}[step]
     call = getattr(owner, step)
 
