@@ -26,6 +26,7 @@ CPU_CASES = [
     (Data("blobs", 10_000, 20), 20),
     (Data("outlier", 50_000, 8), 100),
     (Data("normals", 20_000, 50), 16),
+    (Data("blobs", 60_000, 40, "float64"), 12),
     (Data("blobs", 20_000, 384), 50),
     (Data("blobs", 1_000_000, 16), 8),
     (DIAMONDS, 8),

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import Finish, Metric
 from gpuclust.backends.protocol.neighbors import Index

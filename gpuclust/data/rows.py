@@ -13,13 +13,14 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpuclust.backends import to_host
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.sums import Extent, FixedPoint
 from gpuclust.data.arrays import result_dtype

@@ -99,7 +99,7 @@ class DBSCAN(ClusterMixin, Estimator):
         check_choice(self.algorithm, "algorithm", ALGORITHMS)
         if self.p is not None and not is_foreign(self.metric) and metric_name(self.metric, parameters) == "minkowski":
             parameters.setdefault("p", self.p)
-        name, parameters, x = read(X, self.metric, parameters, self, keep_sparse=True)
+        name, parameters, x = read(X, self.metric, parameters, self)
 
         with progress(check_flag(self.verbose, "verbose")) as report:
             report("Indexing", 0, 3)

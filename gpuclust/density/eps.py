@@ -45,7 +45,7 @@ def suggest_eps(X: Any, min_samples: int = 5, *, metric: str = "euclidean", **pa
     >>> best.eps, best.candidates[0].n_clusters
     (1.0, 2)
     """
-    name, parameters, x = read(X, metric, parameters, keep_sparse=True)
+    name, parameters, x = read(X, metric, parameters)
     if check_count(min_samples, "min_samples", 2) > x.shape[0]:
         raise ValueError(f"min_samples={min_samples} is more than the {x.shape[0]} rows of X.")
     points = Points.place(name, parameters, x)

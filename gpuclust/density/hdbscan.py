@@ -125,7 +125,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         selection, parameters = self._selection(), dict(self.metric_params or {})
         farthest = parameters.pop("max_distance", math.inf) if self.metric == "precomputed" else math.inf
         farthest = check_number(farthest, "max_distance", strict=True, finite=False)
-        name, parameters, x = read(X, self.metric, parameters, self, keep_sparse=True)
+        name, parameters, x = read(X, self.metric, parameters, self)
         faults = np.zeros(x.shape[0], np.int64) if name == "precomputed" else _faults(x)
         finite = np.flatnonzero(faults == 0).astype(np.int32)
         if len(finite) < max(2, min_samples):

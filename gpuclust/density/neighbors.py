@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
@@ -111,7 +112,7 @@ def _search(
     kept: int = 1,
 ) -> Result:
     """Search one index of all the rows or, if the backend cannot hold that, merge the searches of their portions."""
-    if name == "precomputed":
+    if name == "precomputed" or issparse(x):
         return whole(Points.place(name, parameters, x))
 
     def either(portions: Portions) -> Result:

@@ -115,16 +115,14 @@ class Meeting(NamedTuple):
         return job.deliver(out)
 
 
-def read(
-    X: Any, metric: Any, parameters: dict[str, Any], model: BaseEstimator | None = None, *, keep_sparse: bool = False
-) -> tuple[str, dict, Any]:
+def read(X: Any, metric: Any, parameters: dict[str, Any], model: BaseEstimator | None = None) -> tuple[str, dict, Any]:
     """Return the arguments of `Points.place`. A model that is being fitted has the columns recorded on it."""
     if is_foreign(metric):
         if model is not None:
             validate_data(model, X, skip_check_array=True)
         return "precomputed", {}, foreign_matrix(metric, parameters, X)
     name = metric_name(metric, parameters)
-    if name == "precomputed" or (keep_sparse and _stays_sparse(name, X)):
+    if name == "precomputed" or _stays_sparse(name, X):
         x = _as_matrix(X)
         if model is not None:
             validate_data(model, x, skip_check_array=True)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
-from functools import cached_property, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.backends import to_host
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.mixtures import NEGLIGIBLE, Frame, Gaussians
 from gpuclust.backends.protocol.moments import Moments, Order

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol.mixtures import Frame, Gaussians
 from gpuclust.data.rows import Rows
 from gpuclust.prototype import covariances

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends import to_host
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import EUCLIDEAN
 from gpuclust.data.arrays import result_dtype

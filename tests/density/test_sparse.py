@@ -89,3 +89,11 @@ def test_bad_rows(value, message):
     x.data[x.row == 3] = value
     with pytest.raises(ValueError, match=message):
         DBSCAN(metric="cosine").fit(x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_neighbour_functions(dtype):
+    x = documents(150, whole=True).astype(dtype)
+    for function, size in (gpuclust.radius_counts, 6), (gpuclust.k_distances, [1, 7]), (gpuclust.nearest_neighbors, 4):
+        ours, dense = np.asarray(function(x, size)), np.asarray(function(x.toarray(), size))
+        assert_array_equal(ours, dense, strict=True)

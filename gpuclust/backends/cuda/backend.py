@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 from gpuclust.backends.cuda import placing, staging
 from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Device
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array, BackendUnavailableError
 
 if TYPE_CHECKING:

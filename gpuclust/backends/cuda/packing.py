@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from gpuclust.backends.cuda.arguments import REALS, Packed, Rows, real
 from gpuclust.backends.cuda.launch import Device, Kernel, Step
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
 
 PACK = Kernel("pack.cu", "pack", REALS)

@@ -9,12 +9,12 @@ vectors, one row to a lane. Compiled code holds no lock and allocates nothing;
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array, Backend
 
 if TYPE_CHECKING:

@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import pickle
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -107,7 +106,7 @@ class _LabelledFiles(caching.IndexDataCacheFile):
         return data if label == (self._version, self._source_stamp, key) else None
 
     def _load_index(self) -> dict[Any, str]:
-        with contextlib.suppress(EOFError, pickle.UnpicklingError):
+        with contextlib.suppress(Exception):  # It may be damaged, or name a class that has since moved.
             return super()._load_index()
         return {}
 

@@ -164,6 +164,11 @@ def direct(x: Array, y: Array, metric: Metric = SQEUCLIDEAN) -> Direct:
     return _DIRECT[metric.core](frozen(x), frozen(y), width, slack, width * UNDERFLOW[x.itemsize], float(metric.p))
 
 
+def term_work(metric: Metric) -> int:
+    """Return what one column of one pair costs, in multiply-adds."""
+    return 30 if metric.core == Core.POWER else 1
+
+
 @cache
 def rounding(width: int, itemsize: int) -> float:
     """Bound the relative error of a sum of `width` squares, taken in runs, together with that of the reference.

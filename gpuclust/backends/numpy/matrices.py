@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.bitwise import row_starts, transpose
 from gpuclust.backends.numpy.jit import compiled, inline, kernel
-from gpuclust.backends.numpy.loops import direct, precise, raised
+from gpuclust.backends.numpy.loops import direct, precise, raised, term_work
 from gpuclust.backends.numpy.products import Operands, Product
 from gpuclust.backends.numpy.simd import (
     REGISTER_BYTES,
@@ -33,7 +33,6 @@ from gpuclust.backends.protocol.distances import Core, Finish, Metric
 
 TOLERANCE = {4: 9e-5, 8: 9e-10}  # Of a sum, by the itemsize of the result.
 _SPAN = 16  # Rows of the result that are written side by side.
-_POWER_WORK = 30  # Of a term under a general power, in multiply-adds.
 _STRIP = 64  # Columns of the result that are taken together along the diagonal.
 FULL, _UPPER, _CONDENSED = range(3)
 
@@ -151,7 +150,7 @@ def condensed(x: Array, metric: Metric, dtype: DTypeLike) -> Array:
 
 def _fill(loop: Any, metric: Metric, layout: int, out: Array) -> None:
     """Lanes run along the rows of the result, so `loop.y` gives its rows and `loop.x` its columns."""
-    n, m, work = len(loop.y), len(loop.x), loop.width * (_POWER_WORK if metric.core == Core.POWER else 1) + 20
+    n, m, work = len(loop.y), len(loop.x), loop.width * term_work(metric) + 20
     reduction = Store(out.reshape(-1), layout, finisher(metric), TOLERANCE[out.itemsize])
     if n < 256 and layout == FULL:
         blocks = [(slice(0, n), piece) for piece in threads.split(m, (n + 16) * work, multiple=VECTOR_BYTES)]

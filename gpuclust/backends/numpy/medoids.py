@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.jit import compiled, inline, kernel, routine
 from gpuclust.backends.numpy.loops import ROUNDOFF, frozen

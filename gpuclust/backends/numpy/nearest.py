@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.jit import as_index, compiled, inline, kernel, routine
-from gpuclust.backends.numpy.loops import direct, precise, precise_slack, reference
+from gpuclust.backends.numpy.loops import direct, precise, precise_slack, reference, term_work
 from gpuclust.backends.numpy.products import Operands
 from gpuclust.backends.numpy.simd import VECTOR_BYTES, Vector, bits, fill, item, lanes, lowest, store, where
 from gpuclust.backends.numpy.team import Share, delegated, seats_for, spread
@@ -45,11 +45,6 @@ class Searcher(NamedTuple):
 def filter_pays(x: Array, m: int) -> bool:
     """Tell whether rows like these are worth rewriting for a product loop, to meet `m` others each."""
     return x.shape[1] * x.itemsize >= 56 and m >= 48
-
-
-def term_work(metric: Metric) -> int:
-    """Return what one column of one pair costs, in multiply-adds."""
-    return 30 if metric.core == Core.POWER else 1
 
 
 def nearest(x: Array, y: Array, metric: Metric) -> Array:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.closest import closest, hopeful, recall
 from gpuclust.backends.numpy.kdtree import Tree, arrange

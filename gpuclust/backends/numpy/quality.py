@@ -15,8 +15,8 @@ from numpy.typing import DTypeLike
 
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.jit import compiled, inline, kernel
+from gpuclust.backends.numpy.loops import term_work
 from gpuclust.backends.numpy.matrices import TOLERANCE, finisher, loop_for_values, sharpened
-from gpuclust.backends.numpy.nearest import term_work
 from gpuclust.backends.numpy.simd import (
     VECTOR_BYTES,
     WIDE_LANES,

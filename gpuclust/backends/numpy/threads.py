@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from typing import Any, TypeVar
@@ -68,8 +69,11 @@ def run(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
             waiting.clear()  # After an error or Ctrl-C, the others finish the task in hand and stop.
 
     threads, wanted[0] = count(), True
-    helpers = [pool(threads).submit(work) for _ in range(min(threads, len(items)) - 1)]
+    helpers = []
     try:
+        with suppress(RuntimeError):  # Python is exiting, or can start no more threads.
+            for _ in range(min(threads, len(items)) - 1):
+                helpers.append(pool(threads).submit(work))
         work()
     finally:
         for helper in helpers:

@@ -1,6 +1,7 @@
 """The disk cache never hands back the wrong code, and recovers from damage."""
 
 import errno
+import pickle
 import runpy
 
 import numba
@@ -31,6 +32,13 @@ def test_an_upgrade_on_a_full_disk_leaves_no_old_code_in_use(load, monkeypatch):
     assert load(1)(0) == 1
     monkeypatch.setattr(caching.IndexDataCacheFile, "_save_data", full)  # The small index still fits.
     assert [load(2)(0), load(2)(0)] == [2, 2]
+
+
+def test_an_index_that_names_a_lost_class_is_written_again(load, tmp_path):
+    load(1)(0)
+    (file,) = tmp_path.rglob("*.nbi")
+    file.write_bytes(pickle.dumps(numba.__version__) + b"cgpuclust.moved_away\nLoop\n.")
+    assert load(1)(0) == 1
 
 
 @pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
