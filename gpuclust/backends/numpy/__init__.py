@@ -160,4 +160,8 @@ def _copied_in_blocks(array: NDArray[Any], dtype: DTypeLike | None) -> NDArray[A
     return out
 
 
+# glibc returns freed memory to the system until it has seen one large block freed. Each round would then fault its
+# scratch space in afresh, which can take as long as the round. This block is never touched.
+np.empty(2**24, np.uint8)
+
 BACKEND: Backend = NumpyBackend()
