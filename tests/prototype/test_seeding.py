@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from gpuclust import kmeans_plusplus
+from gpuclust import kmeans_plusplus, use_backend
 from gpuclust.backends import numpy_backend
 from gpuclust.data.rows import Chunk
 from gpuclust.prototype.seeding import random_rows
@@ -52,3 +52,12 @@ def test_rows_of_no_weight_are_never_chosen(backend):
 def test_weights_whose_shares_vanish_count_as_none():
     chunk = Chunk(numpy_backend(), np.zeros((3, 1)), np.array([1e-200, 1e130, 1e-200]), 0)
     assert random_rows(chunk, 2, np.random.default_rng(0)).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(("d", "dtype"), [(5, np.float64), (40, np.float32)])
+def test_keeping_the_tiles_changes_no_choice(monkeypatch, d, dtype):
+    x = sample("blobs", 2500, d, dtype)
+    with use_backend("numpy"):
+        kept = kmeans_plusplus(x, 25, random_state=0)[1]
+        monkeypatch.setattr("gpuclust.backends.numpy.seeding.can_spare", lambda n_bytes: False)
+        assert_array_equal(kmeans_plusplus(x, 25, random_state=0)[1], kept)

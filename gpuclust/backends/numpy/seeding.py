@@ -97,7 +97,9 @@ class Seeds:
             many_steps = m >= 4  # Callers try 2 + ln k candidates.
             if many_steps and self.n_seeds == 1 and self.loop.x[0].nbytes >= 128 and n >= 512:
                 self.loop = Operands.for_decisions(x := self.loop.x).between(x, x)
-            self.seats, self.keeps = seats_for(n * _work(d, m)), many_steps and can_spare(self.loop.x.nbytes)
+            # Wide rows that outgrow the cache are transposed while they are awaited, so their copy pays back slowly.
+            pays = many_steps and (m > 4 or self.loop.width < 12 or self.loop.x.nbytes < 2**25)
+            self.seats, self.keeps = seats_for(n * _work(d, m)), pays and can_spare(self.loop.x.nbytes)
             columns, n_lanes = self.loop.x.shape[1], VECTOR_BYTES // self.loop.x.itemsize
             n_tiles = -(-n // n_lanes) if self.keeps else self.seats
             self.tiles = aligned(n_tiles * columns, self.loop.x.dtype).reshape(n_tiles, columns, n_lanes)
