@@ -2,7 +2,7 @@
 
 Costs are added up over fixed blocks of rows, so a draw picks a block and then a row in it. A step scores all the
 candidates in one pass, and notes which rows each might win. Transposing a tile takes longer than meeting so few
-candidates, so the tiles are kept from step to step.
+candidates, so the tiles are kept from step to step where that pays.
 """
 
 from __future__ import annotations
