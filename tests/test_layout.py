@@ -57,6 +57,13 @@ def test_algorithms_reach_primitives_only_through_the_protocol(imports):
     assert [(file, name) for file, name in imports if file.startswith(ALGORITHMS) and name[:3] in backends] == []
 
 
+def test_algorithms_read_the_backends_name_only_to_report_it():
+    files = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).as_posix().startswith(ALGORITHMS)]
+    lines = [line for path in files for line in path.read_text("utf-8").splitlines() if "backend.name" in line]
+    assert lines
+    assert [line for line in lines if ".backend_" not in line] == []
+
+
 def test_no_algorithm_comes_from_scikit_learn(imports):
     borrowed = ("cluster", "mixture", "decomposition", "neighbors", "metrics")
     assert [(file, name) for file, name in imports if name[0] == "sklearn" and name[1] in borrowed] == []

@@ -10,7 +10,6 @@ from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
 
-import numpy as np
 from threadpoolctl import ThreadpoolController
 
 Result = TypeVar("Result")
@@ -48,11 +47,11 @@ def blas_for_side(side: int) -> AbstractContextManager[object]:
 
 
 def interruptibly(function: Callable[..., Result], matrix: Any, *args: Any, **options: Any) -> Result:
-    """Call `xp.matmul` or `xp.linalg`. A large host matrix goes to another thread, so that this one hears Ctrl-C.
+    """Call `np.matmul` or `np.linalg`. A large matrix goes to another thread, so that this one hears Ctrl-C.
 
     LAPACK cannot be stopped: an abandoned call runs on to its end, and the process waits for it before it exits.
     """
-    if not isinstance(matrix, np.ndarray) or matrix.size < SLOW_VALUES:
+    if matrix.size < SLOW_VALUES:
         return function(matrix, *args, **options)
     pool = ThreadPoolExecutor(1, "gpuclust-lapack")
     call = pool.submit(function, matrix, *args, **options)

@@ -68,7 +68,7 @@ def by_products(rows: Rows, count: int, dtype: type) -> Axes:
         squares, directions = top_eigenpairs(backend, rows.total(_scatter, mean, dtype), count, dtype)
     else:
         centered = backend.decomposition.center(whole.x, mean, dtype)
-        products = interruptibly(backend.xp.matmul, centered, centered.T).astype(np.float64, copy=False)
+        products = backend.decomposition.lapack(backend.xp.matmul, centered, centered.T).astype(np.float64, copy=False)
         mixes = top_eigenpairs(backend, products, count, dtype)[1]
         return _decomposed(backend, mixes.astype(dtype) @ centered, count)
     return Axes(np.maximum(squares, 0), directions)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 
-from gpuclust.backends import to_host
+from gpuclust.backends import numpy_backend, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.job import Job
 from gpuclust.data.metrics import place_precomputed
 
-_BLOCK = {"numpy": 256, "cuda": 4096}  # Two blocks stay in cache, or else keep a GPU busy.
 _SKEW = 1e-4  # Of the largest distance. Float32 arithmetic can leave this much between a distance and its mirror.
 
 
@@ -34,7 +33,7 @@ def place_condensed(job: Job, values: Array) -> Array:
 def place_square(job: Job, matrix: Array) -> Array:
     """Check and place a matrix of distances, which must be symmetric, with zeros on its diagonal."""
     matrix = place_precomputed(job, matrix, square=True)
-    if place := _first_fault(matrix, _BLOCK[job.backend.name]):
+    if place := _first_fault(matrix, job.backend.block_side):
         i, j = place
         if i == j:
             raise ValueError(
@@ -49,7 +48,7 @@ def looks_like_distances(x: Array) -> bool:
     """Tell whether rows that are about to be taken as points form a distance matrix."""
     if x.shape[0] != x.shape[1] or not 0 <= float(x.min()) < float(x.max()) < math.inf:
         return False
-    return _first_fault(x, _BLOCK["numpy"]) is None
+    return _first_fault(x, numpy_backend().block_side) is None
 
 
 def _first_fault(matrix: Array, block: int) -> tuple[int, int] | None:

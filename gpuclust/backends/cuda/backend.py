@@ -36,6 +36,7 @@ F = TypeVar("F", bound=Family)
 class CudaBackend:
     name = "cuda"
     row_dtypes: tuple[type, ...] = (np.float16, np.float32, np.float64)
+    block_side = 4096  # A block keeps the GPU busy.
 
     def __init__(self, device: Device) -> None:
         self.device, self.xp = device, device.xp

@@ -39,6 +39,7 @@ _COPIED_AT_ONCE = 2**17  # Values.
 class NumpyBackend:
     name = "numpy"
     row_dtypes: tuple[type, ...] = (np.float32, np.float64)
+    block_side = 256  # Two blocks stay in cache.
     xp: Any = np
 
     def asarray(self, array: Array, dtype: DTypeLike | None = None) -> NDArray[Any]:

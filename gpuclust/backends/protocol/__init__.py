@@ -48,6 +48,7 @@ class Backend(Protocol):
 
     name: str
     row_dtypes: tuple[type, ...]
+    block_side: int  # Of the squares in which `xp` goes quickest through a large matrix and its transpose.
 
     @property
     def xp(self) -> Any:

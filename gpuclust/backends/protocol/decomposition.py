@@ -49,7 +49,7 @@ class Decomposition(Protocol):
         """Return `(x - mean) @ axes`, in the dtype of `axes`, which may be in Fortran order."""
 
     def lapack(self, function: Callable[..., Any], matrix: Array, *args: Any, **options: Any) -> Any:
-        """Call a function of `xp.linalg`. A solver that fails raises NumPy's `LinAlgError`, which is a `ValueError`."""
+        """Call `xp.matmul` or a function of `xp.linalg`. A solver that fails raises `LinAlgError`, a `ValueError`."""
 
     def eigenpairs(self, matrix: Array, count: int) -> tuple[Array, Array]:
         """Return a symmetric matrix's `count` largest eigenvalues, falling, and their vectors as rows."""
