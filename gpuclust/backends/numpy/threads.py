@@ -55,31 +55,34 @@ def run(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     if len(items) == 1:
         return [task(items[0])]
     results: list[Any] = [None] * len(items)
-    waiting = list(enumerate(items))[::-1]
-
-    def work() -> None:
-        try:
-            while waiting:
-                try:
-                    position, item = waiting.pop()
-                except IndexError:  # Another thread took the last one.
-                    return
-                results[position] = task(item)
-        finally:
-            waiting.clear()  # After an error or Ctrl-C, the others finish the task in hand and stop.
-
+    # A cancelled call lies in the pool's queue until a thread gets to it, which takes long on a busy machine. So the
+    # call is given only this list, which ends up empty: whatever else it held would stay in memory.
+    waiting = [(task, item, results, position) for position, item in enumerate(items)][::-1]
     threads, wanted[0] = count(), True
     helpers = []
     try:
         with suppress(RuntimeError):  # Python is exiting, or can start no more threads.
             for _ in range(min(threads, len(items)) - 1):
-                helpers.append(pool(threads).submit(work))
-        work()
+                helpers.append(pool(threads).submit(_work_through, waiting))
+        _work_through(waiting)
     finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        errors = list(filter(None, (helper.exception() for helper in helpers if not helper.cancel())))  # Waits for all.
+    if errors:
+        del helpers  # An error holds this frame. If the frame held the error too, the arrays would await the collector.
+        raise errors.pop()
     return results
+
+
+def _work_through(waiting: list[Any]) -> None:
+    try:
+        while waiting:
+            try:
+                task, item, results, position = waiting.pop()
+            except IndexError:  # Another thread took the last one.
+                return
+            results[position] = task(item)
+    finally:
+        waiting.clear()  # After an error or Ctrl-C, the others finish the task in hand and stop.
 
 
 @cache

@@ -1,10 +1,14 @@
+import gc
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -34,6 +38,57 @@ def test_results_keep_their_order_and_errors_come_through(monkeypatch):
     assert threads.run(lambda i: sum(threads.run(abs, [i, -i])), range(50)) == list(range(0, 100, 2))
     with pytest.raises(ZeroDivisionError):
         threads.run(lambda i: 1 / (i - 30), range(50))
+
+
+def test_a_late_thread_keeps_no_arrays_alive(monkeypatch):
+    """On a busy machine the caller does all the work, and the calls for the others wait in the pool's queue."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    threads.pool(2).submit((free := threading.Event()).wait)
+    try:
+        block = np.ones(4)
+        results = threads.run(block.__mul__, [1, 2])
+        watched = [weakref.ref(array) for array in (block, *results)]
+        del block, results
+        assert all(reference() is None for reference in watched)
+    finally:
+        free.set()
+
+
+def test_no_task_outlasts_an_error(monkeypatch):
+    """A step that ran out of memory is done again, on the same arrays."""
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    all_begun, finished = threading.Barrier(3, timeout=60), []
+
+    def task(number):
+        all_begun.wait()
+        if number != slow:
+            raise MemoryError
+        time.sleep(0.1)
+        finished.append(number)
+
+    for slow in range(3):
+        with pytest.raises(MemoryError):
+            threads.run(task, range(3))
+        assert finished.pop() == slow
+
+
+def test_another_threads_error_gives_its_memory_back_at_once(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    both_begun, caller, freed = threading.Barrier(2, timeout=60), threading.current_thread(), threading.Event()
+
+    def task(_):
+        both_begun.wait()
+        if threading.current_thread() is not caller:
+            weakref.finalize(_scratch := np.ones(4), freed.set)
+            raise MemoryError
+
+    gc.disable()
+    try:
+        with suppress(MemoryError):
+            threads.run(task, range(2))
+        assert freed.wait(10)
+    finally:
+        gc.enable()
 
 
 def test_fits_from_several_threads():
