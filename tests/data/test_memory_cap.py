@@ -1,5 +1,6 @@
 """How free memory is found, and files four times the size of a cap on it."""
 
+import os
 import subprocess
 import sys
 
@@ -13,10 +14,18 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Li
 CAP, TILE = 2**26, 2**16
 # The cap is on what the fits add to a process that has loaded its libraries and started its threads.
 SCRIPT = f"""
-import resource, sys
+import resource, sys, threading
 import numpy as np, psutil, pytest
 import gpuclust
 from gpuclust import PCA, FuzzyCMeans, GaussianMixture, KMeans
+from gpuclust.backends.blas import single_threaded_blas
+from gpuclust.backends.numpy import threads
+
+def multiply(thread):
+    both_begun.wait()
+    while min(counts) < 10:
+        square @ square
+        counts[thread] += 1
 
 def fits(x):
     kmeans = KMeans(4, random_state=0).fit(x)
@@ -30,6 +39,10 @@ def fits(x):
     assert gpuclust.pairwise_distances_argmin_min(x, x[:2], metric="mahalanobis")[0][1::{TILE}].all()
     return start, fuzzy.cluster_centers_, mixture.covariances_, PCA(3).fit(x).components_
 
+# OpenBLAS reserves 32 MiB, once, for each thread that is in it. A short fit may never have both there at once.
+both_begun, counts, square = threading.Barrier(2), [0, 0], np.ones((600, 600))
+with single_threaded_blas():
+    threads.run(multiply, range(2))
 x = np.load(sys.argv[1], mmap_mode="r")
 expected = fits(np.array(x[:{TILE}]))
 limit = psutil.Process().memory_info().data + {CAP}
@@ -46,7 +59,8 @@ def test_a_file_four_times_the_cap(tmp_path):
     rng = np.random.default_rng(0)
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (4 * CAP // 256, 64))
     x.reshape(-1, TILE, 64)[:] = rng.normal(size=(TILE, 64)) + 3 * rng.normal(size=(4, 64))[np.arange(TILE) % 4]
-    done = subprocess.run([sys.executable, "-c", SCRIPT, tmp_path / "x.npy"], capture_output=True, text=True)
+    words, env = [sys.executable, "-c", SCRIPT, tmp_path / "x.npy"], os.environ | {"OMP_NUM_THREADS": "2"}
+    done = subprocess.run(words, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 
