@@ -13,6 +13,7 @@ import numpy as np
 from gpuclust.backends.numpy.jit import compiled, kernel
 from gpuclust.backends.numpy.loops import direct
 from gpuclust.backends.numpy.simd import item, put
+from gpuclust.backends.numpy.sparse import merged_sum
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import Metric
 
@@ -85,14 +86,8 @@ class _Lines(NamedTuple):
         return place, estimate - margin, estimate + margin
 
     def measure(self, row: int, column: int, low: float) -> float:
-        """Return the reference sum. The columns that neither row fills would add nothing to it."""
-        x, y, total, past = self.x, self.y, 0.0, len(self.by_column.starts)
-        i, i_end, j, j_end = x.starts[row], x.starts[row + 1], y.starts[column], y.starts[column + 1]
-        while i < i_end or j < j_end:
-            f, g = item(x.columns, i) if i < i_end else past, item(y.columns, j) if j < j_end else past
-            total = self.loop.term(total, item(x.values, i) if f <= g else 0.0, item(y.values, j) if g <= f else 0.0)
-            i, j = i + (f <= g), j + (g <= f)
-        return total
+        x, y = self.x, self.y
+        return merged_sum(self.loop, x, x.starts[row], x.starts[row + 1], y, y.starts[column], y.starts[column + 1])
 
 
 @kernel

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpuclust.backends.numpy.integers import count_bits
 from gpuclust.backends.numpy.jit import compiled, inline, kernel
-from gpuclust.backends.numpy.loops import frozen
+from gpuclust.backends.numpy.loops import direct, frozen
 from gpuclust.backends.numpy.simd import (
     VECTOR_BYTES,
     WIDE_LANES,
@@ -67,8 +67,8 @@ def paired(x: SparseRows, centers: Array, index: Array) -> Array:
 
 
 def reference(x: SparseRows, y: SparseRows) -> Array:
-    out = np.empty(len(x))
-    spread(_reference, len(x), 100 * (_length(x) + _length(y)), _stored(x), _stored(y), out)
+    out, loop = np.empty(len(x)), direct(np.empty((0, 0)), np.empty((0, 0)))  # Only its term is used.
+    spread(_reference, len(x), 100 * (_length(x) + _length(y)), loop, _stored(x), _stored(y), out)
     return out
 
 
@@ -207,17 +207,22 @@ def _paired(share: Share, x: Stored, centers: Array, norms: Array, index: Array,
 
 
 @kernel
-def _reference(share: Share, x: Stored, y: Stored, out: Array) -> None:
+def _reference(share: Share, loop: Any, x: Stored, y: Stored, out: Array) -> None:
     if delegated(share):
         return
     for i in range(share.first, share.end):
-        a, b, total = x.starts[i], y.starts[i], 0.0
-        while a < x.ends[i] or b < y.ends[i]:
-            f = item(x.columns, a) if a < x.ends[i] else 2**31
-            g = item(y.columns, b) if b < y.ends[i] else 2**31
-            gap = (item(x.values, a) if f <= g else 0.0) - (item(y.values, b) if g <= f else 0.0)
-            a, b, total = a + (f <= g), b + (g <= f), total + gap * gap
-        out[i] = total
+        out[i] = merged_sum(loop, x, x.starts[i], x.ends[i], y, y.starts[i], y.ends[i])
+
+
+@inline
+def merged_sum(loop: Any, x: Any, a: int, a_end: int, y: Any, b: int, b_end: int) -> float:
+    """Return the reference sum between two runs of sorted entries. Columns that neither fills would add nothing."""
+    total = 0.0
+    while a < a_end or b < b_end:
+        f, g = item(x.columns, a) if a < a_end else 2**31, item(y.columns, b) if b < b_end else 2**31
+        total = loop.term(total, item(x.values, a) if f <= g else 0.0, item(y.values, b) if g <= f else 0.0)
+        a, b = a + (f <= g), b + (g <= f)
+    return total
 
 
 @kernel
