@@ -174,7 +174,7 @@ def _errors(chunk: Chunk, centers: Array) -> Array:
 
 
 def _measure(chunk: Chunk, centers: Array) -> float:
-    return float(_errors(chunk, chunk.backend.asarray(centers)).max())
+    return chunk.backend.sums.extent(_errors(chunk, chunk.backend.asarray(centers))).largest
 
 
 def _add_errors(chunk: Chunk, centers: Array, fixed: FixedPoint) -> Array:

@@ -19,6 +19,7 @@ from gpuclust.backends.numpy.simd import (
     fill,
     item,
     lane_max,
+    lane_numbers,
     lane_sum,
     lanes,
     load,
@@ -76,16 +77,19 @@ def transfer(x: Array, weights: Array | None, moves: Array, fixed: FixedPoint, s
     """For each move `(row, source, target)`, take the row from one label's sums to another's. −1 is no label."""
     (k, limbs, columns), scales = sums.shape, (fixed.scale, fixed.weight_scale, 2.0**fixed.bits)
     seats = seats_for(len(moves) * (work := 150 + 20 * limbs * columns))
-    by_labels = seats == 1 or len(moves) < 2 * k * seats or sums.nbytes * seats > max(_PRIVATE_BYTES, x.nbytes / 8)
+    # Where a vector is quicker for the last few columns, the copies leave room for it.
+    padded = columns + (-columns % WIDE_LANES if x.shape[1] % WIDE_LANES > 2 else 0)
+    too_large = 8 * k * limbs * padded * seats > max(_PRIVATE_BYTES, x.nbytes / 8)
+    by_labels = seats == 1 or len(moves) < 2 * k * seats or too_large
     for part in threads.blocks(len(moves), 1 + int(seats * threads.MOST_WORK / work)):
         n, operands = part.stop - part.start, (frozen(x), or_empty(weights), *scales, moves[part], sums)
         if by_labels:
             spread_labels(_transfer, k, n * work, *operands, _NO_COPIES)
         else:
             spare = 1 + 16 // (limbs * columns)  # Labels that keep the seats' cache lines apart.
-            copies = np.zeros((seats, k + spare, limbs, columns), np.int64)
+            copies = np.zeros((seats, k + spare, limbs, padded), np.int64)
             spread(_transfer, n, work, *operands, copies, seats=seats)
-            sums += np.add.reduce(copies[:, :k])
+            sums += np.add.reduce(copies[:, :k, :, :columns])
 
 
 @kernel
@@ -148,17 +152,23 @@ def _transfer(
     first_label, end_label = share.first, share.end
     if len(copies):
         moves, sums, first_label, end_label = moves[share.first : share.end], copies[share.seat], 0, len(sums)
-    d = x.shape[1]
+    d, stride = x.shape[1], sums.shape[1] * sums.shape[2]
     whole = d - d % WIDE_LANES
+    last_read = x.size - WIDE_LANES if sums.shape[2] == whole + WIDE_LANES else -1  # For the last columns' vector.
     for move in range(len(moves) if first_label < end_label else 0):
         row = item(moves, 3 * move)
         for side in range(2):
             label = item(moves, 3 * move + 1 + side)
             if first_label <= label < end_label:
                 weight = (item(weights, row) if len(weights) else 1.0) * (2 * side - 1)  # Rounding is symmetric.
-                start = label * sums.shape[1] * (d + 1)
+                start = label * stride
                 for f in range(0, whole, WIDE_LANES):
                     add_digits(sums, start + f, load_wide(x, row * d + f) * weight * scale, base)
+                if row * d + whole <= last_read:
+                    rest = load_wide(x, row * d + whole) * weight * scale
+                    rest = where(lane_numbers(rest) < d - whole, rest, weight * weight_scale)
+                    add_digits(sums, start + whole, rest, base)
+                    continue
                 for f in range(whole, d):
                     add_digits(sums, start + f, item(x, row * d + f) * weight * scale, base)
                 if len(weights):
