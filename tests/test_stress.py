@@ -136,9 +136,9 @@ def test_refusals_under_a_memory_cap():
             (gc.PCA(2).fit(x.reshape(2, -1)).inverse_transform, x),
             (gc.PCA().fit, scipy.sparse.eye_array(20_000)),
         ]
-        cap = psutil.Process().memory_info().vms + 2**30
+        cap = psutil.Process().memory_info().vms + 900_000_000
         resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
         for call, *arguments in calls:
-            with pytest.raises(MemoryError, match=r"needs .* GB, and the numpy backend has (0\\.|1\\.0)"):
+            with pytest.raises(MemoryError, match=r"needs .* GB, and the numpy backend has 0\\."):
                 call(*arguments)"""
     run(script)
