@@ -20,8 +20,9 @@ from scipy.sparse import coo_array, issparse
 from sklearn.utils.validation import check_is_fitted
 
 import gpuclust
-from gpuclust.data.arrays import in_memory
+from gpuclust.backends import to_host
 from gpuclust.data.atomic import replacing
+from gpuclust.data.fitted import portable
 from gpuclust.estimator import Estimator
 
 FORMAT = "gpuclust-model"
@@ -94,7 +95,7 @@ def _is_public(model: Any) -> bool:
 
 def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
     """Return JSON for a value. What JSON lacks becomes an object with one key, which names its kind."""
-    value = in_memory(value)
+    value = to_host(value)
     if isinstance(value, np.ndarray) and value.dtype == object:
         return {"objects": [list(value.shape), _encode(value.ravel().tolist(), arrays, where)]}
     if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
@@ -115,7 +116,7 @@ def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
     if isinstance(value, np.random.RandomState):
         return {"random_state": _encode(value.get_state(legacy=False), arrays, where)}
     if _is_public(value):
-        return {"estimator": [type(value).__name__, _encode(vars(value), arrays, where)]}
+        return {"estimator": [type(value).__name__, _encode(portable(vars(value)), arrays, where)]}
     if issparse(value):
         table = value.tocoo()
         return {"sparse": _encode([table.data, table.row, table.col, tuple(table.shape)], arrays, where)}

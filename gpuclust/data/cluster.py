@@ -129,13 +129,24 @@ class DaskRows(DistantRows):
                 surplus.append(number)
             elif home in room:
                 room[home] -= size
+        targets = {}
         for number in surplus:
-            target = max(room, key=lambda worker: (room[worker], worker == homes[number]))
-            room[target] -= self._sizes[number]
-            if target != homes[number]:
-                where = {"workers": [target], "allow_other_workers": True}
+            targets[number] = max(room, key=lambda worker: (room[worker], worker == homes[number]))
+            room[targets[number]] -= self._sizes[number]
+        return self._move(targets, homes)
+
+    def _move(self, targets: dict[int, str], homes: list[str]) -> list[str]:
+        """A block must outlive its target, so its task may run anywhere, and an idle worker may steal it back.
+
+        Such blocks are sent again, for as long as each try leaves fewer of them.
+        """
+        n_tried = len(targets) + 1
+        while 0 < len(astray := [number for number in targets if homes[number] != targets[number]]) < n_tried:
+            for number in astray:
+                where = {"workers": [targets[number]], "allow_other_workers": True}
                 self._blocks[number] = self._client.submit(copy.copy, self._blocks[number], pure=False, **where)
-        return self._locate() if surplus else homes
+            homes, n_tried = self._locate(), len(astray)
+        return homes
 
     def _locate(self) -> list[str]:
         """Wait until every block is on some worker."""

@@ -81,8 +81,12 @@ def test_rows_stay_on_the_workers_and_leave_with_the_fit(client, monkeypatch):
     until(lambda: all(key[0] == model.labels_.name for keys in client.has_what().values() for key in keys))
 
 
-def test_rows_that_lie_on_one_worker_are_shared_out(client):
-    x = client.persist(da.ones((400, 2), chunks=(100, 2)), workers=list(client.nthreads())[:1])
+@pytest.mark.parametrize("n_stolen", [0, 1])
+def test_rows_that_lie_on_one_worker_are_shared_out(client, monkeypatch, n_stolen):
+    """While the other worker is slow to fetch its blocks, Dask may hand one back to the first."""
+    first, submit = list(client.nthreads())[:1], client.submit
+    x, thefts = client.persist(da.ones((400, 2), chunks=(100, 2)), workers=first), [{"workers": first}] * n_stolen
+    monkeypatch.setattr(client, "submit", lambda *args, **asked: submit(*args, **asked | (thefts or [{}]).pop()))
     _, counts = np.unique(in_chunks(Job(x, [], 0), x).map(lambda chunk: os.getpid()), return_counts=True)
     assert counts.tolist() == [2, 2]
 
@@ -119,6 +123,19 @@ def test_a_saved_model_holds_its_labels(client, tmp_path):
     for copy in (gpuclust.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert type(copy.labels_) is np.ndarray
         assert_array_equal(copy.labels_, model.labels_)
+
+
+def test_a_model_is_saved_whole_under_another_scheduler_and_without_labels_after_its_own(cluster, tmp_path):
+    x = sample("blobs", 200, 3)
+    with cluster.get_client():
+        model = KMeans(3, random_state=0).fit(cut(x))
+        with dask.config.set(scheduler="synchronous"):
+            gpuclust.save(model, tmp_path / "before")
+    with pytest.warns(UserWarning, match=r"without labels_.*client has closed.*predict\(X\)"):
+        gpuclust.save(model, tmp_path / "after")
+    before, after = (gpuclust.load(tmp_path / name) for name in ("before", "after"))
+    assert vars(before).keys() - vars(after).keys() == {"labels_"}
+    assert_array_equal(after.predict(x), before.labels_)
 
 
 def test_faults_are_placed_in_the_whole(client):
@@ -209,7 +226,6 @@ def test_losing_the_caches_before_any_pass_changes_nothing(client, monkeypatch):
     ids=["k-means, during a pass", "mixture, between two"],
 )
 def test_killing_a_worker_changes_nothing(client, monkeypatch, model, step, during):
-    client.wait_for_workers(2)
     x, run, killed = cut(sample("blobs", 200, 4), (50,) * 4), client.run, []
     expected = fitted_bytes(model, x)
 
@@ -225,6 +241,7 @@ def test_killing_a_worker_changes_nothing(client, monkeypatch, model, step, duri
     monkeypatch.setattr(client, "run", fatal)
     assert fitted_bytes(model, x) == expected
     assert killed[0] not in client.nthreads()
+    client.wait_for_workers(2)  # Or the next test, or the cluster's end, would meet one that is half started.
 
 
 def test_blocks_that_are_already_on_the_gpu(gpu, monkeypatch):
