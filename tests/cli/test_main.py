@@ -80,5 +80,9 @@ def test_being_told_to_end_leaves_no_file(tmp_path):
         while it.poll() is None and not list(tmp_path.glob("*/bytes")):  # It has a draft, and waits for its input.
             time.sleep(0.02)
         it.terminate()
+        try:
+            it.wait(20)
+        except subprocess.TimeoutExpired:  # A signal that lands just before a read does not break it off in Python.
+            it.terminate()
         assert it.wait(60) == 130
     assert list(tmp_path.iterdir()) == []

@@ -45,6 +45,18 @@ def test_text_keeps_the_order_of_many_rows(told):
     np.testing.assert_array_equal((labels := np.load("out.npy")) != labels[0], np.arange(300_000) // 1000 % 2)
 
 
+@pytest.mark.parametrize("name", ["in.csv", "in.parquet", "in.npy"])
+def test_text_that_is_written_in_parts_is_the_same(told, monkeypatch, name):
+    duckdb.sql(f"COPY (FROM '{put(as_text())}') TO 'in.parquet'")
+    np.save("in.npy", np.array([row[1:] for row in ROWS], float))
+    told("mixture", name, "-k", 3, "-o", "whole.csv")
+    monkeypatch.setattr("gpuclust.cli.tables.output._LEAST_PART", 1)
+    monkeypatch.setattr("gpuclust.cli.tables.output.BLOCK", 5)  # Blocks end inside letters.
+    monkeypatch.setattr("gpuclust.cli.tables.table._EACH_CONNECTION", "SET threads = 7")
+    told("mixture", name, "-k", 3, "-o", "parts.csv")
+    assert Path("parts.csv").read_bytes() == Path("whole.csv").read_bytes()
+
+
 def test_the_dialect_is_kept(told):
     text = respelt(lambda x: f"{x:g}".replace(".", ","), ";").replace("\n", "\r\n")
     told("fuzzy", put(text.encode("utf-8-sig")), "-k", 3, "-o", "out.csv")

@@ -10,7 +10,6 @@ import re
 import signal
 import sys
 import threading
-import time
 from pathlib import Path
 
 import duckdb
@@ -18,6 +17,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
+from gpuclust.cli.tables.numbers import MISSING_WORDS, _plain
 from gpuclust.cli.tables.table import database, execute_long
 from tests.cli.sheets import (
     GROUPS,
@@ -169,6 +169,15 @@ def test_what_comes_after_thirty_thousand_whole_numbers_is_still_read(told, refu
     assert means_of(told("kmeans", put(body + "1.6,0\n"), "-k", 2))["a"] == pytest.approx(60_001.6 / 30_001, rel=1e-12)
     assert "1 cell at line 30,002" in refused("kmeans", put(body + "1\n"), "-k", 2)
     assert "--decimal" in refused("kmeans", put(body + '"1,600",0\n'), "-k", 2)
+
+
+def test_words_are_told_from_numbers_and_empty_cells(tmp_path):
+    empty = [*MISSING_WORDS, *map(str.upper, MISSING_WORDS), "\xa0", "\u202fNone"]
+    cells = ["2.5", "Inf", "-inf", *empty, "Oslo", "Nice", "東京"]
+    with database(tmp_path) as db:
+        db.execute("CREATE TABLE cells AS SELECT unnest(?) AS c0", [cells])
+        (read,) = db.execute(f"SELECT list({_plain('c0')}::VARCHAR) FROM cells").fetchone()
+    assert read == ["2.5", "inf", "-inf", *["nan"] * len(empty), None, None, None]
 
 
 def test_a_late_point_in_a_file_of_decimal_commas(told, refused):
@@ -331,21 +340,35 @@ def test_duckdb_fetches_no_extension(tmp_path):
     assert settings == [("false",), ("false",)]
 
 
-@pytest.mark.parametrize("execute", [duckdb.DuckDBPyConnection.execute, execute_long])
-def test_ctrl_c_stops_a_query(tmp_path, execute):
-    many_tasks, one_task = "CREATE TABLE t AS SELECT sin(i)::VARCHAR", "SET VARIABLE v = (SELECT max(sin(i)::VARCHAR)"
-    query = (
-        f"{one_task} FROM range(200000000) t(i))"
-        if execute is execute_long
-        else f"{many_tasks} FROM range(9000000) t(i)"
-    )
+@pytest.mark.parametrize(
+    ("execute", "statement"),
+    [
+        (duckdb.DuckDBPyConnection.execute, "CREATE TABLE t AS SELECT i {}"),
+        (lambda db, statement: execute_long({db: statement}), "SET VARIABLE v = (SELECT max(i) {})"),
+    ],
+    ids=["many tasks", "one task"],
+)
+def test_ctrl_c_stops_a_query(tmp_path, execute, statement):
+    """The key is pressed once the query has counted a row, and the query has no end of its own."""
+    over, unheard = threading.Event(), threading.Event()
+
+    def press(db, watcher):
+        with watcher:
+            while not watcher.execute("SELECT last_value > 1 FROM duckdb_sequences()").fetchone()[0]:
+                if over.wait(0.01):
+                    return
+        os.kill(os.getpid(), signal.SIGINT)
+        if not over.wait(10):
+            unheard.set()
+            db.interrupt()
+
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A job in the background starts with it ignored.
-    timer, start = threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]), time.monotonic()
     try:
         with pytest.raises(KeyboardInterrupt), database(tmp_path) as db:
-            timer.start()
-            execute(db, query)
+            db.execute("CREATE SEQUENCE counted")
+            threading.Thread(target=press, args=(db, db.cursor())).start()
+            execute(db, statement.format(f"FROM range({10**15}) t(i) WHERE nextval('counted') + i < 0"))
     finally:
-        timer.cancel()
+        over.set()
         signal.signal(signal.SIGINT, before)
-    assert time.monotonic() - start < 10
+    assert not unheard.is_set()

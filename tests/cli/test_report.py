@@ -64,9 +64,11 @@ def test_the_users_text_stays_text_in_a_browser(told, tmp_path):
     if browser := shutil.which("chromium"):
         quiet = ["--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-component-update"]
         quiet += ["--disable-quic", "--disable-sync", *["--no-sandbox"] * (os.geteuid() == 0)]
+        quiet += ["--host-resolver-rules=MAP * ~NOTFOUND"]  # It must wait for no network, and for no desktop either.
+        env = os.environ | dict.fromkeys(("DBUS_SESSION_BUS_ADDRESS", "DBUS_SYSTEM_BUS_ADDRESS"), "disabled:")
         words = [browser, "--headless", *quiet, f"--user-data-dir={tmp_path / 'browser'}", "--dump-dom"]
         done = subprocess.run(
-            [*words, (tmp_path / "report.html").as_uri()], capture_output=True, timeout=60, check=True
+            [*words, (tmp_path / "report.html").as_uri()], env=env, capture_output=True, timeout=60, check=True
         )
         pages.append(Page(done.stdout.decode()))
     for page in pages:

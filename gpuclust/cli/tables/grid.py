@@ -71,7 +71,7 @@ class Grid:
                 auto_detect = false, delim = {literal(self.separator)}, quote = '"', escape = '"', new_line = '\\n',
                 max_line_size = {_LONGEST_ROW}, store_rejects = true, rejects_limit = {_MOST_REJECTS},
                 hive_partitioning = false)
-            WHERE CASE WHEN trim(c0, ' \t') <> '' THEN true ELSE trim(concat({", ".join(columns)}), ' \t') <> '' END
+            WHERE CASE WHEN c0 > '!' THEN true ELSE trim(concat({", ".join(columns)}), ' \t') <> '' END
         """)
         rejects = db.execute("SELECT line, error_type, csv_line FROM reject_errors ORDER BY line").fetchall()
         for count, (line, kind, text) in enumerate(rejects, 1):

@@ -22,8 +22,11 @@ NEARLY_ALL = 0.8
 _SAMPLE, _FEWEST_SAMPLED, _SAMPLE_CELLS = 1000, 50, 2**16
 _COLUMNS_A_QUERY = 256  # Of text. DuckDB takes the square of this to plan a list of them.
 _CELLS_A_QUERY, _BYTES_A_CELL = 2**22, 32
-_BLANKS = literal(" \t\n\xa0\u202f")
+_SPACES = " \t\n\xa0\u202f"
+_BLANKS = literal(_SPACES)
 _MISSING = f"({', '.join(map(literal, MISSING_WORDS))})"
+# Of the characters from A on, only these can start a plain number or an empty cell.
+_STARTS = {case(word[0]) for word in (*MISSING_WORDS, *_SPACES, "inf") if word >= "A" for case in (str, str.upper)}
 
 
 class Notation(NamedTuple):
@@ -175,8 +178,9 @@ def _cast(text: str) -> str:
 
 def _plain(cell: str) -> str:
     """Return SQL that gives a plain number, NaN for an empty cell, or NULL for any other."""
-    # Failed casts are slow, and a file of decimal commas would have nothing else.
-    return f"CASE WHEN contains({cell}, ',') THEN NULL ELSE {_or_empty(_cast(cell), cell)} END"
+    # Failed casts are slow, and a column of words or of decimal commas would have nothing else.
+    is_word = f"{cell} >= 'A' AND unicode({cell}) NOT IN {tuple(sorted(map(ord, _STARTS)))}"
+    return f"CASE WHEN {is_word} OR contains({cell}, ',') THEN NULL ELSE {_or_empty(_cast(cell), cell)} END"
 
 
 def _written_with(mark: str, sign: str, cell: str) -> str:

@@ -6,11 +6,12 @@ import codecs
 import csv
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from itertools import chain, pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -19,7 +20,7 @@ from gpuclust.cli import spool
 from gpuclust.cli.tables import OTHER_FORMATS, Source
 from gpuclust.cli.tables.arrays import Matrix
 from gpuclust.cli.tables.names import counted, distinct_names
-from gpuclust.cli.tables.table import Dialect, Table, database, execute_long, identifier, literal
+from gpuclust.cli.tables.table import Dialect, Table, cursor, database, execute_long, identifier, literal
 from gpuclust.cli.tables.text import BLOCK, COMPRESSORS
 
 STANDARD_OUTPUT = Path("-")
@@ -28,9 +29,17 @@ NO_CLUSTER = -2  # The label of a row with no features. It is written as an empt
 # DuckDB's least and usual row groups. It holds several while it writes, so they shrink where memory is short.
 _GROUP_ROWS, _BYTES_A_CELL = (2048, 122_880), 64
 _DICTIONARY_SHARE = 1 / 50  # Of a group's rows. Past it, DuckDB stops seeking a column's different values.
+_LEAST_PART = 2**19  # Cells that are worth a thread of their own.
 _FORMATS = {".npy": "labels", ".parquet": "parquet", ".pq": "parquet", ".csv": "text", ".tsv": "text"}
 _UNWRITABLE = (".xlsx", ".xlsm", ".xls", ".ods", ".npz", *OTHER_FORMATS)
 _IS_FORMULA = r"regexp_matches({0}, '^\s*[-+=@]|^[\t\r]') AND NOT regexp_full_match({0}, '[-+][\d.,]*([eE][-+]?\d+)?')"
+
+
+class _Results(NamedTuple):
+    """The new columns: the arrays that they come from, and each one's name and expression."""
+
+    arrays: dict[str, NDArray]
+    columns: dict[str, str]
 
 
 def check_format(path: Path) -> None:
@@ -60,12 +69,12 @@ def write(source: Source, path: Path, file: BinaryIO, labels: NDArray, membershi
 
     notes = []
     with TemporaryDirectory(prefix="gpuclust-") as scratch, _as_table(source, Path(scratch)) as table:
-        results = _register_results(table, labels, memberships)
-        header = [*table.header, *_free_names(table.names, list(results))]
+        results = _results(labels, memberships)
+        header = [*table.header, *_free_names(table.names, list(results.columns))]
         if _format(path) == "parquet":
-            _write_parquet(table, header, list(results.values()), Path(file.name))
+            _write_parquet(table, header, results, Path(file.name))
         else:
-            notes = _write_text(table, header, list(results.values()), path, Path(scratch, "result"), file)
+            notes = _write_text(table, header, results, path, Path(scratch), file)
     added = f"{header[len(table.header)]!r}{'' if memberships is None else ' and the memberships'}"
     return [*notes, f"Wrote the rows with {added} to {'standard output' if path == STANDARD_OUTPUT else path}"]
 
@@ -88,8 +97,8 @@ def _as_table(source: Source, scratch: Path) -> Iterator[Table]:
         return
     dtype = np.float32 if source.array.dtype == np.float16 else source.array.dtype.newbyteorder("=")
     with database(scratch) as db:
-        db.register("cells", {f"c{c}": x for c, x in enumerate(_columns(source.array, dtype))})
-        yield Table(db, source.label, source.names, source.locate)
+        db.register("cells", arrays := {f"c{c}": x for c, x in enumerate(_columns(source.array, dtype))})
+        yield Table(db, source.label, source.names, source.locate, arrays=arrays)
 
 
 def _columns(array: NDArray, dtype: DTypeLike) -> NDArray:
@@ -97,55 +106,59 @@ def _columns(array: NDArray, dtype: DTypeLike) -> NDArray:
     return np.asarray(spool.by_blocks(array, lambda block, _: np.asarray(block, dtype), "F")).T
 
 
-def _register_results(table: Table, labels: NDArray, memberships: NDArray | None) -> dict[str, str]:
-    """Make the relation `results`, and return each new column's name and expression. Memberships lie by columns."""
+def _results(labels: NDArray, memberships: NDArray | None) -> _Results:
+    """Memberships lie by columns."""
     arrays, columns = {"label": labels}, {"cluster": f"nullif(label, {NO_CLUSTER})"}
     for cluster, shares in enumerate(() if memberships is None else np.asarray(memberships).T):
         arrays[f"m{cluster}"] = shares
         columns[f"membership_{cluster}"] = f"CASE WHEN label <> {NO_CLUSTER} THEN m{cluster} END"
-    table.db.register("results", arrays)
-    return columns
+    return _Results(arrays, columns)
 
 
 def _free_names(taken: list[str], wanted: list[str]) -> list[str]:
     return distinct_names([*dict.fromkeys(name.lower() for name in taken), *wanted])[-len(wanted) :]
 
 
-def _write_parquet(table: Table, header: list[str], results: list[str], draft: Path) -> None:
-    values = [*(f"c{column}" for column in range(len(table.header))), *results]
+def _write_parquet(table: Table, header: list[str], results: _Results, draft: Path) -> None:
+    values = [*(f"c{column}" for column in range(len(table.header))), *results.columns.values()]
     names = map(identifier, distinct_names(header))
     height = max(_GROUP_ROWS[0], min(spool.room() // (_BYTES_A_CELL * len(values)), _GROUP_ROWS[1]))
     columns = [f"{value} AS {name}" for value, name in zip(values, names, strict=True)]
     words = int(_DICTIONARY_SHARE * min(height, table.n_rows))
     options = f"ROW_GROUP_SIZE {height}, DICTIONARY_SIZE_LIMIT {words}, USE_TMP_FILE false"
-    _copy(table, columns, draft, f"FORMAT parquet, {options}")
+    _copy(table, results, columns, [draft], f"FORMAT parquet, {options}")
 
 
 def _write_text(
-    table: Table, header: list[str], results: list[str], path: Path, draft: Path, file: BinaryIO
+    table: Table, header: list[str], results: _Results, path: Path, scratch: Path, file: BinaryIO
 ) -> list[str]:
     dialect = table.dialect or Dialect()
     if _suffix(path) == ".tsv" or (_suffix(path) == ".csv" and dialect.separator == "\t"):
         dialect = replace(dialect, separator="\t" if _suffix(path) == ".tsv" else ",")
+    added = list(results.columns.values())
     if table.decimal == ",":
-        results = [f"replace(({result})::VARCHAR, '.', ',')" for result in results]
+        added = [f"replace(({result})::VARCHAR, '.', ',')" for result in added]
     cells, escaped = [f"c{column}" for column in range(len(table.header))], 0
     if table.dialect is None:  # Text that comes from a CSV file was already as live as it will be.
         cells, header, escaped = _without_formulas(table, header)
-    _copy(table, [*cells, *results], draft, f"FORMAT csv, HEADER false, DELIMITER {literal(dialect.separator)}")
+    n_parts = min(table.value("SELECT current_setting('threads')"), 1 + table.n_rows * len(header) // _LEAST_PART)
+    parts = [scratch / f"part-{number}" for number in range(n_parts)]
+    _copy(table, results, [*cells, *added], parts, f"FORMAT csv, HEADER false, DELIMITER {literal(dialect.separator)}")
 
     top = io.StringIO()
     csv.writer(top, delimiter=dialect.separator, lineterminator="\n").writerow(header)
     compressor = COMPRESSORS.get(path.suffix.lower())
     with compressor(file, "wb") if compressor else nullcontext(file) as out:
         encode = codecs.getincrementalencoder(dialect.encoding)().encode
-        with draft.open(encoding="utf-8", newline="") as body:
-            block = top.getvalue()
-            while block:
-                out.write(encode(block if dialect.newline == "\n" else block.replace("\n", dialect.newline)))
-                block = body.read(BLOCK)
+        for block in chain([top.getvalue()], *map(_blocks_of, parts)):
+            out.write(encode(block if dialect.newline == "\n" else block.replace("\n", dialect.newline)))
     note = f"Put ' before {counted(escaped, 'text cell')} that a spreadsheet would run as a formula."
     return [note] if escaped else []
+
+
+def _blocks_of(part: Path) -> Iterator[str]:
+    with part.open("rb") as file:  # A text file would search each block for line ends.
+        yield from codecs.iterdecode(iter(lambda: file.read(BLOCK), b""), "utf-8")
 
 
 def _without_formulas(table: Table, header: list[str]) -> tuple[list[str], list[str], int]:
@@ -164,6 +177,14 @@ def _without_formulas(table: Table, header: list[str]) -> tuple[list[str], list[
     return cells, header, escaped
 
 
-def _copy(table: Table, columns: list[str], draft: Path, options: str) -> None:
-    query = f"SELECT {', '.join(columns)} FROM cells POSITIONAL JOIN results"
-    execute_long(table.db, f"COPY ({query}) TO {literal(draft)} ({options})")
+def _copy(table: Table, results: _Results, columns: list[str], parts: list[Path], options: str) -> None:
+    """Write a run of the rows to each of `parts`, all at once: DuckDB gives a positional join only one thread."""
+    ends = pairwise(table.n_rows * number // len(parts) for number in range(len(parts) + 1))
+    with ExitStack() as stack:
+        statements = {}
+        for part, (start, stop) in zip(parts, ends, strict=True):
+            db = stack.enter_context(cursor(table.db))
+            db.register("arrays", {name: x[start:stop] for name, x in (table.arrays | results.arrays).items()})
+            rows = "arrays" if table.arrays else f"(FROM {table.between(start, stop - start)}) POSITIONAL JOIN arrays"
+            statements[db] = f"COPY (SELECT {', '.join(columns)} FROM {rows}) TO {literal(part)} ({options})"
+        execute_long(statements)

@@ -17,9 +17,9 @@ def read_parquet(db: DuckDBPyConnection, path: Path, reading: Reading, scratch: 
     import duckdb
 
     if spool.is_large(path.stat().st_size):  # Or DuckDB would hold whole row groups, and read several ahead.
-        db.execute("SET disable_parquet_prefetching = true; SET read_ahead_depth = 0")
-        db.execute("SET enable_external_file_cache = false")
-    db.execute("SET parquet_metadata_cache = true")
+        db.execute("SET GLOBAL disable_parquet_prefetching = true; SET GLOBAL read_ahead_depth = 0")
+        db.execute("SET GLOBAL enable_external_file_cache = false")
+    db.execute("SET GLOBAL parquet_metadata_cache = true")
     # DuckDB would take a folder such as year=2024 for a column.
     scan = f"read_parquet({file_literal(path)}, hive_partitioning = false)"
     try:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import glob
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from numpy.typing import NDArray
 
 from gpuclust.cli import spool
 from gpuclust.cli.tables.names import distinct_names
@@ -18,7 +20,9 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _HEAD = 200
+_GLANCE = 0.05  # Seconds.
 _ROOM_A_THREAD = 2**25  # Each of DuckDB's threads keeps buffers and free memory of its own.
+_EACH_CONNECTION = "SET enable_progress_bar = false; SET python_enable_replacements = false"
 _NUMERIC_TYPES = ("INT", "INTEGER", "FLOAT", "DOUBLE", "DECIMAL")
 
 
@@ -45,6 +49,7 @@ class Table:
     named: bool = True  # False if the header is made up.
     may_have_footer: bool = False  # It was laid out by hand, and the user has not said where its rows end.
     numbered: str = "cells"  # The same relation, with a `rowid` by which DuckDB can skip rows.
+    arrays: dict[str, NDArray] = field(default_factory=dict)  # The columns, if `cells` is only a view of these.
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -90,7 +95,7 @@ def database(scratch: Path) -> Iterator[DuckDBPyConnection]:
         config={**offline, "temp_directory": str(scratch / "spill"), "memory_limit": f"{4 * room}B", "async_threads": 0}
     ) as db:
         db.execute(f"SET threads = least(current_setting('threads'), {max(1, room // _ROOM_A_THREAD)})")
-        db.execute("SET enable_progress_bar = false; SET python_enable_replacements = false")
+        db.execute(_EACH_CONNECTION)
         try:
             yield db
         except duckdb.OutOfMemoryException as error:
@@ -103,14 +108,25 @@ def database(scratch: Path) -> Iterator[DuckDBPyConnection]:
             raise
 
 
-def execute_long(db: DuckDBPyConnection, statement: str) -> None:
-    """Run a statement that DuckDB may make one long task of. It looks for Ctrl-C only between tasks."""
-    with ThreadPoolExecutor(1) as pool:
+def cursor(db: DuckDBPyConnection) -> DuckDBPyConnection:
+    """Return another connection to the database, for another thread."""
+    return db.cursor().execute(_EACH_CONNECTION)
+
+
+def execute_long(statements: dict[DuckDBPyConnection, str]) -> None:
+    """Run side by side statements that DuckDB may make one long task of. It looks for Ctrl-C only between tasks."""
+    with ThreadPoolExecutor(len(statements)) as pool:
+        calls = {pool.submit(db.execute, statement): db for db, statement in statements.items()}
         try:
-            pool.submit(db.execute, statement).result()
-        except KeyboardInterrupt:
-            db.interrupt()
-            raise
+            while wait(calls, _GLANCE).not_done:  # An endless wait would miss a signal that came just before it.
+                pass
+        finally:
+            while running := wait(calls, 0).not_done:  # DuckDB forgets an interrupt that comes before the statement.
+                for call in running:
+                    calls[call].interrupt()
+                wait(running, _GLANCE)
+    for call in calls:
+        call.result()
 
 
 def first_line(error: Exception) -> str:
