@@ -39,7 +39,11 @@ def sampled(features: Features, size: int, seed: int) -> tuple[NDArray, NDArray]
     n = len(features.x)
     size = min(n, size, max(_ALWAYS_FEW, spool.room() // (features.x[0].nbytes + _BYTES_A_ROW)))
     rows = np.sort(np.random.default_rng(seed).choice(n, size, replace=False))
-    return rows, features.x[np.ix_(rows, rows) if features.metric == "precomputed" else rows]
+    return rows, _among(features, rows)
+
+
+def _among(features: Features, rows: NDArray) -> NDArray:
+    return features.x[np.ix_(rows, rows) if features.metric == "precomputed" else rows]
 
 
 class Trial:
@@ -79,6 +83,14 @@ class Trial:
         if max(scores.values()) < _WEAK_SILHOUETTE:
             choice.verdict += " Every score is low: the rows may form no distinct groups."
         return choice
+
+    def by_cuts(self, cut: Callable[[int], NDArray]) -> Choice:
+        """A tree's clusters may be a few outliers. Each one that the draw has missed adds a row to it."""
+        labels = cut(self.ks[-1])
+        if len(missed := np.setdiff1d(range(self.ks[-1]), labels[self.rows])):
+            self.rows = np.union1d(self.rows, [np.argmax(labels == label) for label in missed])
+            self.x = _among(self.features, self.rows)
+        return self.by_silhouette(lambda k: cut(k)[self.rows])
 
     def by_bic(self, bic_at: Callable[[int], float]) -> Choice:
         scores = self._scores(bic_at)

@@ -71,8 +71,11 @@ class Fit:
         return hasattr(self.model, "predict_proba")
 
     def memberships(self, x: NDArray) -> NDArray:
-        """They are n × k, so they are made only to be written or drawn."""
-        return spool.by_blocks(x, lambda block, _: self.model.predict_proba(block).astype(np.float32), "F")
+        """They are n × k, so they are made only to be written or drawn, and held once, in float32."""
+        shares = spool.empty((len(x), self.n_clusters), np.float32, "F")
+        for rows in spool.blocks(shares):
+            shares[rows] = self.model.predict_proba(x[rows])
+        return shares
 
 
 def kmeans(ks: range, restarts: int, task: Task) -> Fit:
@@ -139,7 +142,7 @@ def tree(ks: range, height: Length | None, linkage: str | None, task: Task) -> F
     if height:
         k = model.n_clusters_
     else:
-        k, choice = task.settle(ks, lambda trial: trial.by_silhouette(lambda k: cut(k)[trial.rows]))
+        k, choice = task.settle(ks, lambda trial: trial.by_cuts(cut))
     facts = {"linkage": linkage, "metric": task.features.metric}
     return Fit("hierarchy", model, cut(k), model.backend_, k, facts, choice)
 

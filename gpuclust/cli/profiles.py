@@ -33,14 +33,14 @@ class Trait:
 def profiles(features: Features, labels: NDArray, clusters: list[int]) -> list[list[Trait]]:
     """Return, for each of these clusters, a trait for every feature column that has a value in it."""
     groups, names = _groups(labels, clusters), features.recipe.names
-    means, overall, deviations = _moments(features.values, groups, len(clusters) + 1)
+    means, overall, effects = _moments(features.values, groups, len(clusters) + 1)
     traits: list[list[Trait]] = [[] for _ in clusters]
     for column, (name, words) in enumerate(zip(names, features.recipe.categories, strict=True)):
         if words is not None:
             found = _categories(name, words, features.values[:, column].astype(np.intp), groups, len(clusters))
         else:
-            whole, unit = float(overall[column]), float(deviations[column]) or 1.0
-            found = [Trait(name, mean, whole, (mean - whole) / unit) for mean in means[:-1, column].tolist()]
+            pairs = zip(means[:-1, column].tolist(), effects[:-1, column].tolist(), strict=True)
+            found = [Trait(name, mean, float(overall[column]), effect) for mean, effect in pairs]
         for own, trait in zip(traits, found, strict=True):
             own += [trait] * bool(np.isfinite(trait.value))
     return traits
@@ -75,15 +75,19 @@ def _groups(labels: NDArray, clusters: list[int]) -> NDArray:
 
 
 def _moments(values: NDArray, groups: NDArray, n_groups: int) -> tuple[NDArray, NDArray, NDArray]:
-    """Return the groups' means, and the mean and standard deviation of the whole, all without the empty cells."""
+    """Return the groups' means, that of the whole, and the gaps in standard deviations, all without the empty cells."""
     from scipy.sparse import csc_array
 
     width = values.shape[1]
     sums, counts, squares = np.zeros((n_groups, width)), np.zeros((n_groups, width)), np.zeros(width)
     blocks = spool.blocks(values)
-    pivot = np.nan_to_num(np.fmax.reduce(values[blocks[0]], dtype=np.float64))  # It keeps the squares small.
+    # In these units no square overflows or vanishes, and about the pivot the squares keep their digits.
+    peaks = np.fmax.reduce([np.fmax.reduce(np.abs(values[rows], dtype=np.float64, order="F")) for rows in blocks])
+    unit = np.ldexp(0.5, np.frexp(np.nan_to_num(peaks))[1])
+    pivot = np.nan_to_num(np.fmax.reduce(values[blocks[0]], dtype=np.float64)) / unit
     for rows in blocks:
-        block, own = np.subtract(values[rows], pivot, order="C"), groups[rows]
+        block, own = np.divide(values[rows], unit, order="C"), groups[rows]
+        block -= pivot
         members = csc_array((np.ones(len(own)), own, np.arange(len(own) + 1)), (n_groups, len(own)))
         counts += np.bincount(own, minlength=n_groups)[:, None]
         if (empty := ~np.isfinite(block)).any():
@@ -93,7 +97,9 @@ def _moments(values: NDArray, groups: NDArray, n_groups: int) -> tuple[NDArray, 
         squares += np.einsum("ij,ij->j", block, block)
     with np.errstate(invalid="ignore"):
         mean = sums.sum(axis=0) / counts.sum(axis=0)
-        return sums / counts + pivot, mean + pivot, np.sqrt(np.maximum(squares / counts.sum(axis=0) - mean**2, 0))
+        deviation = np.sqrt(np.maximum(squares / counts.sum(axis=0) - mean**2, 0))
+        effects = (sums / counts - mean) / np.where(deviation > 0, deviation, 1)
+        return (sums / counts + pivot) * unit, (mean + pivot) * unit, effects
 
 
 def _categories(name: str, words: list[str], codes: NDArray, groups: NDArray, n_clusters: int) -> list[Trait]:

@@ -78,14 +78,14 @@ def center_and_scale(numbers: NDArray, scale: str) -> tuple[float, float]:
         return low, 1.0
     if scale == "range":
         return low, high - low
+    numbers /= (unit := 2.0 ** (math.frexp(max(-low, high))[1] - 1))  # Exact, and it keeps sums and squares in range.
     center = mean = numbers.mean()
     if scale == "robust":
         lower, center, upper = np.percentile(numbers, [25, 50, 75], overwrite_input=True)
         if lower < upper:
-            return float(center), float(upper - lower)
+            return unit * float(center), unit * float(upper - lower)
     numbers -= mean
-    numbers /= (unit := 2.0 ** (math.frexp(high - low)[1] - 1))  # Exact, and it keeps the squares in range.
-    return float(center), unit * math.sqrt(np.square(numbers, out=numbers).mean())
+    return unit * float(center), unit * math.sqrt(np.square(numbers, out=numbers).mean())
 
 
 def _covariance(x: NDArray) -> NDArray:

@@ -16,6 +16,7 @@ from gpuclust.hierarchy.cuts import cut, first_merges
 from gpuclust.plot.style import INK, colors_of
 
 _USUAL_CUT = 0.7  # Of the greatest height, as in SciPy.
+_MOST_CLUSTERS = 1000  # That get a leaf each, unasked. A page has no more pixels.
 
 
 class Tree:
@@ -34,7 +35,7 @@ class Tree:
         if n_clusters is not None and 1 < n_clusters < n:
             self.level = float(heights[n - n_clusters - 1 : n - n_clusters + 1].mean())
 
-        count = min(n, max(check_count(leaves, "leaves", 2), n_clusters or 0))
+        count = min(n, max(check_count(leaves, "leaves", 2), min(n_clusters or 0, _MOST_CLUSTERS)))
         owners, nodes = first_merges(self.matrix, count)
         self.merges = self.matrix[n - count :, :2].astype(int).tolist()
         self.first_merge = 2 * n - count  # Its number in the tree.

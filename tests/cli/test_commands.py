@@ -46,6 +46,23 @@ def test_a_range_of_k(told, run, refused):
     assert "too few different rows" in refused("kmeans", put_columns(a=[1.5, 2.5]), "-k", "auto")
 
 
+def test_a_tree_is_cut_at_outliers_that_the_sample_missed(told, monkeypatch):
+    monkeypatch.setattr("gpuclust.cli.choices._SAMPLE", 20)
+    np.save("x.npy", np.vstack([np.random.default_rng(0).normal(size=(2000, 2)), [[50, 0], [0, 90]]]))
+    summary = told("tree", "x.npy", "--linkage", "single", "-k", "2-3")
+    assert [candidate["k"] for candidate in summary["choice"]] == [2, 3]
+    assert max(summary["sizes"]) >= 2000
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e200, 1e307])
+def test_profiles_do_not_depend_on_the_unit(told, unit):
+    def traits(width):
+        clusters = told("kmeans", put_columns(width=width, mass=MASS), "-k", 3)["clusters"]
+        return np.array([[(t["value"], t["overall"], t["effect"]) for t in c["profile"]] for c in clusters])
+
+    assert traits(WIDTH * unit) / [[unit, unit, 1], [1, 1, 1]] == pytest.approx(traits(WIDTH))
+
+
 def test_profiles_are_the_means_in_the_files_units(told, run):
     summary = told("kmeans", "in.csv", "-k", 3, "-o", "out.csv")
     labels = labels_of("out.csv")

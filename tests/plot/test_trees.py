@@ -88,3 +88,8 @@ def test_condensed_trees_of_awkward_data_are_finite(kind):
     ax.figure.canvas.draw()
     assert all(np.isfinite(path.vertices).all() for path in ax.collections[0].get_paths())
     assert kind != "normal" or "small clusters are not drawn" in ax.get_xlabel()
+
+
+def test_a_cut_into_very_many_clusters_draws_no_more_leaves_than_pixels():
+    tree = gpuclust.linkage(np.random.default_rng(0).normal(size=(1500, 2)))
+    assert plot.dendrogram(tree, n_clusters=1200).get_xlabel() == "1,500 rows in 1,000 subtrees"
