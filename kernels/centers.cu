@@ -9,14 +9,16 @@
 // Mirrors `CenterArrays` in linkage.py.
 struct Centers {
   const double* anchors;
-  double* offsets;
+  double* offsets;  // Its first rows may be the anchors.
+  int* slots;
   const double* sizes;
   int features;
   Method method;
 
+  __device__ double offset(long long i, int f) const { return offsets[(long long)slots[i] * features + f]; }
+
   __device__ double gap(long long i, long long j, int f) const {
-    const long long a = i * features + f, b = j * features + f;
-    return (anchors[a] - anchors[b]) + (offsets[a] - offsets[b]);
+    return (anchors[i * features + f] - anchors[j * features + f]) + (offset(i, f) - offset(j, f));
   }
 
   __device__ double weighed(double sum, long long i, long long j) const {
@@ -41,9 +43,13 @@ struct Centers {
     return wanted ? weighed(sum, turn.kept, j) : 0;
   }
 
+  // A thread overwrites only the feature that it has just read, and the slot changes once all have read the old one.
   __device__ void begin(const Turn& turn) const {
+    const double share = turn.merge.share(method);
     for (int f = threadIdx.x; f < features; f += blockDim.x)
-      offsets[(long long)turn.kept * features + f] += turn.merge.share(method) * gap(turn.gone, turn.kept, f);
+      offsets[(long long)turn.gone * features + f] = offset(turn.kept, f) + share * gap(turn.gone, turn.kept, f);
+    __syncthreads();
+    if (threadIdx.x == 0) slots[turn.kept] = turn.gone;
   }
 };
 

@@ -26,6 +26,7 @@ CASES = [
     Data("normals", 5_000, 64),
     MNIST._replace(n=2_000),
     Data("blobs", 300, 2, "float64"),
+    Data("blobs", 1_000, 10, "float64"),
 ]
 
 

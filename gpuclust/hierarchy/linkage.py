@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -94,22 +95,15 @@ def agglomerate(x: Array, method: Method, name: str, parameters: dict[str, Any],
         return _from_distances(x, method, report)
     check_metric(method, name)
     n = check_two_rows(x)
-    if method.has_centers and not _matrix_pays(*x.shape):
-        # With few features, a CPU's search tree makes one merge sooner than a GPU can be asked to.
-        sequential = not method.is_reducible and x.shape[1] <= _FEW_FEATURES
-        job = Job(x, ["linkage", "neighbors"], 0 if sequential else n * x.size)
-        return job, merge_rows(job.backend, job.place_pair(x, None)[0], method, report)
-
-    job = Job(x, spanning.FAMILIES if method == Method.SINGLE else ["distances", "linkage"], n * (x.size + 60 * n))
-    if method != Method.SINGLE:
-        _require_matrix(job, method, n, "Free some memory." if method.has_centers else _WAY_OUT)
-    space = resolve(job, name, parameters, x)
-    x = space.place(job, x)[0]
-    if method == Method.SINGLE:
-        return job, Edges(*spanning.spanning_tree(job, x, space.metric, report))
-    metric = SQEUCLIDEAN if method.has_centers else space.metric
-    costs = job.backend.distances.matrix(job.move(x, np.float64), None, metric, np.float64)
-    return job, merge_matrix(job.backend, costs, method, report)
+    if not method.has_centers:
+        return _from_pairs(x, method, name, parameters, report)
+    if _matrix_pays(*x.shape):
+        with suppress(MemoryError):
+            return _from_pairs(x, method, name, parameters, report)
+    # With few features, a CPU's search tree makes one merge sooner than a GPU can be asked to.
+    sequential = not method.is_reducible and x.shape[1] <= _FEW_FEATURES
+    job = Job(x, ["linkage", "neighbors"], 0 if sequential else n * x.size)
+    return job, merge_rows(job.backend, job.place_pair(x, None)[0], method, report)
 
 
 def check_metric(method: Method, name: str) -> None:
@@ -124,11 +118,21 @@ def check_two_rows(x: Array) -> int:
 
 
 def _matrix_pays(n: int, d: int) -> bool:
-    """Tell whether a matrix is quicker than centres, and either small or no larger than they are.
+    """Tell whether a matrix is quicker than centres, and either small or no larger than they are."""
+    return n <= min(_QUICKER_ROWS_PER_FEATURE * d, max(_SCRATCH_ROWS, d))
 
-    The two break ties differently, so the free memory has no say.
-    """
-    return n <= min(_QUICKER_ROWS_PER_FEATURE * d, max(_SCRATCH_ROWS, 2 * d))
+
+def _from_pairs(x: Array, method: Method, name: str, parameters: dict[str, Any], report: Report) -> tuple[Job, Edges]:
+    n = len(x)
+    job = Job(x, spanning.FAMILIES if method == Method.SINGLE else ["distances", "linkage"], n * (x.size + 60 * n))
+    if method != Method.SINGLE:
+        _require_matrix(job, method, n)
+    space = resolve(job, name, parameters, x)
+    if method == Method.SINGLE:
+        return job, Edges(*spanning.spanning_tree(job, space.place(job, x)[0], space.metric, report))
+    metric = SQEUCLIDEAN if method.has_centers else space.metric
+    costs = job.backend.distances.matrix(job.move(space.place(job, x)[0], np.float64), None, metric, np.float64)
+    return job, merge_matrix(job.backend, costs, method, report)
 
 
 def _from_distances(x: Array, method: Method, report: Report) -> tuple[Job, Edges]:
@@ -142,10 +146,10 @@ def _from_distances(x: Array, method: Method, report: Report) -> tuple[Job, Edge
     values = job.move(values, np.promote_types(values.dtype, np.float32))
     if method == Method.SINGLE:
         return job, span_matrix(job.backend, values, starts, report)
-    _require_matrix(job, method, n, _WAY_OUT)
+    _require_matrix(job, method, n)
     costs = job.backend.linkage.unfold(values, starts, method.has_centers)
     return job, merge_matrix(job.backend, costs, method, report)
 
 
-def _require_matrix(job: Job, method: Method, n: int, way_out: str) -> None:
-    job.require(8 * n * n, f"The matrix for {method.name.lower()} linkage of {n:,} rows", way_out)
+def _require_matrix(job: Job, method: Method, n: int) -> None:
+    job.require(8 * n * n, f"The matrix for {method.name.lower()} linkage of {n:,} rows", _WAY_OUT)

@@ -32,13 +32,17 @@ def merge_rows(backend: Backend, x: Array, method: Method, report: Report) -> Ed
     """Merge placed rows by a method that has centres, in linear memory."""
     xp = backend.xp
     indexed = IndexedRows.of(backend, x, SQEUCLIDEAN)
-    rows, anchors, sizes, merges = indexed.rows, backend.asarray(indexed.index.x, np.float64), xp.ones(len(indexed)), []
+    rows, sizes, merges = indexed.rows, xp.ones(len(indexed)), []
     if indexed.copies is not None:  # Equal rows merge first, at no cost.
         (firsts, copies), sizes = indexed.merged(), indexed.copies.astype(np.float64)
         merges.append(Merges(firsts, copies, xp.zeros(len(copies))))
-    del indexed  # The anchors are its rows, or take the place of narrower ones.
-    if len(rows) > 1:
-        clusters = _Points(backend, Centers(anchors, xp.zeros(anchors.shape), sizes, int(method)))
+    del indexed  # Its copy of the rows makes way for the centres.
+    m, points = len(rows), xp.zeros((len(rows) + 1, x.shape[1]))
+    for block in _blocks(m, x.shape[1]):
+        points[block] = x.take(rows[block], axis=0)
+    del x  # Placing may have copied it.
+    if m > 1:
+        clusters = _Points(backend, Centers(points[:m], points, xp.full(m, m, np.int32), sizes, int(method)))
         merges += _merge_all(xp, clusters, rows, method, report)
     return _edges(backend, merges, method)
 
@@ -112,11 +116,13 @@ class _Points:
         return self._linkage.center_round_pays(self._centers, n_pairs)
 
     def merge_round(self, merges: Merges) -> None:
-        anchors, offsets, sizes, _ = self._centers
-        for kept, gone in zip(self._blocks(merges.kept), self._blocks(merges.gone), strict=True):
+        sizes = self._centers.sizes
+        for block in _blocks(len(merges.kept), self._centers.anchors.shape[1]):
+            kept, gone = merges.kept[block], merges.gone[block]
             sizes[kept] += sizes[gone]
-            ours, theirs = ((anchors.take(rows, axis=0), offsets.take(rows, axis=0)) for rows in (kept, gone))
+            ours, theirs = self._parts(kept), self._parts(gone)
             gaps = (theirs[0] - ours[0]) + (theirs[1] - ours[1])
+            self._centers.slots[kept] = gone
             self._move(kept, ours[0], ours[1] + gaps * (sizes[gone] / sizes[kept])[:, None])
         # No union is nearer than its parts were, so a cluster whose nearest did not merge still has the right one.
         merged = self._xp.zeros(len(sizes), np.bool_)
@@ -124,19 +130,25 @@ class _Points:
         self._stale = merged[self.nearest]
 
     def merge_run(self, count: int) -> Merges:
-        self._stale, centers = self._xp.ones(len(self.nearest), np.bool_), self._centers
+        xp, centers, (m, d) = self._xp, self._centers, self._centers.anchors.shape
         merges = self._linkage.merge_centers(centers, self.nearest, self.costs, count)
-        for kept in self._blocks(merges.kept):
-            self._move(kept, centers.anchors.take(kept, axis=0), centers.offsets.take(kept, axis=0))
+        self._stale, centers.slots[merges.gone] = xp.ones(m, np.bool_), m
+        moved = xp.flatnonzero(centers.slots < m)
+        for block in _blocks(len(moved), d):
+            self._move(moved[block], *self._parts(moved[block]))
         return merges
 
     def keep(self, survivors: Array) -> Array:
-        xp, (anchors, offsets, sizes, method) = self._xp, self._centers
-        anchors = _to_front(anchors, survivors)
+        xp, (anchors, points, slots, sizes, method), left = self._xp, self._centers, len(survivors)
+        slots, zero = slots.take(survivors), xp.full(1, len(anchors), np.int32)
+        unions = xp.flatnonzero(slots != zero)
+        points = _to_front(points, xp.concatenate([survivors, zero, slots.take(unions)]))
+        anchors, slots = points[:left], xp.full(left, left, np.int32)
+        slots[unions] = xp.arange(left + 1, len(points), dtype=np.int32)
         if anchors.shape[1] <= _MOST_ARRANGED_FEATURES:
             order = self._arrange(anchors)
-            anchors, survivors = _to_front(anchors, order), survivors.take(order)
-        self._centers = Centers(anchors, _to_front(offsets, survivors), sizes.take(survivors), method)
+            anchors, slots, survivors = _to_front(anchors, order), slots.take(order), survivors.take(order)
+        self._centers = Centers(anchors, points, slots, sizes.take(survivors), method)
         numbers = xp.zeros(len(sizes), np.int32)
         numbers[survivors] = xp.arange(len(survivors), dtype=np.int32)
         self.nearest, self.costs = numbers[self.nearest[survivors]], self.costs[survivors]
@@ -144,15 +156,20 @@ class _Points:
         self.nearest[stale], self.costs[stale] = self._linkage.nearest_centers(self._centers, stale)
         return survivors
 
+    def _parts(self, rows: Array) -> tuple[Array, Array]:
+        anchors, offsets, slots, _, _ = self._centers
+        return anchors.take(rows, axis=0), offsets.take(slots.take(rows), axis=0)
+
     def _move(self, rows: Array, anchors: Array, offsets: Array) -> None:
         """Set centres to `anchors + offsets`, as the rounded sum and exactly what that leaves out (Knuth's two-sum)."""
         self._centers.anchors[rows] = rounded = anchors + offsets
         taken = rounded - anchors
-        self._centers.offsets[rows] = (anchors - (rounded - taken)) + (offsets - taken)
+        self._centers.offsets[self._centers.slots.take(rows)] = (anchors - (rounded - taken)) + (offsets - taken)
 
-    def _blocks(self, rows: Array) -> list[Array]:
-        step = max(1 + _BLOCK_VALUES // self._centers.anchors.shape[1], len(rows) // _MOST_BLOCKS)
-        return [rows[start : start + step] for start in range(0, len(rows), step)]
+
+def _blocks(n_rows: int, n_features: int) -> list[slice]:
+    step = max(1 + _BLOCK_VALUES // n_features, n_rows // _MOST_BLOCKS)
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
 
 
 def _to_front(array: Array, rows: Array) -> Array:

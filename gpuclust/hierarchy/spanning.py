@@ -1,7 +1,8 @@
 """The exact minimum spanning tree, by Borůvka's method: each group of rows joins its closest, until one is left.
 
 Most rows never search. Each keeps its last answer, or a bound below it, and a list of its nearest rows; it searches
-only if neither settles the matter and it could still beat the best edge of its group.
+only if neither settles the matter and it could still beat the best edge of its group. Few rows take Prim's
+method instead, in one call.
 """
 
 from __future__ import annotations
@@ -11,20 +12,25 @@ import math
 import numpy as np
 
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import Metric
+from gpuclust.backends.protocol.distances import Core, Metric
 from gpuclust.backends.protocol.neighbors import Seekers, Targets
-from gpuclust.data.indexed import FAMILIES, IndexedRows, distances_of
+from gpuclust.data.indexed import IndexedRows, distances_of
 from gpuclust.data.job import Job
 from gpuclust.progress import Report, silent
 from gpuclust.sequential.forest import join_groups
 
-__all__ = ["FAMILIES", "boruvka", "list_length", "sorted_edges", "spanning_tree"]
+FAMILIES = ("linkage", "neighbors")
+_MOST_PRIM_TERMS = 8e6  # Up to here, meeting every pair is quicker than setting up an index and Borůvka's rounds.
 
 
 def spanning_tree(job: Job, x: Array, metric: Metric, report: Report = silent) -> tuple[Array, Array, Array]:
     """Return host arrays `(a, b, distances)`: the n − 1 edges between placed rows, shortest first."""
-    indexed = IndexedRows.of(job.backend, x, metric)
-    a, b, sums = boruvka(indexed, indexed.nearest(list_length(x.shape[1])), None, report)
+    n, d = x.shape
+    if n * (n + 64) / 2 * (d + 3) * (100 if metric.core == Core.POWER else 1) <= _MOST_PRIM_TERMS:
+        a, b, sums = map(job.backend.to_host, job.backend.linkage.span(x, metric))
+    else:
+        indexed = IndexedRows.of(job.backend, x, metric)
+        a, b, sums = boruvka(indexed, indexed.nearest(list_length(d)), None, report)
     return sorted_edges(a, b, distances_of(np, sums, metric))
 
 
@@ -37,10 +43,11 @@ def sorted_edges(a: Array, b: Array, heights: Array) -> tuple[Array, Array, Arra
     """Sort edges by height and then by their rows."""
     # Plain integers sort several times faster than `argsort` does, so a key is a height's leading bits and its place.
     shift = len(heights).bit_length()
-    keys = np.sort(abs(heights).view(np.int64) >> shift << shift | np.arange(len(heights)))
-    order, same = keys & (1 << shift) - 1, np.diff(keys >> shift) == 0
+    keys = abs(heights).view(np.int64) & -1 << shift | np.arange(len(heights))
+    keys.sort()
+    order, same = keys & (1 << shift) - 1, (keys[1:] ^ keys[:-1]) < 1 << shift
     a, b, heights = np.minimum(a, b).take(order), np.maximum(a, b).take(order), heights.take(order)
-    if same.any():
+    if np.count_nonzero(same):
         tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
         order = tied[np.lexsort((a[tied].astype(np.int64) << 32 | b[tied], heights[tied]))]
         a[tied], b[tied], heights[tied] = a[order], b[order], heights[order]

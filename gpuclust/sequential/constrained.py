@@ -26,7 +26,7 @@ def merge_along(a: Array, b: Array, lengths: Array, x: Array, method: Method) ->
     """
     n, ends = len(x), np.stack([a, b], axis=1).astype(np.int32).ravel()
     firsts, links = np.full(n, _NONE), np.empty(len(ends), np.int64)
-    centers = Centers(frozen(x), np.zeros_like(x), np.ones(n), int(method))
+    centers = Centers(frozen(x), np.zeros((n + 1, x.shape[1])), np.full(n, n, np.int32), np.ones(n), int(method))
     graph = _Graph(centers, ends, links, firsts, lengths, np.zeros(n, np.int64))
     _link(graph)
     return Run.start(np.arange(n, dtype=np.int32), np.zeros(n), n - 1).through(graph, n + x.size)
@@ -44,7 +44,7 @@ class _Graph(NamedTuple):
     marks: Array  # The arc by which each cluster was last reached.
 
     def absorb(self, kept: int, gone: int, run: Any) -> None:
-        (_, _, sizes, method), ends, links, firsts, lengths, marks = self
+        (_, _, _, sizes, method), ends, links, firsts, lengths, marks = self
         arc = firsts[kept]
         while arc != _NONE:
             if ends[arc] != _NONE:

@@ -14,10 +14,9 @@ def linkage_matrix(a: Array, b: Array, heights: Array, *, sided: bool = False) -
     The pairs must span n rows without a cycle. They are taken in the order given. Of two clusters, the one with the
     lower number comes first, as in SciPy; or, if `sided`, the one that holds `a[i]`.
     """
-    n = len(a) + 1
-    matrix = np.empty((n - 1, 4))
-    matrix[:, 2] = heights
-    _number(np.array(a, np.int32), np.array(b, np.int32), sided, np.full(n, -1, np.int32), np.arange(n), matrix)
+    matrix = np.empty((len(a), 4))
+    matrix[:, 0], matrix[:, 1], matrix[:, 2] = a, b, heights
+    _number(matrix, sided, np.empty(len(a) + 1, np.int32), np.empty(len(a) + 1, np.int64))
     return matrix
 
 
@@ -36,10 +35,12 @@ def flat_clusters(children: Array, wanted: Array) -> tuple[Array, Array]:
 
 
 @kernel
-def _number(a: Array, b: Array, sided: bool, parents: Array, nodes: Array, matrix: Array) -> None:
-    """A root holds minus its size in `parents`, and its cluster's number in `nodes`."""
-    for i in range(len(a)):
-        first, second = _root(parents, a[i]), _root(parents, b[i])
+def _number(matrix: Array, sided: bool, parents: Array, nodes: Array) -> None:
+    """Turn rows into clusters. A root holds minus its size in `parents`, and its cluster's number in `nodes`."""
+    for row in range(len(parents)):
+        parents[row], nodes[row] = -1, row
+    for i in range(len(matrix)):
+        first, second = _root(parents, int(matrix[i, 0])), _root(parents, int(matrix[i, 1]))
         if not sided and nodes[first] > nodes[second]:
             first, second = second, first
         size = -parents[first] - parents[second]

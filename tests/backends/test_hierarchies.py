@@ -19,7 +19,9 @@ def test_nearest_centers(backend, kind, d):
     costs = np.square(gaps).sum(axis=2) * (2 * (sizes[rows, None] * sizes) / (sizes[rows, None] + sizes))
     costs[np.arange(len(rows)), rows] = np.inf
 
-    centers = Centers(*map(backend.asarray, (anchors, offsets, sizes)), int(Method.WARD))
+    points = backend.asarray(np.concatenate([anchors, np.zeros((1, d)), offsets[::-1]]))
+    slots = backend.asarray(2 * n - np.arange(n, dtype=np.int32))
+    centers = Centers(points[:n], points, slots, backend.asarray(sizes), int(Method.WARD))
     nearest, least = map(backend.to_host, backend.linkage.nearest_centers(centers, backend.asarray(rows)))
     np.testing.assert_allclose(least, costs.min(axis=1), rtol=1e-13)
     if kind != "outlier":  # From the outlier, float64 cannot rank the rest.

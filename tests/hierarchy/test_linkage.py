@@ -10,7 +10,7 @@ import gpuclust
 from gpuclust import linkage
 from gpuclust.backends.cuda import linkage as cuda_linkage
 from gpuclust.backends.cuda import runs, stored
-from gpuclust.hierarchy import merging
+from gpuclust.hierarchy import merging, spanning
 from tests.oracle.hierarchy import greedy_fault
 from tests.samples import KINDS, sample
 
@@ -20,7 +20,8 @@ WITH_CENTERS = METHODS[4:]
 
 @pytest.fixture
 def by_centers(monkeypatch):
-    """Take few rows through the centres, as many would be."""
+    """Take few rows through the centres or the index, as many would be."""
+    monkeypatch.setattr(spanning, "_MOST_PRIM_TERMS", 0)
     monkeypatch.setattr("gpuclust.hierarchy.linkage._QUICKER_ROWS_PER_FEATURE", 0)
 
 
@@ -147,10 +148,20 @@ def test_a_run_across_several_blocks(gpu, by_centers, monkeypatch):
     ("metric", "parameters"),
     [("cityblock", {}), ("cosine", {}), ("correlation", {}), ("minkowski", {"p": 3}), ("mahalanobis", {})],
 )
-def test_metrics(method, metric, parameters):
+def test_metrics(by_centers, method, metric, parameters):
     x = sample("normal", 60, 4)
     expected = hierarchy.linkage(pdist(x, metric, **parameters), method)
     assert_same_tree(linkage(x, method, metric, **parameters), expected, rtol=1e-8)
+
+
+@pytest.mark.parametrize("metric", ["cityblock", "minkowski", "jaccard", "gower"])
+def test_metrics_under_prims_method(backend, metric):
+    x, parameters = np.maximum(sample("normal", 40, 9), 0), {"p": 3} if metric == "minkowski" else {}
+    if metric == "gower":
+        x[::3, 2] = np.nan
+    distances = gpuclust.pdist(x, metric) if metric == "gower" else pdist(x, metric, **parameters)
+    found = hierarchy.cophenet(linkage(x, "single", metric, **parameters))
+    np.testing.assert_allclose(found, hierarchy.cophenet(hierarchy.single(distances)), rtol=1e-12)
 
 
 def test_a_table_with_text():
@@ -196,16 +207,17 @@ def test_linear_memory(method):
     assert peak < 500 * len(x)
 
 
-@pytest.mark.parametrize("method", ["ward", "centroid"])
-def test_wide_centres_are_held_once(by_centers, monkeypatch, method):
+@pytest.mark.parametrize(("method", "dtype"), [("ward", np.float64), ("centroid", np.float64), ("ward", np.float32)])
+def test_wide_centres_take_under_two_copies_of_the_rows(by_centers, monkeypatch, method, dtype):
     monkeypatch.setattr(merging, "_BLOCK_VALUES", 2**12)
-    x = sample("blobs", 1500, 256)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Each thread has scratch space of its own.
+    x = sample("blobs", 1500, 256, dtype)
     linkage(x[:500], method)
     tracemalloc.start()
     linkage(x, method)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2.75 * x.nbytes  # Anchors, offsets, and a filter of up to half their size.
+    assert peak < 1.8 * 8 * x.size  # The centres, and a filter of up to half their size.
 
 
 def test_single_linkage_only_reads_a_given_matrix():
@@ -224,10 +236,13 @@ def test_a_gpu_refuses_a_matrix_beyond_its_memory(gpu):
         linkage(np.zeros((3000, 1)), "complete")
 
 
-def test_ward_on_points_is_not_advised_to_use_ward_on_points(gpu):
-    gpu.memory = 2**25
-    with gpuclust.use_backend("cuda"), pytest.raises(MemoryError, match="Free some memory"):
-        linkage(np.zeros((3000, 30)), "ward")
+@pytest.mark.parametrize("method", WITH_CENTERS)
+def test_centres_take_over_from_a_matrix_that_does_not_fit(monkeypatch, method):
+    monkeypatch.setattr("gpuclust.backends.numpy.memory.free", lambda: 2**23)
+    x = sample("blobs", 1500, 16)
+    with pytest.raises(MemoryError):
+        linkage(x, "average")
+    assert_same_tree(linkage(x, method), hierarchy.linkage(x, method))
 
 
 def test_a_matrix_that_cannot_fit_is_refused():

@@ -4,13 +4,20 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from gpuclust import use_backend
 from gpuclust.backends.numpy import team, threads
 from gpuclust.backends.protocol.distances import EUCLIDEAN
 from gpuclust.data.job import Job
+from gpuclust.hierarchy import spanning
 from gpuclust.hierarchy.spanning import FAMILIES, spanning_tree
 from tests.oracle.density import spanning_weights
 from tests.oracle.distances import euclidean
 from tests.samples import KINDS, sample
+
+
+@pytest.fixture(params=["prim", "boruvka"])
+def either_method(request, monkeypatch):
+    monkeypatch.setattr(spanning, "_MOST_PRIM_TERMS", np.inf if request.param == "prim" else 0)
 
 
 def tree_of(x):
@@ -20,7 +27,7 @@ def tree_of(x):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("d", "dtype"), [(2, np.float64), (24, np.float32)])
-def test_the_tree_spans_the_rows_and_is_the_shortest(backend, kind, d, dtype):
+def test_the_tree_spans_the_rows_and_is_the_shortest(backend, either_method, kind, d, dtype):
     x = sample(kind, 700 if backend.name == "numpy" else 130, d, dtype)
     (a, b, lengths), distances = tree_of(x), euclidean(x, x)
     assert connected_components(sparse.coo_array((np.ones(len(a)), (a, b)), distances.shape), directed=False)[0] == 1
@@ -29,8 +36,15 @@ def test_the_tree_spans_the_rows_and_is_the_shortest(backend, kind, d, dtype):
 
 
 @pytest.mark.parametrize("n", [1, 2, 3])
-def test_very_few_rows(backend, n):
+def test_very_few_rows(backend, either_method, n):
     assert tree_of(np.arange(n)[:, None] ** 2.0)[2].tolist() == [1, 3][: n - 1]
+
+
+def test_a_block_of_prims_method_takes_several_rows_to_a_thread(gpu, monkeypatch):
+    monkeypatch.setattr("gpuclust.backends.cuda.linkage._SPAN_THREADS", 32)
+    x = sample("normal", 70, 3, np.float16)
+    with use_backend("cuda"):
+        assert_array_equal(tree_of(x)[2], spanning_weights(euclidean(x, x)))
 
 
 def test_ties_fall_the_same_way_at_any_thread_count(monkeypatch):

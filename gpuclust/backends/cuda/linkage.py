@@ -16,17 +16,19 @@ from gpuclust.backends.cuda.stored import CudaStored
 from gpuclust.backends.cuda.sweep import Queue, Sweep
 from gpuclust.backends.cuda.tiles import FILTER
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN
+from gpuclust.backends.protocol.distances import SQEUCLIDEAN, Metric
 from gpuclust.backends.protocol.linkage import Centers, Merges, Method
 
 _SWEEPS, _WALKS = ("square/double", *FILTER), ("Walk<double, true>", "Walk<double, false>")  # Centres are float64.
 GUESS = Kernel("centers.cu", "guess_partners", _SWEEPS)
 VERIFY = Kernel("centers.cu", "verify_partners", _SWEEPS + _WALKS)
 RUN_CENTERS = Kernel("centers.cu", "run_centers")
+SPAN = Kernel("prim.cu", "span")
 UNFOLD = Kernel("triangle.cu", "unfold", REALS)
 NEAREST_OUTSIDE = Kernel("triangle.cu", "nearest_outside", REALS)
 
 _MOST_WALKED_FEATURES = 12  # Past these, `Neighbors.arrange` builds no tree.
+_SPAN_THREADS = 512  # As in prim.cu.
 _WALK_THREADS, _WALKED_ROWS = 128, 2**17  # To a block, and to a launch.
 # Estimates: a round costs the launches of some merges in a run, and sorts this many clusters during one.
 _LEAST_PAIRS, _CLUSTERS_PER_MERGE = 16, 4000
@@ -35,13 +37,14 @@ _LEAST_PAIRS, _CLUSTERS_PER_MERGE = 16, 4000
 class CenterArrays(NamedTuple):
     anchors: Pointer
     offsets: Pointer
+    slots: Pointer
     sizes: Pointer
     features: Int32
     method: Int32
 
     @classmethod
     def of(cls, centers: Centers) -> CenterArrays:
-        return cls(centers.anchors, centers.offsets, centers.sizes, centers.anchors.shape[1], centers.method)
+        return cls(*centers[:4], centers.anchors.shape[1], centers.method)
 
 
 class Search(NamedTuple):
@@ -55,6 +58,12 @@ class Search(NamedTuple):
 
 
 class CudaLinkage(Family):
+    def span(self, x: Array, metric: Metric) -> tuple[Array, Array, Array]:
+        xp, n = self.xp, len(x)
+        nearest, least, threads = xp.empty(n, np.int32), xp.full(n, np.inf), min(_SPAN_THREADS, -(-n // 32) * 32)
+        self.device.launch(SPAN, 1, threads, Rows.of(x), MetricCodes(*metric), xp.zeros(n, np.bool_), nearest, least)
+        return nearest[1:], xp.arange(1, n, dtype=np.int32), least[1:]
+
     def unfold(self, values: Array, starts: Array, squared: bool) -> Array:
         n = len(starts)
         matrix, side = self.xp.empty((n, n)), -(-n // 32)
@@ -109,7 +118,8 @@ class CudaLinkage(Family):
         xp, n = self.xp, 40
         for d in 20, 3:  # The tensor cores, and the walk.
             x = probe_rows(n, d).astype(np.float64)
-            sums, centers = squared_distances(x, x), Centers(xp.asarray(x), xp.zeros(x.shape), xp.ones(n), Method.WARD)
+            sums, points = squared_distances(x, x), xp.asarray(np.pad(x, ((0, 1), (0, 0))))
+            centers = Centers(points[:n], points, xp.full(n, n, np.int32), xp.ones(n), Method.WARD)
             least = (sums + np.diag(np.full(n, np.inf))).min(axis=1)
             nearest, costs = self.nearest_centers(centers, xp.arange(n, dtype=np.int32))
             self.expect("nearest centres", costs, least)
@@ -120,3 +130,5 @@ class CudaLinkage(Family):
         for merges in self.merge_centers(centers, nearest, costs, n - 1), stored.merge_run(n - 1):
             # Ward's costs add up to twice the sum of squares, however the ties are broken.
             self.expect("merges", merges.costs.sum(), sums.sum() / n, tolerance=1e-12)
+        squares = xp.asarray(np.arange(n)[:, None] ** 2.0)
+        self.expect("spanning trees", self.span(squares, SQEUCLIDEAN)[2], np.arange(1, 2 * n - 1, 2) ** 2)

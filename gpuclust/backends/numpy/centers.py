@@ -42,17 +42,17 @@ _PADDING, BLUR = 1 + 2.0**-17, 2.0**-84
 @routine
 def center_cost(centers: Centers, i: int, j: int) -> float:
     """The same for (j, i), to the last bit."""
-    anchors, offsets, sizes, method = centers
+    anchors, offsets, slots, sizes, method = centers
     d, total = anchors.shape[1], 0.0
-    a, b, whole = i * d, j * d, d - d % WIDE_LANES
+    a, b, p, q, whole = i * d, j * d, item(slots, i) * d, item(slots, j) * d, d - d % WIDE_LANES
     if whole:
         totals = fill(total, 0)
         for f in range(0, whole, WIDE_LANES):
-            gaps = (load(anchors, a + f) - load(anchors, b + f)) + (load(offsets, a + f) - load(offsets, b + f))
+            gaps = (load(anchors, a + f) - load(anchors, b + f)) + (load(offsets, p + f) - load(offsets, q + f))
             totals += gaps * gaps
         total = lane_sum(totals)
     for f in range(whole, d):
-        gap = (item(anchors, a + f) - item(anchors, b + f)) + (item(offsets, a + f) - item(offsets, b + f))
+        gap = (item(anchors, a + f) - item(anchors, b + f)) + (item(offsets, p + f) - item(offsets, q + f))
         total += gap * gap
     ours, theirs = item(sizes, i), item(sizes, j)
     return total * (2 * (ours * theirs) / (ours + theirs)) if method == _WARD else total
@@ -60,11 +60,12 @@ def center_cost(centers: Centers, i: int, j: int) -> float:
 
 @inline
 def move_center(centers: Centers, kept: int, gone: int) -> None:
-    anchors, offsets, sizes, method = centers
+    anchors, offsets, slots, sizes, method = centers
     sizes[kept] += sizes[gone]
     share = 0.5 if method == _MEDIAN else sizes[gone] / sizes[kept]
+    ours, theirs, slots[kept] = offsets[slots[kept]], offsets[slots[gone]], gone
     for f in range(anchors.shape[1]):
-        offsets[kept, f] += share * ((anchors[gone, f] - anchors[kept, f]) + (offsets[gone, f] - offsets[kept, f]))
+        offsets[gone, f] = ours[f] + share * ((anchors[gone, f] - anchors[kept, f]) + (theirs[f] - ours[f]))
 
 
 def search_tree(centers: Centers) -> tuple[Array, Tree]:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from gpuclust.backends.numpy.centers import nearest_centers
 from gpuclust.backends.numpy.moving import merge_centers
+from gpuclust.backends.numpy.prim import span
 from gpuclust.backends.numpy.stored import Stored
 from gpuclust.backends.numpy.triangle import nearest_outside, unfold
 from gpuclust.backends.protocol.linkage import Centers
 
-__all__ = ["center_round_pays", "merge_centers", "nearest_centers", "nearest_outside", "stored", "unfold"]
+__all__ = ["center_round_pays", "merge_centers", "nearest_centers", "nearest_outside", "span", "stored", "unfold"]
 
 _PRUNED_FEATURES = 12
 

@@ -113,9 +113,10 @@ class _Moving(NamedTuple):
 @inline
 def _take_up(moving: _Moving, i: int) -> tuple[float, float]:
     """Fill `point` and `copy`. Return the most that rounding adds to a squared distance, and the copy's square."""
+    anchor, offset = moving.centers.anchors[i], moving.centers.offsets[moving.centers.slots[i]]
     square = copy_square = 0.0
     for f in range(len(moving.point)):
-        moving.point[f] = value = moving.centers.anchors[i, f] + moving.centers.offsets[i, f]
+        moving.point[f] = value = anchor[f] + offset[f]
         moving.copy[f] = scaled = (value - moving.origin[f]) * moving.scale
         square, copy_square = square + value * value, copy_square + scaled * scaled
     return BLUR * square, copy_square

@@ -35,7 +35,7 @@ class Run(NamedTuple):
     @classmethod
     def start(cls, nearest: Array, costs: Array, count: int) -> Run:
         """Prepare for `count` merges. A cluster that is its own `nearest` looks for a partner when its turn comes."""
-        m, heap = len(nearest), np.argsort(costs).astype(np.int32)
+        m, heap = len(nearest), costs.argsort().astype(np.int32)
         born = np.arange(m + WIDE_LANES, dtype=np.float64)
         born[m:] = math.inf
         merges = Merges(np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.numpy import team
-from gpuclust.backends.numpy.jit import compiled, inline, kernel, routine
+from gpuclust.backends.numpy.jit import as_index, compiled, inline, kernel, routine
 from gpuclust.backends.numpy.runs import Run
 from gpuclust.backends.numpy.simd import (
     WIDE_LANES,
@@ -24,6 +24,7 @@ from gpuclust.backends.numpy.simd import (
     lane_numbers,
     load,
     lowest,
+    put,
     store,
     where,
 )
@@ -34,6 +35,7 @@ from gpuclust.backends.protocol.linkage import Merges, Method
 _COMPLETE, _WEIGHTED, _WARD, _MEDIAN = map(int, (Method.COMPLETE, Method.WEIGHTED, Method.WARD, Method.MEDIAN))
 _ENTRY_WORK = 30  # An entry takes as long as this many multiply-adds.
 _CLUSTERS_PER_PAIR = 10  # A round reads every row, and a merge in a run reads a few.
+_SHARED_FROM = 512  # Rows. With fewer, one core fills the matrix and merges it, so it had best stay in that cache.
 
 
 class Stored:
@@ -41,7 +43,9 @@ class Stored:
         n = len(matrix)
         self._table = _Table(matrix, np.arange(n), np.ones(n), np.empty((n, 4)), int(method))
         self.nearest, self.costs = np.empty(n, np.int32), np.empty(n)
-        team.spread(_survey, n, n * _ENTRY_WORK, matrix, self.nearest, self.costs)
+        team.spread(
+            _survey, n, n * _ENTRY_WORK, matrix, self.nearest, self.costs, seats=1 if n < _SHARED_FROM else None
+        )
 
     def round_pays(self, n_pairs: int) -> bool:
         return n_pairs * _CLUSTERS_PER_PAIR >= len(self.nearest)
@@ -109,31 +113,43 @@ def _note(table: _Table, merges: Merges, t: int) -> None:
 
 
 @inline
-def _updated(table: _Table, t: int, kept: Vector, gone: Vector, size: Vector) -> Vector:
+def _updated(method: int, terms: Array, t: int, kept: Vector, gone: Vector, size: Vector) -> Vector:
     """Return the cost between a cluster of this size and the union from merge t, given those to its parts."""
-    if table.method == _COMPLETE:
+    if method == _COMPLETE:
         return max(kept, gone)
-    share, pull = item(table.terms, 4 * t), item(table.terms, 4 * t + 1)
-    if table.method == _WARD:
-        both, theirs = item(table.terms, 4 * t + 2), item(table.terms, 4 * t + 3)
+    share, pull = item(terms, 4 * t), item(terms, 4 * t + 1)
+    if method == _WARD:
+        both, theirs = item(terms, 4 * t + 2), item(terms, 4 * t + 3)
         return kept + (theirs * (gone - kept) + size * (gone - pull)) * (1 / (both + size))
     return kept - pull + share * (gone - kept)  # In this form, the mean of equal costs is exact.
 
 
 @routine
 def _replay(table: _Table, log: Merges, born: float, end: int, size: float, row: Array) -> None:
-    for t in range(max(0, int(born) + 1 - len(table.rows)), end):
-        kept = np.uint32(item(log.kept, t))
-        row[kept] = _updated(table, t, row[kept], item(row, item(log.gone, t)), size)
+    """Each formula gets a loop of its own, which takes about half the time of one that chooses."""
+    start = max(0, int(born) + 1 - len(table.rows))
+    if table.method == _COMPLETE:
+        _replay_by(as_index(_COMPLETE), table.terms, log, start, end, size, row)
+    elif table.method == _WARD:
+        _replay_by(as_index(_WARD), table.terms, log, start, end, size, row)
+    else:
+        _replay_by(table.method, table.terms, log, start, end, size, row)
+
+
+@inline
+def _replay_by(method: int, terms: Array, log: Merges, start: int, end: int, size: float, row: Array) -> None:
+    for t in range(start, end):
+        kept = item(log.kept, t)
+        put(row, kept, _updated(method, terms, t, item(row, kept), item(row, item(log.gone, t)), size))
 
 
 @routine
 def _combine(table: _Table, t: int, ours: Array, theirs: Array, out: Array) -> None:
-    m = len(table.rows)
+    m, (_, _, sizes, terms, method) = len(table.rows), table
     for j in range(0, m - m % WIDE_LANES, WIDE_LANES):
-        store(out, j, _updated(table, t, load(ours, j), load(theirs, j), load(table.sizes, j)))
+        store(out, j, _updated(method, terms, t, load(ours, j), load(theirs, j), load(sizes, j)))
     for j in range(m - m % WIDE_LANES, m):
-        out[j] = _updated(table, t, ours[j], theirs[j], table.sizes[j])
+        out[j] = _updated(method, terms, t, ours[j], theirs[j], sizes[j])
 
 
 @routine

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
     from gpuclust.backends.protocol import Array
+    from gpuclust.backends.protocol.distances import Metric
 
 
 class Method(IntEnum):
@@ -45,15 +46,19 @@ class Merges(NamedTuple):
 
 
 class Centers(NamedTuple):
-    """Clusters as float64 points `anchors + offsets`.
+    """m clusters as the float64 points `anchors[i] + offsets[slots[i]]`.
 
     Anchors are subtracted first, so the gap between two clusters is as precise as their own extent allows, however far
     from the origin they lie. When a primitive is called, each anchor is its centre, rounded, and searches filter on
     those. They are quickest if the centres are in the order of `Neighbors.arrange`.
+
+    Only unions need an offset: the others share `offsets[m]`, which is zero. A merge writes its offset in the row that
+    is numbered as the cluster that goes. So the anchors may be `offsets[:m]`, and one copy of the rows holds both.
     """
 
     anchors: Array
     offsets: Array
+    slots: Array  # Int32, and at least m when a primitive is called.
     sizes: Array
     method: int
 
@@ -82,6 +87,9 @@ class Clusters(Protocol):
 
 
 class Linkage(Protocol):
+    def span(self, x: Array, metric: Metric) -> tuple[Array, Array, Array]:
+        """Return a minimum spanning tree of a few rows, by Prim's method: the edges' int32 rows and reference sums."""
+
     def unfold(self, values: Array, starts: Array, squared: bool) -> Array:
         """Return the symmetric float64 matrix with `values[starts[i] + j]`, or its square, at i < j."""
 
@@ -98,7 +106,7 @@ class Linkage(Protocol):
         """Return `Clusters.nearest` and `Clusters.costs` for the clusters listed, in rising order, in `rows`."""
 
     def merge_centers(self, centers: Centers, nearest: Array, costs: Array, count: int) -> Merges:
-        """Do `Clusters.merge_run`. This updates the offsets and sizes, and overwrites `nearest` and `costs`."""
+        """Do `Clusters.merge_run`. This updates offsets, slots and sizes, and overwrites `nearest` and `costs`."""
 
     def center_round_pays(self, centers: Centers, n_pairs: int) -> bool:
         """Do `Clusters.round_pays`."""
