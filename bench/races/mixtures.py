@@ -39,6 +39,7 @@ DEFAULT_CASES = [
     (Data("blobs", 40_000, 32), 20, "diag"),
 ]
 FITTED_CASES = [(Data("blobs", 10_000, 8, "float64"), 5, "full"), (Data("blobs", 5_000, 256), 64, "diag")]
+WIDE_FULL = Data("blobs", 3_000, 100, "float64"), 10, "full"
 GPU_CASES = [
     (Data("normals", 10_000_000, 2), 8, "full"),
     (Data("blobs", 1_000_000, 32), 32, "full"),
@@ -51,7 +52,7 @@ GPU_CASES = [
 
 def cases(machine: Machine) -> Iterator[Case]:
     groups = [(CPU, rounds, CPU_CASES), (DEFAULTS, defaults, DEFAULT_CASES), (FITTED, densities, DEFAULT_CASES)]
-    groups += [(FITTED, probabilities, FITTED_CASES), (FITTED, one_row, FITTED_CASES)]
+    groups += [(FITTED, probabilities, FITTED_CASES), (FITTED, one_row, [*FITTED_CASES, WIDE_FULL])]
     for target, build, shapes in [(GPU, rounds, GPU_CASES)] if machine.gpu else groups:
         for full, k, kind in shapes:
             data = full.scaled(machine.scale)

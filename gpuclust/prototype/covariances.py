@@ -88,6 +88,15 @@ def factors_from_precisions(precisions: Floats) -> Floats | None:
         return None
 
 
+def as_upper(factors: Floats) -> Floats:
+    """Return factors of the same precisions. Models that are set by hand often get NumPy's lower triangles."""
+    if factors.ndim == 2 or not np.tril(factors, -1).any():
+        return factors
+    if (upper := factors_from_precisions(precisions_of(factors))) is None:
+        raise ValueError("precisions_cholesky_ is singular.")
+    return upper
+
+
 def inverses(factors: Floats) -> Floats:
     """Invert diagonals, or upper triangles."""
     return 1 / factors if factors.ndim == 2 else np.array([dtrtri(factor)[0] for factor in factors])

@@ -31,19 +31,57 @@ class Mixture:
     covariances: Floats
     factors: Floats
 
+    @classmethod
+    def from_public(cls, kind: str, weights: Floats, means: Floats, spreads: Floats, factors: Floats) -> Mixture:
+        """Check a model's arrays, which a user may have set."""
+        if means.ndim != 2:
+            raise ValueError(f"means_ must have the shape (n_components, n_features); got {means.shape}.")
+        (k, d), shape = means.shape, covariances.public_shape(kind, *means.shape)
+        for name, found, wanted in (
+            ("weights_", weights, (k,)),
+            ("covariances_", spreads, shape),
+            ("precisions_cholesky_", factors, shape),
+        ):
+            if found.shape != wanted:
+                raise ValueError(f"{name} must have the shape {wanted}, to go with means_; got {found.shape}.")
+        spreads, factors = (covariances.from_public(kind, values, d) for values in (spreads, factors))
+        return cls(kind, weights, means, spreads, covariances.as_upper(factors))
+
+    @cached_property
+    def plans(self) -> dict[bool, Plan]:
+        """Those made so far, by whether float32 would do."""
+        return {}
+
     @cached_property
     def sharpness(self) -> Floats:
         """The diagonals of the precisions: one over each feature's variance, given all the other features."""
         return covariances.precision_diagonals(self.factors)
 
     @cached_property
+    def sharpest(self) -> float:
+        return self.sharpness.max()
+
+    @cached_property
     def fits_float32(self) -> bool:
         """Whether float32 spans the variances, places the means well within them, and resolves the correlations."""
         sharpness, variances = self.sharpness, covariances.diagonals(self.covariances)
-        if max(sharpness.max(), variances.max()) > 2.0**80 or np.abs(self.means).max() > 2.0**50:
+        if max(self.sharpest, variances.max()) > 2.0**80 or np.abs(self.means).max() > 2.0**50:
             return False
         misplaced = (np.square(self.means - self.means.astype(np.float32)) * sharpness).max() > 2.0**-16
         return not misplaced and (self.factors.ndim == 2 or (variances * sharpness).max() < MOST_MAGNIFICATION[4])
+
+
+class Snapshot:
+    """A copy of a model's public arrays, and the `mixture` that they stand for. Those arrays may change at any time."""
+
+    def __init__(self, kind: str, arrays: list[Floats]) -> None:
+        self._state = kind, [(array.shape, array.dtype, bytearray(array.data)) for array in arrays]
+        copies = (np.frombuffer(data, dtype).reshape(shape) for shape, dtype, data in self._state[1])
+        self.mixture = Mixture.from_public(kind, *(np.asarray(copy, np.float64) for copy in copies))
+
+    def shows(self, kind: str, arrays: list[Floats]) -> bool:
+        """Compare every byte of these contiguous arrays. A bytearray does that in one `memcmp`."""
+        return self._state == (kind, [(array.shape, array.dtype, array.data) for array in arrays])
 
 
 class Plan(NamedTuple):
@@ -58,9 +96,14 @@ class Plan(NamedTuple):
 
     @classmethod
     def quickest(cls, mixture: Mixture, rows: Rows) -> Plan:
-        in_range = rows.center_dtype == np.float32 and rows.extent.largest**2 * mixture.sharpness.max() < 2.0**100
-        reals = (np.float32, np.float64) if in_range and mixture.fits_float32 else (np.float64,)
-        if mixture.kind == "tied" and len(mixture.means) > 1 and rows.n_features >= _WHITEN_FROM:
+        in_range = rows.center_dtype == np.float32 and rows.extent.largest**2 * mixture.sharpest < 2.0**100
+        if (narrow := in_range and mixture.fits_float32) not in mixture.plans:
+            mixture.plans[narrow] = cls._in_one_of(mixture, (np.float32, np.float64) if narrow else (np.float64,))
+        return mixture.plans[narrow]
+
+    @classmethod
+    def _in_one_of(cls, mixture: Mixture, reals: tuple[type, ...]) -> Plan:
+        if mixture.kind == "tied" and len(mixture.means) > 1 and mixture.means.shape[1] >= _WHITEN_FROM:
             for real in reals:
                 frame = Frame((mixture.weights @ mixture.means).astype(real), mixture.factors[0].astype(real))
                 means = frame.enter(mixture.means)

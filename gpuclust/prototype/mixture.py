@@ -6,6 +6,7 @@ import math
 import warnings
 from collections.abc import Callable
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import DensityMixin
@@ -33,13 +34,16 @@ from gpuclust.progress import Report, progress
 from gpuclust.prototype import covariances
 from gpuclust.prototype.covariances import Floats
 from gpuclust.prototype.em import EM, Run
-from gpuclust.prototype.gaussians import LN2, Mixture, Plan
+from gpuclust.prototype.gaussians import LN2, Mixture, Plan, Snapshot
 from gpuclust.prototype.seeding import plusplus_centers, random_centers
 from gpuclust.prototype.soft_starts import KMEANS_FAMILIES, kmeans_start
 
 _STARTS = ("kmeans", "k-means++", "random", "random_from_data")
 _USUAL_ROUNDS = 20
 _COPIES = 12  # Of the covariances that a round holds at once, as sums, factors and their temporaries.
+
+# Kept beside the models, so that no pickle, copy or file of one holds it.
+_snapshots: WeakKeyDictionary[GaussianMixture, Snapshot] = WeakKeyDictionary()
 
 
 class GaussianMixture(DensityMixin, Estimator):
@@ -136,20 +140,20 @@ class GaussianMixture(DensityMixin, Estimator):
 
     def predict(self, X: Any) -> Array:
         """Return each row's most probable component."""
-        x, job = self._read(X)
-        return rowwise(job, x, np.intp, _judged, self._mixture(), _labels)
+        x, job, mixture = self._read(X)
+        return rowwise(job, x, np.intp, _judged, mixture, _labels)
 
     def predict_proba(self, X: Any) -> Array:
         """Return the (n, k) probabilities of the components, given each row."""
-        x, job = self._read(X)
-        n, k, dtype = len(x), len(self.means_), result_dtype(x)
+        x, job, mixture = self._read(X)
+        n, k, dtype = len(x), len(mixture.means), result_dtype(x)
         job.require_answers(16 * n * k, f"A matrix of {n:,} × {k:,} probabilities", "Work on slices of X.")
-        return rowwise(job, x, (dtype, (k,)), _judged, self._mixture(), _responsibilities, dtype)
+        return rowwise(job, x, (dtype, (k,)), _judged, mixture, _responsibilities, dtype)
 
     def score_samples(self, X: Any) -> Array:
         """Return the log density at each row."""
-        x, job = self._read(X)
-        return rowwise(job, x, result_dtype(x), _judged, self._mixture(), _log_densities, result_dtype(x))
+        x, job, mixture = self._read(X)
+        return rowwise(job, x, result_dtype(x), _judged, mixture, _log_densities, result_dtype(x))
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the mean log density of the rows."""
@@ -169,10 +173,9 @@ class GaussianMixture(DensityMixin, Estimator):
         """Draw rows from the mixture, on the host. Return them, sorted by component, and their components."""
         check_is_fitted(self)
         n, rng, mixture = check_count(n_samples, "n_samples"), check_generator(self.random_state), self._mixture()
-        counts, roots = (
-            rng.multinomial(n, mixture.weights / mixture.weights.sum()),
-            covariances.inverses(mixture.factors),
-        )
+        if (factors := covariances.factors_of(mixture.covariances)) is None:
+            raise ValueError("covariances_ must be positive definite to draw from.")
+        counts, roots = rng.multinomial(n, mixture.weights / mixture.weights.sum()), covariances.inverses(factors)
         host_job().require(3 * 8 * n * mixture.means.shape[1], f"Drawing {n:,} rows", "Draw fewer at a time.")
         x = rng.standard_normal((n, mixture.means.shape[1]))
         for j, part in enumerate(np.split(x, counts.cumsum()[:-1])):
@@ -259,8 +262,8 @@ class GaussianMixture(DensityMixin, Estimator):
     def _keep(self, job: Job, run: Run, rows: Rows) -> None:
         mixture = run.mixture
 
-        def delivered(values: Floats) -> Array:
-            return job.deliver(np.ascontiguousarray(values, rows.dtype if mixture.fits_float32 else np.float64))
+        def delivered(values: Floats) -> Array:  # A copy, since a warm start's arrays are its snapshot's.
+            return job.deliver(np.array(values, rows.dtype if mixture.fits_float32 else np.float64, order="C"))
 
         self.weights_, self.means_ = delivered(mixture.weights), delivered(mixture.means)
         self.covariances_, self.precisions_cholesky_, self.precisions_ = (
@@ -271,18 +274,23 @@ class GaussianMixture(DensityMixin, Estimator):
         self.lower_bound_, self.backend_ = run.lower_bounds[-1] if run.lower_bounds else -math.inf, rows.backend_name
 
     def _mixture(self) -> Mixture:
-        kind, fitted = self.covariance_type, (self.weights_, self.means_, self.covariances_, self.precisions_cholesky_)
-        weights, means, *spreads = (np.asarray(to_host(values), np.float64) for values in fitted)
-        return Mixture(kind, weights, means, *(covariances.from_public(kind, s, means.shape[1]) for s in spreads))
+        """Checking a mixture and planning for it take longer than judging a few rows, so the last one is kept."""
+        fitted = self.weights_, self.means_, self.covariances_, self.precisions_cholesky_
+        kind, arrays = self.covariance_type, [np.ascontiguousarray(to_host(values)) for values in fitted]
+        if (snapshot := _snapshots.get(self)) is None or not snapshot.shows(kind, arrays):
+            snapshot = _snapshots[self] = Snapshot(kind, arrays)
+        return snapshot.mixture
 
-    def _read(self, X: Any) -> tuple[Array, Job]:
-        x = new_rows(self, X, chunked=True)
-        return x, Job(x, ["mixtures"], len(x) * max(self.means_.size, self.covariances_.size))
+    def _read(self, X: Any) -> tuple[Array, Job, Mixture]:
+        x, mixture = new_rows(self, X, chunked=True), self._mixture()
+        if x.shape[1] != mixture.means.shape[1]:
+            raise ValueError(f"X has {x.shape[1]} features, but means_ has {mixture.means.shape[1]}.")
+        return x, Job(x, ["mixtures"], len(x) * max(mixture.means.size, mixture.factors.size)), mixture
 
     def _log_likelihood(self, X: Any) -> tuple[float, int]:
         """Return the mean log density, and the number of rows."""
-        x, job = self._read(X)
-        return float(rowwise(job, x, np.float64, _judged, self._mixture(), _log_densities, np.float64).mean()), len(x)
+        x, job, mixture = self._read(X)
+        return float(rowwise(job, x, np.float64, _judged, mixture, _log_densities, np.float64).mean()), len(x)
 
     def _n_parameters(self) -> int:
         k, d = self.means_.shape

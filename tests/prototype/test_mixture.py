@@ -1,5 +1,6 @@
 import inspect
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -53,6 +54,81 @@ def test_a_fit_and_every_method_agree_with_scikit_learn(backend, kind, d, dtype)
     for name in "predict", "predict_proba", "score_samples", "score", "bic", "aic":
         assert_allclose(getattr(ours, name)(x), getattr(theirs, name)(wide), rtol=tolerance, atol=tolerance)
     assert {ours.means_.dtype, ours.predict_proba(x).dtype, ours.score_samples(x).dtype} == {np.dtype(dtype)}
+
+
+@each_kind
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_answers_follow_every_change_to_the_fitted_arrays(kind, dtype):
+    x = two_groups(100, 8).astype(dtype) / 8
+    model, theirs = GaussianMixture(2, covariance_type=kind, random_state=0).fit(x), mixture.GaussianMixture()
+
+    def assert_agrees(rows=x):
+        vars(theirs).update(vars(model))
+        assert_allclose(model.score_samples(rows), theirs.score_samples(rows.astype(float)), rtol=1e-4, atol=1e-4)
+
+    assert_agrees()
+    for name in "weights_", "means_", "precisions_cholesky_":
+        old = getattr(model, name)
+        old.flat[-1] *= 0.5
+        assert_agrees()
+        setattr(model, name, np.asfortranarray(old * 1.5))
+        assert_agrees()
+    old, model.means_ = model.means_, model.means_.copy()
+    old[:] = 0  # It is no longer the model's.
+    assert_agrees(x.astype(float))
+    model.fit(x + 1)
+    assert_agrees()
+
+
+def test_a_change_of_covariance_type_alone_is_noticed():
+    model = GaussianMixture(2, covariance_type="tied", random_state=0).fit(x := two_groups(100, 2))
+    model.covariances_ = model.precisions_cholesky_ = np.array([[1.0, 0.5], [0.25, 2.0]])  # Or two diagonals.
+    model.score(x)
+    vars(theirs := mixture.GaussianMixture()).update(vars(model.set_params(covariance_type="diag")))
+    assert model.score(x) == pytest.approx(theirs.score(x))
+
+
+@pytest.mark.parametrize("kind", ["full", "tied"])
+def test_a_model_set_by_hand_with_lower_triangles(kind):
+    x, model, theirs = sample("normal", 50, 6), GaussianMixture(covariance_type=kind), mixture.GaussianMixture()
+    spreads = np.array([np.cov(x[:20].T), np.cov(x[20:].T)])[0 if kind == "tied" else ...]
+    model.weights_, model.means_, model.covariances_ = np.array([0.25, 0.75]), x[:2], spreads
+    model.precisions_cholesky_ = np.linalg.cholesky(np.linalg.inv(spreads))
+    vars(theirs).update(vars(model))
+    assert_allclose(model.score_samples(x), theirs.score_samples(x), rtol=1e-9)
+    with pytest.raises(ValueError, match="X has 5 features, but means_ has 6"):
+        model.predict(x[:, :5])
+    model.means_ = x[:3]
+    with pytest.raises(ValueError, match=r"weights_ must have the shape \(3,\)"):
+        model.predict(x)
+
+
+def test_an_edit_after_a_warm_start_of_no_rounds_is_noticed():
+    model = GaussianMixture(2, random_state=0).fit(x := two_groups(100, 2))
+    labels = model.set_params(warm_start=True, max_iter=0).fit(x).predict(x)
+    model.means_[:] = model.means_[::-1].copy()
+    assert_array_equal(model.predict(x), 1 - labels)
+
+
+def test_what_predict_keeps_is_not_saved_and_goes_with_the_model():
+    model = GaussianMixture(2, random_state=0).fit(x := two_groups(100, 2))
+    before = pickle.dumps(model)
+    model.predict(x)
+    kept = weakref.ref(model._mixture())
+    assert kept() is model._mixture()
+    assert pickle.dumps(model) == before
+    del model
+    assert kept() is None
+
+
+def test_samples_follow_edited_covariances():
+    model = GaussianMixture(covariance_type="diag", random_state=0).fit(sample("normal", 100, 2))
+    model.sample()
+    model.covariances_[:] = [4, 25]
+    assert_allclose(model.sample(10_000)[0].std(axis=0), [2, 5], rtol=0.03)
+    model.covariances_[0, 0] = -1
+    with pytest.raises(ValueError, match="positive definite"):
+        model.sample()
 
 
 def test_it_takes_scikit_learns_parameters():

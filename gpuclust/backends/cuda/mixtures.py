@@ -130,7 +130,7 @@ class CudaMixtures(Family):
 
     def _upload(self, summation: Summation, gaussians: Gaussians) -> tuple[int, Components]:
         """Return how many blocks there is scratch space for, and their argument."""
-        means, factors, offsets = gaussians.packed()
+        means, factors, offsets = gaussians.packed
         cells = TILE_ROWS * means.shape[1]
         if gaussians.order == Order.SQUARES:
             means, factors = _in_groups(means), _in_groups(factors.reshape(means.shape))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from gpuclust.backends.numpy.decomposition import project
 from gpuclust.backends.numpy.elementary import exp2, log2
@@ -13,10 +12,22 @@ from gpuclust.backends.numpy.jit import inline, kernel, routine
 from gpuclust.backends.numpy.loops import direct, frozen
 from gpuclust.backends.numpy.memberships import Keep, unpack
 from gpuclust.backends.numpy.moments import add_second, clear_past
-from gpuclust.backends.numpy.panels import Blocks, Panel, converted, over_blocks, panel_at, rows_in, step_of, tiles_of
+from gpuclust.backends.numpy.panels import (
+    WAVE_VALUES,
+    Blocks,
+    Panel,
+    converted,
+    over_blocks,
+    panel_at,
+    rows_in,
+    step_of,
+    tiles_of,
+)
 from gpuclust.backends.numpy.simd import (
+    VECTOR_BYTES,
     WIDE_LANES,
     Vector,
+    aligned,
     fill,
     item,
     lane_numbers,
@@ -27,11 +38,13 @@ from gpuclust.backends.numpy.simd import (
     store,
     where,
 )
-from gpuclust.backends.numpy.team import Share, delegated
+from gpuclust.backends.numpy.team import Share, delegated, seats_for, spread
 from gpuclust.backends.numpy.tiles import meet, pack
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.mixtures import NEGLIGIBLE, Gaussians, Verdict
 from gpuclust.backends.protocol.moments import Moments, Order, padded
+
+_JUDGED_TILES = 8  # At a time, so that a triangular factor is read once for them all.
 
 
 class _Model(NamedTuple):
@@ -40,17 +53,28 @@ class _Model(NamedTuple):
     factors: Array
     offsets: Array
     spherical: bool
-    negligible: float
 
 
 def round(x: Array, gaussians: Gaussians, pivots: Array) -> Moments:
-    return _expect(x, gaussians, pivots, gaussians.order, _verdict(0, 0, pivots.dtype))
+    wide_pivots, order = gaussians.packed[0] if pivots is gaussians.means else padded(pivots), gaussians.order
+
+    def operands(wave: slice) -> tuple[Any, ...]:
+        return *_operands(x[wave], gaussians), wide_pivots, NEGLIGIBLE[pivots.itemsize]
+
+    return over_blocks(_round, len(x), pivots, order, 2 * _work(pivots, order), operands)
 
 
 def judge(x: Array, gaussians: Gaussians, responsibilities: bool) -> Verdict:
-    verdict = _verdict(len(x), len(gaussians.means) * responsibilities, gaussians.means.dtype)
-    _expect(x, gaussians, gaussians.means, None, verdict)
-    return verdict if responsibilities else verdict._replace(responsibilities=None)
+    n, (k, d), real = len(x), gaussians.means.shape, gaussians.means.dtype
+    labels, costs, shares = np.empty(n, np.int32), np.empty(n, real), np.empty((n, k * responsibilities), real)
+    work, n_lanes = _work(gaussians.means, gaussians.order), VECTOR_BYTES // real.itemsize
+    seats, n_tiles, height = seats_for(n * work), min(_JUDGED_TILES, -(-n // n_lanes)), max(d, k + 1) | 1
+    scratch = aligned(seats * 3 * n_tiles * height, real).reshape(seats, 3, n_tiles, height, n_lanes)
+    order, wave = np.arange(max(k, n_tiles * n_lanes), dtype=np.int32), max(seats * n_lanes, WAVE_VALUES // d)
+    for start in range(0, n, wave):
+        arguments = *_operands(x[start : start + wave], gaussians), scratch, order, labels, costs, shares, start
+        spread(_judge, min(wave, n - start), work, *arguments, seats=seats, multiple=n_lanes)
+    return Verdict(labels, costs, shares if responsibilities else None)
 
 
 def moments(x: Array, weights: Array, pivots: Array, order: Order) -> Moments:
@@ -60,53 +84,63 @@ def moments(x: Array, weights: Array, pivots: Array, order: Order) -> Moments:
     return over_blocks(_moments, len(x), pivots, order, _work(pivots, order), operands)
 
 
-def _verdict(n: int, k: int, real: DTypeLike) -> Verdict:
-    return Verdict(np.empty(n, np.int32), np.empty(n, real), np.empty((n, k), real))
-
-
 def _work(means: Array, order: Order) -> float:
     k, d = means.shape
     return k * (24 + (2 * d if order == Order.SQUARES else d * (d + 8) / 2)) * means.itemsize / 4
 
 
-def _expect(x: Array, gaussians: Gaussians, pivots: Array, order: Order | None, verdict: Verdict) -> Moments:
-    (means, factors, offsets), frame, real, sums = gaussians.packed(), gaussians.frame, pivots.dtype, order is not None
-    model = _Model(factors, offsets, gaussians.factors.shape[1:] == (1,), NEGLIGIBLE[real.itemsize] * sums)
-    wide_pivots = means if pivots is gaussians.means else padded(pivots)
-
-    def operands(wave: slice) -> tuple[Any, ...]:
-        rows = project(x[wave], frame.origin.astype(np.float64), frame.matrix) if frame else converted(x[wave], real)
-        return direct(rows, means), model, wide_pivots, verdict, wave.start
-
-    return over_blocks(_steps, len(x), pivots, order, (1 + sums) * _work(pivots, gaussians.order), operands)
+def _operands(x: Array, gaussians: Gaussians) -> tuple[Any, _Model]:
+    (means, factors, offsets), frame = gaussians.packed, gaussians.frame
+    rows = project(x, frame.origin.astype(np.float64), frame.matrix) if frame else converted(x, means.dtype)
+    return direct(rows, means), _Model(factors, offsets, gaussians.factors.shape[1:] == (1,))
 
 
 @kernel
-def _steps(share: Share, blocks: Blocks, loop: Any, model: _Model, pivots: Array, verdict: Any, first_row: int) -> None:
-    """Add the rows' sums to the tables, and write their part of the verdict. Whatever is empty is left out."""
+def _round(share: Share, blocks: Blocks, loop: Any, model: _Model, pivots: Array, negligible: float) -> None:
     if delegated(share):
         return
     panel, everyone, n_lanes = panel_at(blocks, share.seat), blocks.order[: len(pivots)], lanes(loop.x)
     for block in range(share.first, share.end):
-        x, table = loop.x[rows_in(blocks, block)], blocks.tables[block]
+        x = loop.x[rows_in(blocks, block)]
         for start in range(0, len(x), len(panel.values) * n_lanes):
             rows, total = blocks.order[start : min(len(x), start + len(panel.values) * n_lanes)], 0.0
             _costs(loop, x, rows, everyone, model, panel)
             for t in range(tiles_of(rows, panel)):
-                labels, costs = _normalize(panel.weights[t], len(everyone), model.negligible)
-                at, count = first_row + block * blocks.size + start + t * n_lanes, min(n_lanes, len(rows) - t * n_lanes)
-                store(panel.loose, 0, where(lane_numbers(costs) < count, costs, 0))
+                costs = _normalize(panel.weights[t], len(everyone), negligible)[1]
+                store(panel.loose, 0, where(lane_numbers(costs) < len(rows) - t * n_lanes, costs, 0))
                 for lane in range(0, n_lanes, WIDE_LANES):
                     total += lane_sum(load_wide(panel.loose, lane))
-                if len(verdict.labels):
-                    _write(verdict.labels, at, count, labels, panel.loose)
-                    _write(verdict.costs, at, count, costs, panel.loose)
-                if verdict.responsibilities.size:
-                    unpack(panel.weights[t], everyone, panel.loose, verdict.responsibilities, at, count)
             blocks.tallies[block, 0] += total
-            if table.size:
-                clear_past(panel.weights, len(rows), 0, len(everyone))
-                add_second(x, rows, panel, pivots, table)
+            clear_past(panel.weights, len(rows), 0, len(everyone))
+            add_second(x, rows, panel, pivots, blocks.tables[block])
+
+
+@kernel
+def _judge(
+    share: Share,
+    loop: Any,
+    model: _Model,
+    scratch: Array,
+    order: Array,
+    labels: Array,
+    costs: Array,
+    responsibilities: Array,
+    first_row: int,
+) -> None:
+    if delegated(share):
+        return
+    own, everyone, n_lanes = scratch[share.seat], order[: len(loop.y)], lanes(loop.x)
+    panel = Panel(own[0], own[1], own[2], own[2, 0], order)
+    for start in range(share.first, share.end, len(panel.values) * n_lanes):
+        rows = order[: min(share.end - start, len(panel.values) * n_lanes)]
+        _costs(loop, loop.x[start:], rows, everyone, model, panel)
+        for t in range(tiles_of(rows, panel)):
+            label, cost = _normalize(panel.weights[t], len(everyone), 0.0)
+            at, count = first_row + start + t * n_lanes, min(n_lanes, len(rows) - t * n_lanes)
+            _write(labels, at, count, label, panel.loose)
+            _write(costs, at, count, cost, panel.loose)
+            if responsibilities.size:
+                unpack(panel.weights[t], everyone, panel.loose, responsibilities, at, count)
 
 
 @kernel
@@ -138,7 +172,7 @@ def _write(out: Array, at: int, count: int, vector: Vector, scratch: Array) -> N
 @inline
 def _costs(loop: Any, x: Array, rows: Array, everyone: Array, model: _Model, panel: Panel) -> None:
     """Fill the panel's values with `x[rows]`, and its weights with their costs."""
-    factors, offsets, spherical, _ = model
+    factors, offsets, spherical = model
     means, values, weights, d, n_tiles = loop.y, panel.values, panel.weights, x.shape[1], tiles_of(rows, panel)
     triangular = len(factors) > means.size
     for t in range(n_tiles):

@@ -20,7 +20,7 @@ from gpuclust.backends.protocol.moments import N_TALLIES, Moments, Order, padded
 _PANEL_BYTES = 2**21
 _FEWEST_TILES, _MOST_TILES = 8, 32
 _SPLIT_WORK = 2e5  # Blocks grow in number as the root of the work over this.
-_WAVE_VALUES = 2**23  # Bounds the tables in memory, and any copy of the rows.
+WAVE_VALUES = 2**23  # Bounds the tables in memory, and any copy of the rows.
 
 
 class Panel(NamedTuple):
@@ -47,20 +47,20 @@ def over_blocks(
     task: Callable[..., None],
     n: int,
     pivots: Array,
-    order: Order | None,
+    order: Order,
     work_each: float,
     operands: Callable[[slice], tuple[Any, ...]],
 ) -> Moments:
     """Spread `task(share, blocks, *operands(wave))` over the blocks of each wave of rows, and total their sums.
 
-    The blocks depend on the shapes alone. Without an `order` they have empty tables.
+    The blocks depend on the shapes alone.
     """
     k, d = pivots.shape
-    shape = (0, 0, 0) if order is None else table_shape(k, d, order)
+    shape = table_shape(k, d, order)
     # More work is worth more blocks, for the cores to share, and longer ones, to hide the cost of each.
     count = 2 ** round(math.log2(max(1, min(n * work_each / _SPLIT_WORK, max(4, (n / 1024) ** 2)))) / 2)
     size = -(-min(-(-n // count), max(2048, 2**17 // d), max(32, int(threads.MOST_WORK / work_each))) // 32) * 32
-    n_blocks, fitting = -(-n // size), _WAVE_VALUES // max(math.prod(shape), size * d)
+    n_blocks, fitting = -(-n // size), WAVE_VALUES // max(math.prod(shape), size * d)
     seats = min(n_blocks, seats_for(n * work_each))
     at_once, panels = min(n_blocks, max(seats, fitting)), _new_panels(seats, size, d, k, pivots.dtype, order)
     tables, tallies = np.zeros((1 + at_once, *shape)), np.zeros((1 + at_once, N_TALLIES))  # First the total so far.
@@ -78,7 +78,7 @@ def converted(x: Array, dtype: DTypeLike) -> Array:
     return x if x.dtype == dtype else center(x, np.zeros(x.shape[1]), dtype)
 
 
-def _new_panels(seats: int, n: int, d: int, k: int, dtype: DTypeLike, order: Order | None) -> Panel:
+def _new_panels(seats: int, n: int, d: int, k: int, dtype: DTypeLike, order: Order) -> Panel:
     n_lanes, features, components = VECTOR_BYTES // np.dtype(dtype).itemsize, padded_width(d) + 1, (k + 1) | 1
     fitting = _PANEL_BYTES // ((features + components) * VECTOR_BYTES)
     n_tiles = min(-(-n // n_lanes), _MOST_TILES, max(_FEWEST_TILES, fitting))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol.moments import Moments, Order, padded, padded_width
 
 if TYPE_CHECKING:
@@ -26,23 +27,26 @@ class Frame(NamedTuple):
         return (rows - self.origin) @ self.matrix
 
 
-class Gaussians(NamedTuple):
-    """Components as costs in bits: `offsets[j] + |(x − means[j]) @ factors[j]|²`.
-
-    A row's *responsibilities* are in proportion to 2^−cost, and its own cost is −log2 Σ 2^−cost.
-    """
-
+class _Components(NamedTuple):
     means: NDArray[Any]  # (k, d)
     factors: NDArray[Any]  # (k, 1) numbers, (k, d) diagonals, or (k, d, d) upper triangles.
     offsets: NDArray[Any]  # (k,), and infinite for a component with no weight.
     frame: Frame | None = None  # The rows enter it first. Means, pivots and sums are in its coordinates.
 
+
+class Gaussians(_Components):
+    """Components as costs in bits: `offsets[j] + |(x − means[j]) @ factors[j]|²`.
+
+    A row's *responsibilities* are in proportion to 2^−cost, and its own cost is −log2 Σ 2^−cost.
+    """
+
     @property
     def order(self) -> Order:
         return Order.SQUARES if self.factors.ndim == 2 else Order.PRODUCTS
 
+    @cached_property
     def packed(self) -> tuple[Array, Array, Array]:
-        """Return the arrays as kernels read them: padded, and the factors in strips of four columns."""
+        """The arrays as kernels read them: padded, and the factors in strips of four columns."""
         (k, d), width = self.means.shape, padded_width(self.means.shape[1])
         if self.order == Order.SQUARES:
             return padded(self.means), padded(self.factors, d).reshape(-1), self.offsets

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuclust import FuzzyCMeans, GaussianMixture
-from gpuclust.backends.numpy import panels
+from gpuclust.backends.numpy import mixtures, panels
 from tests.samples import sample
 
 
@@ -17,6 +17,7 @@ def test_waves_of_blocks_give_the_bytes_of_one(monkeypatch):
         return fuzzy.cluster_centers_, mixture.covariances_, mixture.predict_proba(x), mixture.score_samples(x)
 
     expected = answers()
-    monkeypatch.setattr(panels, "_WAVE_VALUES", 1)
+    for module in panels, mixtures:
+        monkeypatch.setattr(module, "WAVE_VALUES", 1)
     for found, whole in zip(answers(), expected, strict=True):
         assert_array_equal(found, whole)
