@@ -1,4 +1,4 @@
-"""Ten rounds of fuzzy c-means from one start."""
+"""Fuzzy c-means: ten rounds from one start, and default fits."""
 
 from collections.abc import Iterator
 from functools import cache, partial
@@ -17,6 +17,7 @@ from bench.race import Case, Contest, Run, Target
 ROUNDS = 10
 CPU = Target("CPU fuzzy c-means", ratio=20)
 SMALL = Target("CPU fuzzy c-means, small inputs")
+DEFAULTS = Target("CPU fuzzy c-means, default fits")
 GPU = Target("GPU fuzzy c-means", ratio=5)
 CPU_CASES = [
     (Data("normals", 400_000, 2, "float64"), 3, 2.0),
@@ -29,6 +30,13 @@ CPU_CASES = [
     (MNIST, 20, 1.2),
 ]
 SMALL_CASES = [(Data("blobs", 300, 2, "float64"), 3, 2.0), (Data("blobs", 3_000, 8, "float64"), 8, 2.0)]
+# Without structure the centres merge within a few rounds, so the k-means start is most of our time.
+DEFAULT_CASES = [
+    (Data("blobs", 10_000, 8, "float64"), 8),
+    (Data("normals", 20_000, 32, "float64"), 8),
+    (Data("normals", 10_000, 128), 8),
+    (Data("normals", 500, 50, "float64"), 5),
+]
 GPU_CASES = [
     (Data("normals", 10_000_000, 2), 8, 2.0),
     (PHOTOGRAPH, 64, 2.0),
@@ -43,6 +51,9 @@ def cases(machine: Machine) -> Iterator[Case]:
             data = full.scaled(machine.scale)
             for place, resident in machine.places.items():
                 yield Case(f"{data}, k {k}, m {m:g}{place}", target, partial(contest, machine, data, k, m, resident))
+    for full, k in [] if machine.gpu else DEFAULT_CASES:
+        data = full.scaled(machine.scale)
+        yield Case(f"defaults, {data}, k {k}", DEFAULTS, partial(defaults, data, k))
 
 
 def contest(machine: Machine, data: Data, k: int, m: float, resident: bool) -> Contest:
@@ -69,6 +80,31 @@ def contest(machine: Machine, data: Data, k: int, m: float, resident: bool) -> C
 
     work = {"read": ROUNDS * x.nbytes, machine.arithmetic(data.dtype): ROUNDS * 4.0 * x.size * len(start)}
     return Contest(data.n, ours, peers, check, work)
+
+
+def defaults(data: Data, k: int) -> Contest:
+    """Each side starts in its own way. It must reach the objective of ten plain rounds from random memberships."""
+    x = data.load(groups=k)
+
+    def theirs() -> NDArray:
+        from skfuzzy import cmeans
+
+        return cmeans(x.T, k, 2.0, error=1e-4, maxiter=300, seed=0)[0]
+
+    def objective(centers: NDArray) -> float:
+        squares = cdist(x, centers, "sqeuclidean")
+        return float((memberships(squares, 2.0) ** 2 * squares).sum())
+
+    first = np.random.default_rng(0).random((k, data.n)) ** 2
+    most = 1.001 * objective(plain_rounds(x.astype("float64"), first @ x / first.sum(axis=1, keepdims=True), 2.0))
+
+    def check(centers: NDArray, exact: bool) -> str | None:
+        return None if (found := objective(centers)) <= most else f"objective {found:.6g}, over {most:.6g}"
+
+    def ours() -> NDArray:
+        return gpuclust.FuzzyCMeans(k, random_state=0).fit(x).cluster_centers_
+
+    return Contest(data.n, ours, {"scikit-fuzzy": theirs}, check)
 
 
 def memberships(squares: NDArray, m: float) -> NDArray:

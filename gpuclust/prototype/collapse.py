@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -63,11 +64,11 @@ def _smaller_m(rows: Rows, m: float) -> float:
     """
     sample = np.concatenate(rows.map(_sample, max(1, rows.n_rows // _SAMPLE_ROWS)))
     sample -= sample.mean(axis=0)
-    directions = sample / np.maximum(np.linalg.norm(sample, axis=1, keepdims=True), np.finfo(float).tiny)
-    axis = directions[np.abs(directions).sum(axis=1).argmax()]
+    squares = np.maximum(np.einsum("ij,ij->i", sample, sample), tiny := np.finfo(float).tiny)
+    axis = sample[squares.argmax()]
     for _ in range(8):  # The power method, since one digit will do.
-        axis = directions @ (axis / max(np.linalg.norm(axis), np.finfo(float).tiny)) @ directions / len(sample)
-    pull = 2 * np.linalg.norm(axis)
+        axis = (sample @ (axis / max(math.sqrt(axis @ axis), tiny)) / squares) @ sample / len(sample)
+    pull = 2 * math.sqrt(axis @ axis)
     excess = min(m - 1, pull / (1 - pull) if 0 < pull < 1 else np.inf) / 3
     return 1 + float(f"{excess:.1g}")
 

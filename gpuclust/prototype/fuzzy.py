@@ -212,7 +212,7 @@ class FuzzyCMeans(CentroidModel):
         if given is not None:
             return to_host(given.draw(job, rows, None, rng))
         if self.init == "k-means":
-            return to_host(kmeans_start(rows, self.n_clusters, rng, report))
+            return to_host(kmeans_start(rows, self.n_clusters, rng, report, rough=True))
         sums = to_host(rows.total(_random_sums, self.n_clusters, m, int(rng.integers(2**63))))
         return sums[:, 1:] / np.maximum(sums[:, :1], np.finfo(float).tiny)
 

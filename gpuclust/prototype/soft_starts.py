@@ -15,11 +15,13 @@ from gpuclust.prototype.seeding import plusplus_centers
 
 KMEANS_FAMILIES = ("distances", "lloyd", "seeding")
 _MAX_ITER, _TOL = 300, 1e-4  # The defaults of `KMeans`.
+_ROUGH_TOL = 1e-3  # Of the total variance. On rows with no structure, the default goes on for a hundred rounds more.
 
 
-def kmeans_start(rows: Rows, k: int, rng: np.random.Generator, report: Report) -> Array:
-    """Return the centres of a default k-means fit."""
-    seeds, tol = plusplus_centers(rows, k, rng, report), _TOL * float(rows.variances.mean())
+def kmeans_start(rows: Rows, k: int, rng: np.random.Generator, report: Report, *, rough: bool = False) -> Array:
+    """Return the centres of a default k-means fit or, if `rough`, of one that stops as soon as they only creep."""
+    seeds, variances = plusplus_centers(rows, k, rng, report), rows.variances
+    tol = _ROUGH_TOL * float(variances.sum()) if rough else _TOL * float(variances.mean())
     return refined(rows, lloyd(rows, seeds, _MAX_ITER, tol, report), _MAX_ITER, tol, rng, report).centers
 
 

@@ -88,6 +88,15 @@ def test_thirty_blobs_in_fifty_dimensions_stay_apart(seed):
         FuzzyCMeans(30, init="random", random_state=seed).fit(x)
 
 
+def test_the_start_does_not_creep_on_rows_with_no_structure(monkeypatch):
+    x, stages = sample("normal", 4000, 32), []
+    monkeypatch.setattr("gpuclust.progress.silent", lambda stage, done, total: stages.append(stage))
+    with pytest.warns(ConvergenceWarning, match="collapsed"):
+        FuzzyCMeans(random_state=0).fit(x)
+    rounds = stages.count("Lloyd")
+    assert 0 < rounds < KMeans(random_state=0).fit(x).n_iter_ / 2
+
+
 def suggested_m(x, k):
     with pytest.warns(ConvergenceWarning, match="collapsed") as caught:
         FuzzyCMeans(k, random_state=0).fit(x)
