@@ -53,7 +53,12 @@ def backend(request):
 def cluster():
     """Two Dask workers of one thread, each in a process of its own, on the loopback interface."""
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "env": {"GPUCLUST_BACKEND": "numpy"}}
-    with pytest.importorskip("distributed").LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+    dask, distributed = map(pytest.importorskip, ("dask", "distributed"))
+    with (
+        # Tests kill workers. By default, one that is away 15 s after any of its deaths is never started again.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+    ):
         yield cluster
 
 

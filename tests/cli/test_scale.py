@@ -139,7 +139,7 @@ def test_a_worker_that_dies_with_its_rows_changes_nothing(told, cluster, monkeyp
     monkeypatch.setattr(Client, "run", fatal)
     assert told(*words, "--save", "again")["facts"] == expected["facts"] and killed
     assert_array_equal(gpuclust.load("again").labels_, gpuclust.load("m").labels_)
-    cluster.wait_for_workers(2)  # Or the next test, or the cluster's end, would meet one that is half started.
+    cluster.wait_for_workers(2, 120)  # Or the next test, or the end, would meet one that is half started.
 
 
 def test_a_scheduler_that_is_not_there(refused, monkeypatch):

@@ -241,7 +241,7 @@ def test_killing_a_worker_changes_nothing(client, monkeypatch, model, step, duri
     monkeypatch.setattr(client, "run", fatal)
     assert fitted_bytes(model, x) == expected
     assert killed[0] not in client.nthreads()
-    client.wait_for_workers(2)  # Or the next test, or the cluster's end, would meet one that is half started.
+    client.wait_for_workers(2, 120)  # Or the next test, or the end, would meet one that is half started.
 
 
 def test_blocks_that_are_already_on_the_gpu(gpu, monkeypatch):
