@@ -343,10 +343,11 @@ def test_duckdb_fetches_no_extension(tmp_path):
 @pytest.mark.parametrize(
     ("execute", "statement"),
     [
-        (duckdb.DuckDBPyConnection.execute, "CREATE TABLE t AS SELECT i {}"),
+        (duckdb.DuckDBPyConnection.execute, "SET threads = 1; CREATE TABLE t AS SELECT i {}"),
+        (lambda db, statement: execute_long({db: statement}), "CREATE TABLE t AS SELECT i {}"),
         (lambda db, statement: execute_long({db: statement}), "SET VARIABLE v = (SELECT max(i) {})"),
     ],
-    ids=["many tasks", "one task"],
+    ids=["in the caller's thread", "in any thread", "in one task"],
 )
 def test_ctrl_c_stops_a_query(tmp_path, execute, statement):
     """The key is pressed once the query has counted a row, and the query has no end of its own."""

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from gpuclust.cli.options import Reading
 from gpuclust.cli.tables.names import by_position, counted
 from gpuclust.cli.tables.numbers import MISSING_WORDS
-from gpuclust.cli.tables.table import Table, file_literal, literal
+from gpuclust.cli.tables.table import Table, execute_long, file_literal, literal
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -64,7 +64,7 @@ class Grid:
 
     def _fill(self, db: DuckDBPyConnection, width: int, skip: int) -> None:
         columns = [f"c{column}" for column in range(width)]
-        db.execute(f"""
+        load = f"""
             CREATE TABLE cells AS
             FROM read_csv(
                 {file_literal(self.path)}, columns = {dict.fromkeys(columns, "VARCHAR")}, skip = {skip}, header = false,
@@ -72,7 +72,8 @@ class Grid:
                 max_line_size = {_LONGEST_ROW}, store_rejects = true, rejects_limit = {_MOST_REJECTS},
                 hive_partitioning = false)
             WHERE CASE WHEN c0 > '!' THEN true ELSE trim(concat({", ".join(columns)}), ' \t') <> '' END
-        """)
+        """
+        execute_long({db: load})
         rejects = db.execute("SELECT line, error_type, csv_line FROM reject_errors ORDER BY line").fetchall()
         for count, (line, kind, text) in enumerate(rejects, 1):
             if text.strip(f' \t\n"{self.separator}') or count == _MOST_REJECTS:  # Blanks of any width are an empty row.

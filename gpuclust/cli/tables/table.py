@@ -114,7 +114,7 @@ def cursor(db: DuckDBPyConnection) -> DuckDBPyConnection:
 
 
 def execute_long(statements: dict[DuckDBPyConnection, str]) -> None:
-    """Run side by side statements that DuckDB may make one long task of. It looks for Ctrl-C only between tasks."""
+    """Run statements side by side, and listen for Ctrl-C. DuckDB does not while its other threads are in a task."""
     with ThreadPoolExecutor(len(statements)) as pool:
         calls = {pool.submit(db.execute, statement): db for db, statement in statements.items()}
         try:
