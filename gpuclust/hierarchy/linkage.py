@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -100,6 +101,7 @@ def agglomerate(x: Array, method: Method, name: str, parameters: dict[str, Any],
     if _matrix_pays(*x.shape):
         with suppress(MemoryError):
             return _from_pairs(x, method, name, parameters, report)
+        warnings.warn("Too little memory is free for a matrix, so ties may fall differently.", RuntimeWarning, 3)
     # With few features, a CPU's search tree makes one merge sooner than a GPU can be asked to.
     sequential = not method.is_reducible and x.shape[1] <= _FEW_FEATURES
     job = Job(x, ["linkage", "neighbors"], 0 if sequential else n * x.size)

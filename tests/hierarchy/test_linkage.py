@@ -242,7 +242,8 @@ def test_centres_take_over_from_a_matrix_that_does_not_fit(monkeypatch, method):
     x = sample("blobs", 1500, 16)
     with pytest.raises(MemoryError):
         linkage(x, "average")
-    assert_same_tree(linkage(x, method), hierarchy.linkage(x, method))
+    with pytest.warns(RuntimeWarning, match="ties may fall differently"):
+        assert_same_tree(linkage(x, method), hierarchy.linkage(x, method))
 
 
 def test_a_matrix_that_cannot_fit_is_refused():
