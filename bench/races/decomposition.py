@@ -22,8 +22,12 @@ CPU_PCA = [
     (Data("outlier", 300_000, 32), 8),
     (Data("blobs", 100_000, 128), 16),
     (Data("normals", 30_000, 256, "float64"), 256),
+    (MNIST, 2),
     (MNIST, 50),
     (Data("blobs", 400, 10_000), 10),
+    (Data("steep", 50_000, 100), 25),
+    (Data("steep", 20_000, 100, "float64"), 60),
+    (Data("steep", 5_000, 1_500), 5),
 ]
 GPU_PCA = [(Data("normals", 16_000_000, 8), 2), (Data("blobs", 4_000_000, 64), 16), (Data("blobs", 500_000, 512), 32)]
 CPU_KERNEL = [
@@ -66,10 +70,23 @@ def cases(machine: Machine) -> Iterator[Case]:
 def pca(machine: Machine, data: Data, k: int, resident: bool) -> Contest:
     from sklearn.decomposition import PCA
 
-    x = data.load()
+    x = _steep(data) if data.kind == "steep" else data.load()
     feed, centered = Feed(machine, x, resident), x - x.mean(axis=0, dtype="float64")
     squares = np.linalg.eigvalsh(centered.T @ centered if data.n > data.d else centered @ centered.T)[::-1][:k]
-    peers: dict[str, Run] = {"scikit-learn": lambda: PCA(k, random_state=0).fit_transform(x)}
+    if squares[-1] < 1e-10 * squares[0]:  # Products have lost its digits.
+        squares = np.linalg.svd(centered, compute_uv=False)[:k] ** 2
+
+    def run(solver: str) -> NDArray:
+        return PCA(k, svd_solver=solver, random_state=0).fit_transform(x)
+
+    # Other solvers are raced where they may beat the default, or be right where it is not.
+    suits = {
+        "covariance_eigh": data.d <= min(data.n, 1000) and data.n < 10 * data.d,
+        "arpack": data.d >= 500 and k <= 10,
+        "full": data.kind == "steep" and data.d <= 100,
+    }
+    peers: dict[str, Run] = {"scikit-learn": partial(run, "auto")}
+    peers |= {f"scikit-learn, {solver}": partial(run, solver) for solver in suits if suits[solver]}
     if machine.gpu:
         peers = {"PyTorch": lambda: feed.result(pytorch_pca(feed.tensor(), k))}
     return Contest(data.n, lambda: gpuclust.PCA(k).fit_transform(feed.array), peers, _has_squares(squares))
@@ -134,6 +151,13 @@ def pytorch_kernel_pca(x: Tensor, k: int, gamma: float) -> Tensor:
     matrix.sub_(means).sub_((means - means.mean())[:, None])
     values, vectors = torch.lobpcg(matrix, k, n=k + 4, niter=_TORCH_ROUNDS, tol=1e-5)
     return vectors * values.sqrt()
+
+
+def _steep(data: Data) -> NDArray:
+    """Return rows of rank 100 or less, whose spread falls by a quarter from each axis to the next."""
+    scores = data._replace(kind="normals", d=min(data.d, 100), dtype="float64").load()
+    axes = np.linalg.qr(np.random.default_rng(1).normal(size=(data.d, scores.shape[1]))).Q.T
+    return (scores * 0.75 ** np.arange(len(axes)) @ axes).astype(data.dtype)
 
 
 def _has_squares(expected: NDArray) -> Check:

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuclust.backends import to_host
-from gpuclust.backends.blas import blas_for_side, interruptibly, single_threaded_blas
+from gpuclust.backends.blas import blas_for_side, single_threaded_blas
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.data.rows import Chunk, Rows
-from gpuclust.decomposition.eigen import Accuracy, block_size, iterating_pays, leading_eigenpairs
+from gpuclust.decomposition.eigen import Accuracy, iterating_pays, leading_eigenpairs
+from gpuclust.decomposition.faint import faint_products, with_faint_axes
+from gpuclust.decomposition.forecast import Forecast
 
 # Products square the spread of the singular values. Below this share of the largest, an eigenvalue of products that
 # were rounded to each dtype keeps fewer than three digits for sure.
 _RESOLUTION: dict[type, float] = {np.float32: 1e-4, np.float64: 1e-12}
 _FREE_DOUBLES = 32  # Up to this many features, float64 products take little longer than float32 ones.
-# Shares of the largest eigenvalue. With none between these two, the faint axes can be found by themselves.
-_CLEAR, _FAINT = 1e-6, 1e-10
-_ROUNDING = 1e-24  # Products with axes that are fainter than this round about as an SVD of the rows would.
-_ALIKE = 1e-4  # So do those with axes that are all within this share of each other.
 _QR_VALUES = 2**21
 
 
@@ -31,65 +30,60 @@ class Axes(NamedTuple):
 
 def principal_axes(rows: Rows, count: int, n_kept: Callable[[Array], int] = len) -> Axes:
     """Return the first `count` axes. `n_kept(squares)` says how many of them must be accurate."""
-    rank = min(rows.n_rows - 1, int((rows.variances > 0).sum()))  # Later axes are known to hold nothing.
+    n, d = rows.n_rows, rows.n_features
+    if n < d and count > n // 2:
+        return by_svd(rows, count)
+    rank = min(n - 1, int((rows.variances > 0).sum()))  # Later axes are known to hold nothing.
+    forecast = Forecast(rows, count)
 
-    def resolved(squares: Array, dtype: type, first: int = 0) -> bool:
-        """Judge products of the whole rows with their parts along the axes from `first` on."""
-        last = min(n_kept(squares), rank) - 1
-        floor = _RESOLUTION[dtype] * squares[0] ** 0.5 * squares[first] ** 0.5
-        return last < first or squares[last] >= min(floor, _ALIKE * squares[first])
+    def resolved(squares: Array, dtype: type = np.float64) -> bool:
+        last = min(n_kept(squares[:count]), rank) - 1
+        return last < 0 or squares[last] >= _RESOLUTION[dtype] * squares[0]
 
-    if rows.n_rows >= rows.n_features or count <= rows.n_rows // 2:
-        single = rows.center_dtype == np.float32 and rows.n_features > _FREE_DOUBLES
-        for dtype in (np.float32, np.float64) if single else (np.float64,):
-            axes = by_products(rows, count, dtype)
-            if resolved(axes.squares, dtype):
-                return axes
-        top, n_clear = axes.squares[0], int((axes.squares > _CLEAR * axes.squares[0]).sum())
-        if rows.n_rows >= rows.n_features and axes.squares[n_clear] < _FAINT * top:
-            axes = _with_faint_axes(rows, Axes(axes.squares[:n_clear], axes.directions[:n_clear]), count)
-            if axes.squares[n_clear] < _ROUNDING * top or resolved(axes.squares, np.float64, n_clear):
-                return axes
-    return by_svd(rows, count)
+    if rows.center_dtype == np.float32 and d > _FREE_DOUBLES and resolved(forecast.squares, np.float32):
+        axes = by_products(rows, count, np.float32, forecast.passes_pay(np.float32))
+        if resolved(axes.squares, np.float32):
+            return axes
+    iterate = forecast.passes_pay(np.float64)
+    if n < d and not iterate and (whole := rows.at_hand()) is not None:
+        return _by_row_products(whole, rows.means, count, np.float64, resolved)
+    axes = by_products(rows, count, np.float64, iterate)
+    if resolved(axes.squares):
+        return axes
+    if n < d:
+        return by_svd(rows, count)
+    return Axes(*with_faint_axes(rows.backend, partial(rows.total, faint_products, rows.means), *axes))
 
 
-def by_products(rows: Rows, count: int, dtype: type) -> Axes:
-    """Take the eigenvectors of the products of the columns, or of the rows if they are fewer."""
-    backend, n, d, mean = rows.backend, rows.n_rows, rows.n_features, rows.means
-    whole = rows.at_hand()
-    # The matrix of products would cost more than the usual dozen passes, or need rows that are not at hand.
-    if min(n, d) > 200 * block_size(count) or (n < d and whole is None):
+def by_products(rows: Rows, count: int, dtype: type, iterate: bool = False) -> Axes:
+    """Take the eigenvectors of the products of the columns, or of the rows if they are fewer.
 
-        def times(vectors: Array) -> Array:
-            return rows.total(_scatter_times, mean, vectors, dtype)
-
-        squares, directions = leading_eigenpairs(backend, times, d, count, Accuracy.of(dtype))
-    elif n >= d or whole is None:
+    To `iterate` is to multiply by the rows again and again, with neither matrix.
+    """
+    backend, d, mean = rows.backend, rows.n_features, rows.means
+    if rows.n_rows >= d and not iterate:
         squares, directions = top_eigenpairs(backend, rows.total(_scatter, mean, dtype), count, dtype)
+    elif not iterate and (whole := rows.at_hand()) is not None:
+        return _by_row_products(whole, mean, count, dtype)
     else:
-        centered = backend.decomposition.center(whole.x, mean, dtype)
-        products = backend.decomposition.lapack(backend.xp.matmul, centered, centered.T).astype(np.float64, copy=False)
-        mixes = top_eigenpairs(backend, products, count, dtype)[1]
-        return _decomposed(backend, mixes.astype(dtype) @ centered, count)
+        times = partial(rows.total, _scatter_times, mean, dtype)
+        with single_threaded_blas():  # After the search's small products, its threads would spin through each pass.
+            squares, directions = leading_eigenpairs(backend, times, d, count, Accuracy.of(dtype))
     return Axes(np.maximum(squares, 0), directions)
 
 
-def _with_faint_axes(rows: Rows, clear: Axes, count: int) -> Axes:
-    """Add the axes that dependent columns or a far outlier leave far below the `clear` ones, in one more pass.
-
-    One factor of each product is a projected row, so rounding shrinks by the root of the faint axes' share.
-    Rounding leaves a trace of the clear axes in the rest, which is measured and taken out (a Schur complement).
-    """
-    backend, known = rows.backend, to_host(clear.directions)
-    with single_threaded_blas():
-        rest = interruptibly(np.linalg.qr, known.T, mode="complete").Q[:, len(known) :]
-        images = to_host(rows.total(_scatter_times, rows.means, rest, np.float64))
-        coupling = known @ images
-        traces = coupling / clear.squares[:, None]
-        faint = backend.asarray(rest.T @ images - coupling.T @ traces)
-        squares, mixes = map(to_host, backend.decomposition.eigenpairs(faint, count - len(known)))
-        directions = np.concatenate([known + traces @ rest.T, mixes @ (rest.T - traces.T @ known)])
-    return Axes(np.concatenate([clear.squares, np.maximum(squares, 0)]), backend.asarray(directions))
+def _by_row_products(
+    whole: Chunk, mean: Array, count: int, dtype: type, resolved: Callable[[Array], bool] | None = None
+) -> Axes:
+    """Find the axes of the transposed rows, each of which mixes the rows into one of their own axes."""
+    backend, xp = whole.backend, whole.backend.xp
+    centered = backend.decomposition.center(whole.x, mean, dtype)
+    products = backend.decomposition.lapack(xp.matmul, centered, centered.T).astype(np.float64, copy=False)
+    squares, mixes = top_eigenpairs(backend, products, count, dtype)
+    if resolved and not resolved(squares):
+        columns = Chunk(backend, backend.asarray(centered.T), None)
+        mixes = with_faint_axes(backend, partial(faint_products, columns, xp.zeros(len(centered))), squares, mixes)[1]
+    return _decomposed(backend, mixes.astype(dtype) @ centered, count)
 
 
 def by_svd(rows: Rows, count: int) -> Axes:
@@ -100,7 +94,8 @@ def by_svd(rows: Rows, count: int) -> Axes:
 def top_eigenpairs(backend: Backend, matrix: Array, count: int, dtype: type) -> tuple[Array, Array]:
     """Return a stored matrix's largest eigenvalues, on the host, and their vectors, as accurate as `dtype` is."""
     if iterating_pays(len(matrix), count):
-        return leading_eigenpairs(backend, lambda block: matrix @ block, len(matrix), count, Accuracy.of(dtype))
+        with blas_for_side(len(matrix) // 4):  # Iterating is far less work than factoring.
+            return leading_eigenpairs(backend, lambda block: matrix @ block, len(matrix), count, Accuracy.of(dtype))
     values, vectors = backend.decomposition.eigenpairs(matrix, count)
     return to_host(values), vectors
 
@@ -134,9 +129,10 @@ def _scatter(chunk: Chunk, mean: Array, dtype: type) -> Array:
     return chunk.backend.decomposition.scatter(chunk.x, chunk.backend.asarray(mean), dtype)
 
 
-def _scatter_times(chunk: Chunk, mean: Array, vectors: Array, dtype: type) -> Array:
+def _scatter_times(chunk: Chunk, mean: Array, dtype: type, vectors: Array) -> Array:
     backend = chunk.backend
-    return backend.decomposition.scatter_times(chunk.x, backend.asarray(mean), backend.asarray(vectors), dtype)
+    mean, vectors = backend.asarray(mean), backend.asarray(vectors, dtype)
+    return backend.decomposition.total(lambda rows: rows.T @ (rows @ vectors), vectors.shape, chunk.x, mean, dtype)
 
 
 def _triangle(chunk: Chunk, mean: Array) -> _Triangle:

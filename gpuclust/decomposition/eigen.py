@@ -1,4 +1,4 @@
-"""The leading eigenpairs of a symmetric operator, by a restarted block Krylov method."""
+"""The leading eigenpairs of a symmetric operator, by block Lanczos with thick restarts."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backends import to_host
+from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.decomposition import Operator
 
@@ -57,84 +58,68 @@ def leading_eigenpairs(
 
 
 class _Subspace:
-    """An orthonormal basis, its images over `unit`, and the operator in that basis. The first `used` rows count."""
+    """An orthonormal basis, of which the first `used` rows count, and the operator in that basis.
+
+    The basis holds the images of all its blocks but the newest. What that one's have outside is `reach.T @ leads`.
+    """
 
     def __init__(self, backend: Backend, times: Operator, size: int, block: int, width: int) -> None:
         self.backend, self.times, self.block, self.width = backend, times, block, width
         capacity = min(size, max(3 * (block + width), 80))
-        self.basis, self.images = backend.xp.empty((2, capacity, size))
-        self.projected, self.used, self.unit = np.zeros((capacity, capacity)), 0, 0.0
+        self.basis, self.projected, self.used = backend.xp.empty((capacity, size)), np.zeros((capacity, capacity)), 0
+        self.leads, self.reach = self.basis[:0], np.zeros((0, 0))
         self.rng = np.random.default_rng(0)  # Any start leads to the same answer, and this makes every fit repeatable.
 
-    def grow(self, leads: Array, steps: int, roundoff: float) -> None:
-        """Add the main directions of `leads`, then those of their images, and so on. Random ones fill up a block."""
-        size = self.basis.shape[1]
+    def grow(self, steps: int) -> None:
+        """Add the leads, then those of their images, and so on. Random vectors stand in where they run out."""
+        backend, size = self.backend, self.basis.shape[1]
         while self.used < len(self.basis) and (steps > 0 or self.used < self.block):
-            if steps <= 0 or not len(leads):
-                leads = self.outside(self.backend.asarray(self.rng.standard_normal((self.width, size))))
-            room = min(self.width, len(self.basis) - self.used)
-            fresh = _orthonormal(self.backend, self.outside(_orthonormal(self.backend, leads, room)), room)
+            fresh = self._orthonormal(self.leads) if self.used else self.leads
+            while not len(fresh):
+                draws = self.rng.standard_normal((min(self.width, size - self.used), size))
+                fresh = self._orthonormal(backend.asarray(draws))
             new = slice(self.used, self.used + len(fresh))
-            self.basis[new], self.images[new], self.used = fresh, self.times(fresh.T).T, new.stop
-            images = self.images[new]
-            self.unit = self.unit or float(abs(images).max()) or 1.0  # Squares of the eigenvalues may not fit.
-            images /= self.unit
-            self.projected[new, : self.used] = to_host(overlaps := images @ self.basis[: self.used].T)
-            if (steps := steps - 1) > 0:
-                leads = images - overlaps @ self.basis[: self.used]
-                leads = _rows_where(self.backend, leads, _lengths(leads) > 16 * roundoff * _lengths(images))
-
-    def outside(self, vectors: Array) -> Array:
-        basis = self.basis[: self.used]
-        return vectors - (vectors @ basis.T) @ basis
+            self.basis[new], images, self.used = fresh, self.times(fresh.T), new.stop
+            basis = self.basis[: self.used]
+            self.projected[new, : self.used] = to_host(overlaps := images.T @ basis.T)
+            outside = images.T - overlaps @ basis
+            with single_threaded_blas():  # Its threads would meet once for each column.
+                leads, reach = backend.decomposition.lapack(backend.xp.linalg.qr, outside.T)
+            self.leads, self.reach, steps = leads.T, to_host(reach), steps - 1
 
     def make_room(self, values: Array, mixes: Array, steps: int) -> None:
         """Keep only the best vectors, if these steps would not fit."""
         capacity, size = self.basis.shape
         if capacity < size and self.used + steps * self.width > capacity:
-            best, kept = mixes[: capacity // 2], capacity // 2
-            self.basis[:kept], self.images[:kept] = best @ self.basis[: self.used], best @ self.images[: self.used]
+            kept = capacity // 2
+            self.basis[:kept] = self.backend.asarray(mixes[:kept]) @ self.basis[: self.used]
             self.projected[:kept, :kept], self.used = np.diag(values[:kept]), kept
+
+    def _orthonormal(self, vectors: Array) -> Array:
+        """Return orthonormal rows for these vectors' parts outside the basis. A lead with little there was rounding."""
+        basis = self.basis[: self.used]
+        vectors = vectors - (vectors @ basis.T) @ basis
+        squares, mixes = np.linalg.eigh(to_host(vectors @ vectors.T))
+        kept = squares > 0.01
+        return self.backend.asarray((mixes[:, kept] / np.sqrt(squares[kept])).T) @ vectors
 
 
 def _search(space: _Subspace, count: int, accuracy: Accuracy) -> tuple[Array, Array]:
-    """Each round grows the space from the residuals of the best vectors so far.
-
-    That spans block Lanczos's space, but forgives a product that was rounded to float32.
-    """
-    backend, block = space.backend, space.block
-    space.grow(space.basis[:0], -(-block // space.width), accuracy.roundoff)
+    steps = 1
     for done in itertools.count(1):
+        space.grow(steps)
         values, mixes = np.linalg.eigh(space.projected[: space.used, : space.used])  # It reads the lower triangle.
-        values, mixes = values[::-1], backend.asarray(mixes.T[::-1])
-        residuals = space.outside(mixes[:block] @ space.images[: space.used])
-        norm = max(abs(values).max(), accuracy.norm / space.unit)
-        open_ = _lengths(residuals) > accuracy.tol * abs(values[:block]) + 4 * accuracy.roundoff * norm
-        if not open_[:count].any() or space.used == space.basis.shape[1]:
+        values, mixes = values[::-1], mixes.T[::-1]
+        residuals = np.hypot.reduce(mixes[:count, -len(space.reach) :] @ space.reach.T, axis=1)  # Squares may not fit.
+        rounding = accuracy.roundoff * max(abs(values).max(), accuracy.norm)
+        n_open = np.count_nonzero(residuals > accuracy.tol * abs(values[:count]) + 4 * rounding)
+        if not n_open or space.used == space.basis.shape[1]:
             break
         if done == accuracy.max_iter:
             message = f"The eigenvectors had not converged after {done} rounds. Raise max_iter or tol."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
             break
         # A slow search stops less often to look, since that costs as much as a product with a small matrix.
-        steps = max(-(-int(open_.sum()) // space.width), min(3, 1 + done // 4))
+        steps = max(-(-int(n_open) // space.width), min(3, 1 + done // 4))
         space.make_room(values, mixes, steps)
-        space.grow(_rows_where(backend, residuals, open_), steps, accuracy.roundoff)
-    return values[:count] * space.unit, mixes[:count] @ space.basis[: space.used]
-
-
-def _lengths(vectors: Array) -> Array:
-    return np.sqrt(to_host((vectors * vectors).sum(axis=1)))
-
-
-def _rows_where(backend: Backend, vectors: Array, mask: Array) -> Array:
-    return vectors if mask.all() else vectors[backend.asarray(np.flatnonzero(mask))]
-
-
-def _orthonormal(backend: Backend, vectors: Array, most: int) -> Array:
-    """Return orthonormal rows for the `most` main directions of these, less those that are lost in rounding."""
-    products = to_host(vectors @ vectors.T)
-    lengths = np.sqrt(products.diagonal())
-    values, mixes = np.linalg.eigh(products / np.outer(lengths, lengths))
-    kept = slice(-min(most, int((values > 1e-12 * values[-1]).sum())), None)
-    return backend.asarray((mixes[:, kept] / np.sqrt(values[kept])).T / lengths) @ vectors
+    return values[:count], space.backend.asarray(mixes[:count]) @ space.basis[: space.used]

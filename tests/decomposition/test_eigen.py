@@ -8,6 +8,7 @@ SIZE, COUNT = 300, 40
 SPECTRA = {
     "falling": 0.9 ** np.arange(SIZE),
     "flat": np.linspace(2, 1, SIZE),
+    "steep": 0.2 ** np.arange(SIZE),
     "low rank": np.r_[5.0, 3, 1, np.zeros(SIZE - 3)],
     "zero": np.zeros(SIZE),
     "two values": np.r_[np.full(30, 2.0), np.ones(SIZE - 30)],

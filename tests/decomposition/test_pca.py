@@ -12,6 +12,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from gpuclust import PCA
 from gpuclust.data.rows import Chunk, Rows
 from gpuclust.decomposition.axes import by_products, by_svd
+from gpuclust.decomposition.forecast import Forecast
 from tests.samples import sample
 
 ATTRIBUTES = "components_ explained_variance_ explained_variance_ratio_ singular_values_ mean_ noise_variance_"
@@ -21,6 +22,18 @@ def decaying(n, d, dtype=np.float64, rate=0.8):
     rng, rank = np.random.default_rng(0), min(n, d, 40)
     signal = rng.normal(size=(n, rank)) * rate ** np.arange(rank) @ np.linalg.qr(rng.normal(size=(d, rank)))[0].T
     return (signal + 1e-3 * rng.normal(size=(n, d)) + 3).astype(dtype)
+
+
+def with_spectrum(n, d, singular):
+    rng = np.random.default_rng(0)
+    scores = rng.normal(size=(n, len(singular)))
+    return (
+        np.linalg.qr(scores - scores.mean(axis=0)).Q * singular @ np.linalg.qr(rng.normal(size=(d, len(singular)))).Q.T
+    )
+
+
+def singular_values(x):
+    return np.linalg.svd(x - x.mean(axis=0, dtype=float), compute_uv=False)
 
 
 def assert_same_fit(ours, x, tolerance, **options):
@@ -52,11 +65,10 @@ def test_iterating_over_the_rows_when_both_sides_are_long():
     assert_allclose(abs(model.components_ @ vectors[:, :-4:-1]), np.eye(3), atol=1e-4)
 
 
-def test_the_product_with_the_scatter_matrix(backend):
-    x, vectors = sample("shifted", 90, 7, np.float32), sample("normal", 7, 3)
-    mean = x.mean(axis=0, dtype=float)
-    found = backend.decomposition.scatter_times(*map(backend.asarray, (x, mean, vectors)), np.float32)
-    assert_allclose(backend.to_host(found), (x - mean).T @ (x - mean) @ vectors, atol=1e-3)
+def test_iterating_far_from_the_origin(backend):
+    x = decaying(90, 30, np.float32) + 1e4
+    rows = Rows([Chunk(backend, backend.asarray(x), None)], backend.sums.extent(backend.asarray(x)), np.float32)
+    assert_allclose(by_products(rows, 3, np.float32, iterate=True).squares, singular_values(x)[:3] ** 2, rtol=1e-5)
 
 
 @pytest.mark.parametrize("extra_columns", [0, 30, 70])
@@ -74,8 +86,7 @@ def test_a_large_mean_costs_no_digits(backend, extra_columns):
 def test_a_far_outlier_does_not_drown_the_other_components(backend, n, d, dtype, far):
     x = decaying(n, d, dtype)
     x[5] = far * np.random.default_rng(1).normal(size=d)
-    expected = np.linalg.svd(x - x.mean(axis=0, dtype=float), compute_uv=False)[:4]
-    assert_allclose(PCA(4).fit(x).singular_values_, expected, rtol=1e-4)
+    assert_allclose(PCA(4).fit(x).singular_values_, singular_values(x)[:4], rtol=1e-4)
 
 
 @pytest.mark.parametrize("options", [{}, {"n_components": 0.9}, {"n_components": "mle"}, {"n_components": 0}])
@@ -176,7 +187,7 @@ def test_rows_in_chunks_give_the_same_axes(backend, method):
     x = decaying(300, 6)
     chunks = [Chunk(backend, backend.asarray(part), None) for part in np.split(x, [3, 120])]
     squares, _ = method(Rows(chunks, backend.sums.extent(backend.asarray(x)), np.float64), 6)
-    assert_allclose(squares, np.linalg.svd(x - x.mean(axis=0), compute_uv=False) ** 2, rtol=1e-10)
+    assert_allclose(squares, singular_values(x) ** 2, rtol=1e-10)
 
 
 def test_the_same_bytes_at_any_thread_count(monkeypatch):
@@ -216,9 +227,47 @@ def test_scikit_learns_checks():
     check_estimator(PCA(), on_skip=None)
 
 
-@pytest.mark.parametrize(("first", "last"), [(9e-6, 1e-11), (9e-10, 1e-13)])
-def test_faint_axes_of_many_sizes_keep_their_digits(first, last):
-    rng, singular = np.random.default_rng(0), np.r_[1, np.geomspace(first, last, 11)]
-    scores = rng.normal(size=(400, 12))
-    x = np.linalg.qr(scores - scores.mean(axis=0)).Q * singular @ np.linalg.qr(rng.normal(size=(12, 12))).Q
-    assert_allclose(PCA().fit(x).singular_values_, singular, rtol=1e-4, atol=1e-16)
+@pytest.mark.parametrize(("n", "d", "count"), [(400, 12, 12), (400, 60, 12), (400, 60, 60), (30, 200, 12)])
+@pytest.mark.parametrize(("first", "last"), [(0.1, 1e-13), (9e-6, 1e-11), (9e-10, 1e-13)])
+def test_faint_axes_of_many_sizes_keep_their_digits(backend, monkeypatch, first, last, n, d, count):
+    singular = np.r_[1, np.geomspace(first, last, 11)]
+    monkeypatch.delattr("gpuclust.decomposition.axes.by_svd")
+    model = PCA(count).fit(with_spectrum(n, d, singular))
+    assert_allclose(model.singular_values_[:12], singular, rtol=1e-4, atol=1e-16)
+    assert (model.singular_values_[12:] < 1e-15).all()
+    assert_allclose(model.components_ @ model.components_.T, np.eye(count), atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "singular", "count", "route"),
+    [
+        (6000, 200, 0.7 ** np.arange(40), 20, (np.float64, False)),
+        (4000, 500, 1 / np.arange(1, 501), 500, (np.float64, False)),
+        (900, 800, 0.7 ** np.arange(40), 2, (np.float32, True)),
+    ],
+)
+def test_the_first_method_tried_suits_the_spectrum(monkeypatch, n, d, singular, count, route):
+    def spy(rows, count, *how):
+        routes.append(how)
+        return by_products(rows, count, *how)
+
+    x, routes = with_spectrum(n, d, singular).astype(np.float32), []
+    monkeypatch.setattr("gpuclust.decomposition.axes.by_products", spy)
+    assert_allclose(PCA(count).fit(x).singular_values_, singular_values(x)[:count], rtol=1e-4)
+    assert routes == [route]
+
+
+@pytest.mark.parametrize(("n", "d", "count"), [(600, 600, 2), (50, 80_000, 12)])
+def test_the_forecast_is_near_the_spectrum(backend, n, d, count):
+    if d > n and backend.name != "numpy":
+        pytest.skip("too large to emulate")
+    singular = 0.5 ** np.arange(10)
+    x = backend.asarray(with_spectrum(n, d, singular))
+    forecast = Forecast(Rows([Chunk(backend, x, None)], backend.sums.extent(x), np.float64), count)
+    assert_allclose(np.sqrt(forecast.squares[:10]), singular, rtol=0.5)
+
+
+def test_a_wrong_forecast_costs_no_digits(backend, monkeypatch):
+    monkeypatch.setattr("gpuclust.decomposition.forecast.Forecast.squares", np.ones(40))
+    x = with_spectrum(300, 40, 0.6 ** np.arange(40)).astype(np.float32)
+    assert_allclose(PCA(25).fit(x).singular_values_, singular_values(x)[:25], rtol=1e-5)

@@ -49,7 +49,7 @@ class CudaDecomposition(Family):
     def scatter(self, x: Array, mean: Array, dtype: DTypeLike) -> Array:
         xp, (n, d) = self.xp, x.shape
         if d > _SCATTER_FEATURES:
-            return self._total(lambda rows: rows.T @ rows, (d, d), x, mean, dtype)
+            return self.total(lambda rows: rows.T @ rows, (d, d), x, mean, dtype)
         quads = -(-d // 4)
         grid = min(self.device.blocks(n, _STAGED_QUADS // quads), 4 * self.device.multiprocessors)
         partial = xp.zeros((grid * (_THREADS // (quads * (quads + 1) // 2)), 4 * quads, 4 * quads))
@@ -58,9 +58,13 @@ class CudaDecomposition(Family):
         upper = partial.reshape(grid, -1, *partial.shape[1:]).sum(axis=0).sum(axis=0)[:d, :d]
         return xp.triu(upper) + xp.triu(upper, 1).T
 
-    def scatter_times(self, x: Array, mean: Array, vectors: Array, dtype: DTypeLike) -> Array:
-        vectors = vectors.astype(dtype)
-        return self._total(lambda rows: rows.T @ (rows @ vectors), vectors.shape, x, mean, dtype)
+    def total(
+        self, product: Callable[[Array], Array], shape: tuple[int, int], x: Array, mean: Array, dtype: DTypeLike
+    ) -> Array:
+        sums = self.xp.zeros(shape)
+        for block in self._blocks(len(x), min(_RUN, BLOCK_VALUES // x.shape[1])):
+            sums += product(self.center(x[block], mean, dtype))
+        return sums
 
     def project(self, x: Array, mean: Array, axes: Array) -> Array:
         out = self.xp.empty((len(x), axes.shape[1]), axes.dtype)
@@ -132,14 +136,6 @@ class CudaDecomposition(Family):
         padded[:, :count] = vectors
         sweep.run(GAUSSIAN_TIMES, np.float64(gamma), padded, np.int32(share), partial, depth=len(partial))
         return partial.sum(axis=0, dtype=np.float64)[:, :count]
-
-    def _total(
-        self, product: Callable[[Array], Array], shape: tuple[int, ...], x: Array, mean: Array, dtype: DTypeLike
-    ) -> Array:
-        total = self.xp.zeros(shape)
-        for block in self._blocks(len(x), min(_RUN, BLOCK_VALUES // x.shape[1])):
-            total += product(self.center(x[block], mean, dtype))
-        return total
 
     def _blocks(self, n: int, size: int) -> Iterator[slice]:
         return slabs(self.device, n, max(size, 1))

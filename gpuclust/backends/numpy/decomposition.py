@@ -29,7 +29,7 @@ __all__ = [
     "lapack",
     "project",
     "scatter",
-    "scatter_times",
+    "total",
 ]
 
 _BLOCK_VALUES = 2**16
@@ -43,13 +43,7 @@ def center(x: Array, mean: Array, dtype: DTypeLike) -> Array:
 
 
 def scatter(x: Array, mean: Array, dtype: DTypeLike) -> Array:
-    d = x.shape[1]
-    return _total(lambda rows: rows.T @ rows, (d, d), x, mean, dtype, least_rows=min(4 * d, 1024))
-
-
-def scatter_times(x: Array, mean: Array, vectors: Array, dtype: DTypeLike) -> Array:
-    vectors = np.ascontiguousarray(vectors, dtype)
-    return _total(lambda rows: rows.T @ (rows @ vectors), vectors.shape, x, mean, dtype, least_rows=128)
+    return total(lambda rows: rows.T @ rows, (x.shape[1], x.shape[1]), x, mean, dtype)
 
 
 def project(x: Array, mean: Array, axes: Array) -> Array:
@@ -81,17 +75,15 @@ def eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     return values[::-1][:count].copy(), vectors.T[::-1][:count].copy()
 
 
-def _total(
-    product: Callable[[Array], Array], shape: tuple[int, ...], x: Array, mean: Array, dtype: DTypeLike, least_rows: int
-) -> Array:
-    """Add up a product of the centred blocks in float64, in an order that the number of threads does not change."""
+def total(product: Callable[[Array], Array], shape: tuple[int, int], x: Array, mean: Array, dtype: DTypeLike) -> Array:
+    """The blocks, and the order of their sum, do not depend on the number of threads."""
     (n, d), means = x.shape, _repeated(mean)
-    blocks = threads.blocks(n, max(min(_BLOCK_VALUES // d, 4096), least_rows))
+    blocks = threads.blocks(n, max(min(_BLOCK_VALUES // d, 4096), min(4 * shape[1], 1024), 128))
     size = shape[0] * shape[1]
     work = blocks[0].stop * (size + 20 * d)  # Of a block.
     at_once = max(2, min(_SHARES, max(_PARTIAL_BYTES, x.nbytes // 2) // (8 * size)))
     per_share = min(max(math.ceil(len(blocks) / at_once), 4 * threads.LEAST_WORK / work), 2 * threads.MOST_WORK / work)
-    shares, total = threads.blocks(len(blocks), math.ceil(per_share)), np.zeros(shape)
+    shares, sums = threads.blocks(len(blocks), math.ceil(per_share)), np.zeros(shape)
 
     def task(share: slice) -> Array:
         buffer = np.empty((blocks[0].stop, d), dtype)
@@ -100,8 +92,8 @@ def _total(
 
     with _blas_for(n * size):
         for wave in threads.blocks(len(shares), at_once):
-            total = reduce(operator.iadd, threads.run(task, shares[wave]), total)
-    return total
+            sums = reduce(operator.iadd, threads.run(task, shares[wave]), sums)
+    return sums
 
 
 def _blas_for(work: int) -> AbstractContextManager[object]:

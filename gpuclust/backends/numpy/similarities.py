@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain, combinations_with_replacement, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,7 @@ from gpuclust.backends.protocol.decomposition import Form, Operator, Similarity
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 
 _SIDE = 480  # Whole vectors, and not a power of two, whose rows would fight over the same cache sets.
+_WAVE = 128  # Tiles whose products wait to be added up in order.
 _PATCH_ROWS, _PATCH_COLUMNS = 8, 48  # The vectors of a patch stay in the L1 cache.
 _LEAST_EXPONENT = -80.0  # Far below rounding, and high enough that products stay clear of slow denormals.
 
@@ -61,34 +64,32 @@ class Symmetric:
     """Only the tiles from the diagonal up exist. Each is multiplied twice, as it is and transposed."""
 
     def __init__(self, x: Array, similarity: Similarity, room: int) -> None:
-        self.tiles, self.dtype, self.blocks = Tiles(x, x, similarity), x.dtype, threads.blocks(len(x), _SIDE)
+        side = 48 * math.ceil(len(x) / math.ceil(len(x) / _SIDE) / 48)  # Even tiles keep the threads equally busy.
+        self.tiles, self.dtype, self.blocks = Tiles(x, x, similarity), x.dtype, threads.blocks(len(x), side)
         n_tiles = len(self.blocks) * (len(self.blocks) + 1) // 2
-        self.store = np.empty((min(n_tiles, room // (_SIDE**2 * x.itemsize)), _SIDE**2), x.dtype)
+        self.store = np.empty((min(n_tiles, room // (side**2 * x.itemsize)), side**2), x.dtype)
         self.kept: dict[int, Array] = {}
 
     def times(self, vectors: Array) -> Array:
-        padded, first = self._zeros(*vectors.shape), 0
+        padded, places = self._zeros(*vectors.shape), enumerate(combinations_with_replacement(self.blocks, 2))
         padded[:, : vectors.shape[1]], out = vectors, np.zeros(padded.shape)
-        for band, rows in enumerate(self.blocks):
-            numbered = list(enumerate(self.blocks[band:], first))
+        while wave := list(islice(places, _WAVE)):
             with np.errstate(invalid="ignore"):
-                out[rows] += np.sum(threads.run(partial(self._multiply, padded, out, rows), numbered), 0, np.float64)
-            first += len(numbered)
+                for block, share in chain(*threads.run(partial(self._multiply, padded), wave)):
+                    out[block] += share
         return np.ascontiguousarray(out[:, : vectors.shape[1]])
 
-    def _multiply(self, vectors: Array, out: Array, rows: slice, place: tuple[int, slice]) -> Array:
-        """Return a tile's share of its rows' product. It adds its columns' share itself, as no other task has them."""
-        number, columns = place
+    def _multiply(self, vectors: Array, place: tuple[int, tuple[slice, slice]]) -> list[tuple[slice, Array]]:
+        """Return a tile's shares of the product: for its rows and, off the diagonal, for its columns."""
+        number, (rows, columns) = place
         if number >= len(self.store):
-            tile = self.tiles.write(rows, columns, np.empty(_SIDE**2, self.dtype))
+            tile = self.tiles.write(rows, columns, np.empty(self.store.shape[1], self.dtype))
         elif (tile := self.kept.get(number)) is None:
             tile = self.kept[number] = self.tiles.write(rows, columns, self.store[number])
-        to_rows, to_columns = (self._zeros(length, vectors.shape[1]) for length in tile.shape)
+        both = self._zeros(sum(tile.shape), vectors.shape[1])
+        to_rows, to_columns = both[: len(tile)], both[len(tile) :]
         _both_ways(tile, vectors[rows], vectors[columns], to_rows, to_columns)
-        if columns != rows:
-            with np.errstate(invalid="ignore"):
-                out[columns] += to_columns
-        return to_rows
+        return [(rows, to_rows)] if rows == columns else [(rows, to_rows), (columns, to_columns)]
 
     def _zeros(self, n: int, count: int) -> Array:
         """Return n rows of `count` values, padded to whole vectors."""

@@ -42,8 +42,13 @@ class Decomposition(Protocol):
     def scatter(self, x: Array, mean: Array, dtype: DTypeLike) -> Array:
         """Return `(x - mean).T @ (x - mean)` in float64. Only short runs of rows are summed in `dtype`."""
 
-    def scatter_times(self, x: Array, mean: Array, vectors: Array, dtype: DTypeLike) -> Array:
-        """Return `scatter(x, mean, dtype) @ vectors`, without that matrix."""
+    def total(
+        self, product: Callable[[Array], Array], shape: tuple[int, int], x: Array, mean: Array, dtype: DTypeLike
+    ) -> Array:
+        """Add up `product(block)` in float64, over blocks of `x - mean` in `dtype`, which it may overwrite.
+
+        It returns an array of this `shape`, and takes about a multiply-add for each entry and row.
+        """
 
     def project(self, x: Array, mean: Array, axes: Array) -> Array:
         """Return `(x - mean) @ axes`, in the dtype of `axes`, which may be in Fortran order."""
