@@ -44,6 +44,8 @@ def pairwise_distances(
     job, dtype, n, m = _job(x, y), result_dtype(x, y), len(x), len(x if y is None else y)
     job.require_answers(n * m * np.dtype(dtype).itemsize, f"A matrix of {n:,} × {m:,} distances", _WITHOUT_THE_MATRIX)
     space = resolve(job, name, parameters, x, y)
+    if not job.may_stream:
+        return job.deliver(space.matrix(job, x, y, dtype))
     if y is None:
         return in_portions(job, space, x, _square)
     return rowwise(job, x, (dtype, (m,)), _rows_of_matrix, y, space, dtype)

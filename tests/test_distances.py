@@ -223,6 +223,14 @@ def test_cosine_of_wide_float32_rows_in_tight_groups(spread):
     assert_allclose(pdist(x, "cosine"), scipy_distance.pdist(units, "sqeuclidean") / 2, rtol=1e-4)
 
 
+def test_cosine_of_a_few_close_pairs_at_every_scale():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(200, 300)).astype("f4")
+    x[100:] = x[:100] + np.geomspace(1e-7, 1, 100)[:, None] * x[100:]
+    units = x / np.linalg.norm(x.astype(float), axis=1, keepdims=True)
+    assert_allclose(pdist(x, "cosine"), scipy_distance.pdist(units, "sqeuclidean") / 2, rtol=1e-4)
+
+
 def test_tiny_gaps_at_the_origin_of_the_products():
     x = np.random.default_rng(0).normal(size=(200, 64)).astype("f4")
     x[np.arange(200)[:, None] % 8 != np.arange(64) % 8] = 0  # So the median is 0.
@@ -237,10 +245,22 @@ def test_a_few_rows_meet_the_directions_of_many_in_blocks(backend, monkeypatch):
     expected = scipy_distance.cdist(many, few, "correlation")
     assert_allclose(pairwise_distances(many, few, "correlation"), expected, rtol=1e-9)
     assert_allclose(pairwise_distances(few, many, "correlation"), expected.T, rtol=1e-9)
-    many[150] = 0.1
-    for name, pair in (("X", (many, few)), ("Y", (few, many))):
-        with pytest.raises(ValueError, match=f"{name} is constant at row 150"):
-            pairwise_distances(*pair, "correlation")
+    faults = {0.1: "{} is constant at row 150", np.nan: "{} contains NaN at row 150", -np.inf: "{} contains infinity"}
+    for value, message in faults.items():
+        many[150] = value
+        for name, pair in (("X", (many, few)), ("Y", (few, many))):
+            with pytest.raises(ValueError, match=message.format(name)), np.errstate(invalid="ignore"):
+                pairwise_distances(*pair, "correlation")
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_one_row_meets_many(backend, metric):
+    x = sample("blobs", 50, 21, np.float32)
+    expected = scipy_distance.cdist(x[7:8], x, metric)
+    expected[0, 7] = 0
+    for found in pairwise_distances(x[7:8], x, metric), pairwise_distances(x, x[7:8], metric).T:
+        assert (found.dtype, found.shape) == (np.float32, (1, 50))
+        assert_allclose(found, expected, rtol=1e-4)
 
 
 def test_pdist_fills_out():

@@ -57,6 +57,15 @@ def test_gower_on_numbers_is_scaled_manhattan(backend, dtype):
     assert_allclose(backend.to_host(found), cdist(scaled, scaled, "cityblock") / 5, rtol=1e-6)
 
 
+@pytest.mark.parametrize("gap", [1000.0, None])
+def test_gower_on_many_rows_with_one_empty_cell_or_none(gap):
+    x = mixed(130, 4)
+    x[np.equal(x, None)] = "red"
+    x[:, 1:3] = sample("normal", 130, 2)
+    x[77, 2] = gap
+    assert_allclose(pairwise_distances(x, metric="gower"), oracle.gower(x, x, spans(x)), rtol=1e-9)
+
+
 def test_gowers_corners(backend):
     assert_array_equal(pdist([[1, np.nan], [np.nan, 2], [3, 2]], "gower"), [1, 1, 0])  # The first two share nothing.
     assert_array_equal(pdist([[5, np.nan, 0], [5, np.nan, 1]], "gower"), [0.5])

@@ -28,10 +28,14 @@ CPU_MATRICES = [
     (Data("blobs", 4_000, 384), "cosine"),
     (Data("normals", 6_000, 32), "manhattan"),
     (Data("blobs", 6_000, 16, "float64"), "chebyshev"),
+    (DIAMONDS._replace(n=4_000), "gower"),
 ]
 # A query pairs the first few rows with all the rest.
-QUERIES = 8
-CPU_QUERIES = [(Data("normals", 40_000, 384), "cosine"), (Data("blobs", 200_000, 32, "float64"), "euclidean")]
+CPU_QUERIES = [
+    (Data("normals", 40_000, 384), "cosine", 8),
+    (Data("normals", 100_000, 128, "float64"), "cosine", 1),
+    (Data("blobs", 200_000, 32, "float64"), "euclidean", 8),
+]
 CPU_PDISTS = [
     (Data("blobs", 300, 4, "float64"), "euclidean"),
     (CITIES._replace(n=8_000), "euclidean"),
@@ -55,12 +59,15 @@ PRODUCT_METRICS = ("euclidean", "sqeuclidean", "cosine", "correlation")
 
 def cases(machine: Machine) -> Iterator[Case]:
     target, matrices, pdists = (GPU, GPU_MATRICES, GPU_PDISTS) if machine.gpu else (CPU, CPU_MATRICES, CPU_PDISTS)
-    for contest, table in ((matrix, matrices), (query, [] if machine.gpu else CPU_QUERIES), (pdist, pdists)):
+    for contest, table in (matrix, matrices), (pdist, pdists):
         for full, metric in table:
             data = full.scaled(machine.scale**0.5)
             for place, resident in machine.places.items():
                 build = partial(contest, machine, data, metric, resident)
                 yield Case(f"{contest.__name__}, {metric}, {data}{place}", target, build)
+    for full, metric, count in [] if machine.gpu else CPU_QUERIES:
+        data = full.scaled(machine.scale**0.5)
+        yield Case(f"query of {count}, {metric}, {data}", target, partial(query, machine, data, metric, count))
 
 
 def matrix(machine: Machine, data: Data, metric: str, resident: bool) -> Contest:
@@ -68,16 +75,20 @@ def matrix(machine: Machine, data: Data, metric: str, resident: bool) -> Contest
     return _between(machine, both[::2].copy(), both[1::2].copy(), metric, resident)
 
 
-def query(machine: Machine, data: Data, metric: str, resident: bool) -> Contest:
+def query(machine: Machine, data: Data, metric: str, count: int) -> Contest:
     both = data.load()
-    return _between(machine, both[:QUERIES], both[QUERIES:], metric, resident)
+    return _between(machine, both[:count], both[count:], metric, resident=False)
 
 
 def _between(machine: Machine, x: NDArray, y: NDArray, metric: str, resident: bool) -> Contest:
     from sklearn.metrics import pairwise_distances
 
     left, right, rows = Feed(machine, x, resident), Feed(machine, y, resident), checks.sample(len(x), 32)
-    scipy = partial(distance.cdist, metric=SCIPY_NAMES.get(metric, metric))
+    name = metric
+    if metric == "gower":  # The peers lack it, so they are given rows on which Manhattan distance comes to the same.
+        units = np.ptp(np.concatenate([x, y]), axis=0) * x.shape[1]
+        x, y, name = x / units, y / units, "manhattan"
+    scipy = partial(distance.cdist, metric=SCIPY_NAMES.get(name, name))
     expected = scipy(x[rows], y)
 
     def torch_cdist() -> object:
@@ -90,9 +101,9 @@ def _between(machine: Machine, x: NDArray, y: NDArray, metric: str, resident: bo
         # Its matrix products run on all threads as they are; its other loops need `n_jobs`.
         jobs = None if metric in PRODUCT_METRICS else machine.threads
         # Its "sqeuclidean" goes to SciPy, and this is the same by matrix products.
-        name, options = ("euclidean", {"squared": True}) if metric == "sqeuclidean" else (metric, {})
+        name, options = ("euclidean", {"squared": True}) if metric == "sqeuclidean" else (name, {})
         peers = {"scikit-learn": partial(pairwise_distances, x, y, name, n_jobs=jobs, **options)}
-        if x.shape[1] <= 32:  # Beyond that it takes seconds, and is never the fastest.
+        if x.shape[1] <= 32 or len(x) == 1:  # Beyond that it takes seconds, and is never the fastest.
             peers["SciPy"] = partial(scipy, x, y)
     return Contest(
         max(len(x), len(y)),

@@ -12,7 +12,7 @@ import numpy as np
 
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import MISSING
-from gpuclust.data.job import Job
+from gpuclust.data.job import LARGEST, Job, finite_extent, workable
 
 _SHORTEST = 1e-150  # The squares of a shorter row underflow, which would make its length wrong.
 
@@ -30,7 +30,10 @@ def presence(job: Job, rows: Array, name: str) -> Array:
 
 
 def directions(centered: bool, job: Job, rows: Array, name: str) -> Array:
+    """These rows need not have been checked: a value that is not finite, or too large, shows in its row's length."""
     units, lengths = job.backend.distances.directions(rows, centered)
+    if not float(lengths.max()) < LARGEST:
+        workable(finite_extent(job.backend, rows, name, job.first_row), name)
     check_lengths(job, lengths, name, centered)
     return units
 

@@ -23,7 +23,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -35,7 +35,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import EUCLIDEAN, MISSING, SQEUCLIDEAN, Core, Finish, Metric
 from gpuclust.data import coordinates
-from gpuclust.data.arrays import as_floats, as_pair, new_rows, refuse_dask, training_rows
+from gpuclust.data.arrays import as_floats, as_pair, new_rows, refuse_dask, result_dtype, training_rows
 from gpuclust.data.job import Job, describe, finite_extent, workable
 from gpuclust.data.parameters import check_choice, check_number
 from gpuclust.data.tables import encode, is_table, mark_missing
@@ -59,7 +59,7 @@ _PARAMETERS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Space:
     """A metric, ready for use. Given its `parameters`, `resolve` makes the same space whatever the rows."""
 
@@ -83,19 +83,23 @@ class Space:
         """Check and place rows, and return their distances.
 
         Where a few rows meet many, the float64 directions of the many would dwarf the result. So they come in blocks.
+        Haversine's two columns never do.
         """
         distances, (n, d), m = job.backend.distances, x.shape, len(x if y is None else y)
         change, height = self.coordinates, max(_BLOCK_VALUES // d, max(n, m) // 16, 1)
-        if y is None or not (change and self.spherical) or max(n, m) < 2 * height or 2 * min(n, m) > d:
+        if y is None or not (change and self.spherical) or max(n, m) < 2 * height or 2 * min(n, m) >= d:
             return distances.matrix(*self.place(job, x, y, for_values=True), self.metric, dtype)
-        x, y, starts = job.place(x, "X")[0], job.place(y, "Y")[0], range(0, max(n, m), height)
+
+        def in_blocks(rows: Array, name: str, first_row: int) -> Iterator[Array]:
+            for i in range(0, len(rows), height):  # `directions` finds bad values by itself, which saves a pass.
+                yield change(job.from_row(first_row + i), job.move(rows[i : i + height], result_dtype(rows)), name)
+
         if n > m:
-            y = change(job, y, "Y")
-            pairs = ((change(job.from_row(job.first_row + i), x[i : i + height], "X"), y) for i in starts)
+            few = change(job, job.place(y, "Y")[0], "Y")
+            blocks = [distances.matrix(many, few, self.metric, dtype) for many in in_blocks(x, "X", job.first_row)]
         else:
-            x = change(job, x, "X")
-            pairs = ((x, change(job.from_row(i), y[i : i + height], "Y")) for i in starts)
-        blocks = [distances.matrix(*pair, self.metric, dtype) for pair in pairs]
+            few = change(job, job.place(x, "X")[0], "X")
+            blocks = [distances.matrix(few, many, self.metric, dtype) for many in in_blocks(y, "Y", 0)]
         return job.backend.xp.concatenate(blocks, axis=0 if n > m else 1)
 
     def distance(self, total: float) -> float:
@@ -184,7 +188,7 @@ def resolve(job: Job, name: str, parameters: dict[str, Any], x: Array, y: Array 
         return _gower(job, x, y, **parameters)
     if name == "hamming":
         return Space(Metric(Core.UNEQUAL, Finish.DIVIDE, float(n_features)), None, parameters)
-    return replace(_FIXED_SPACES[name], parameters={})  # A model keeps them, so each gets its own.
+    return _FIXED_SPACES[name]()  # A model keeps its parameters, so each gets a space of its own.
 
 
 def place_precomputed(job: Job, matrix: Array, *, square: bool) -> Array:
@@ -238,15 +242,19 @@ def _gower(job: Job, x: Array, y: Array | None, categories: Any = None, ranges: 
     if ranges is None:
         lowest, highest = np.inf, -np.inf
         for rows in _blocks(job, x, y):
-            empty = rows == MISSING
-            lowest = xp.minimum(lowest, xp.where(empty, np.inf, rows).min(axis=0))
-            highest = xp.maximum(highest, xp.where(empty, -np.inf, rows).max(axis=0))
-        ranges = np.nan_to_num(to_host(xp.stack([lowest, highest], axis=1)), posinf=0, neginf=0)
-    ranges = _finite(ranges, "ranges", (n_features, 2))
-    if (backwards := ranges[:, 0] > ranges[:, 1]).any():
-        raise ValueError(f"ranges must hold (lowest, highest), but falls for column {backwards.argmax()}.")
-    ranges[[known is not None for known in categories or [None] * n_features]] = 0, 1  # Codes stay at least 1 apart.
-    learned = {"ranges": ranges} if categories is None else {"ranges": ranges, "categories": categories}
+            columns = rows.T.copy() if n_features < 128 else rows.T  # NumPy is slow to reduce across short rows.
+            empty = columns == MISSING
+            lowest = np.minimum(lowest, to_host(xp.where(empty, np.inf, columns).min(axis=1)))
+            highest = np.maximum(highest, to_host(xp.where(empty, -np.inf, columns).max(axis=1)))
+        ranges = np.where(lowest <= highest, [lowest, highest], 0.0).T.copy()
+    else:
+        ranges = _finite(ranges, "ranges", (n_features, 2))
+        if (backwards := ranges[:, 0] > ranges[:, 1]).any():
+            raise ValueError(f"ranges must hold (lowest, highest), but falls for column {backwards.argmax()}.")
+    learned = {"ranges": ranges}
+    if categories is not None:
+        ranges[[known is not None for known in categories]] = 0, 1  # Codes stay at least 1 apart.
+        learned["categories"] = categories
     return Space(Metric(Core.GOWER, Finish.DIVIDE), partial(coordinates.in_ranges, ranges), learned)
 
 
@@ -284,12 +292,12 @@ def _square_root(matrix: Array) -> tuple[Array, float]:
 
 
 _FIXED_SPACES = {
-    "euclidean": Space(EUCLIDEAN),
-    "sqeuclidean": Space(SQEUCLIDEAN),
-    "manhattan": Space(MANHATTAN),
-    "chebyshev": Space(CHEBYSHEV),
-    "cosine": Space(_HALF_SQUARED, partial(coordinates.directions, False), spherical=True),
-    "correlation": Space(_HALF_SQUARED, partial(coordinates.directions, True), spherical=True),
-    "jaccard": Space(Metric(Core.JACCARD, Finish.DIVIDE), coordinates.presence),
-    "haversine": Space(Metric(Core.SQUARED, Finish.ARC), coordinates.on_sphere, spherical=True),
+    "euclidean": partial(Space, EUCLIDEAN),
+    "sqeuclidean": partial(Space, SQEUCLIDEAN),
+    "manhattan": partial(Space, MANHATTAN),
+    "chebyshev": partial(Space, CHEBYSHEV),
+    "cosine": partial(Space, _HALF_SQUARED, partial(coordinates.directions, False), spherical=True),
+    "correlation": partial(Space, _HALF_SQUARED, partial(coordinates.directions, True), spherical=True),
+    "jaccard": partial(Space, Metric(Core.JACCARD, Finish.DIVIDE), coordinates.presence),
+    "haversine": partial(Space, Metric(Core.SQUARED, Finish.ARC), coordinates.on_sphere, spherical=True),
 }

@@ -87,13 +87,15 @@ class _Cells:
 
     def __init__(self, column: Any, where: str) -> None:
         self.where = where
-        self.declared = str(column.dtype).lower().startswith(("categor", "enum"))
+        dtype = column.dtype
+        called = "" if isinstance(dtype, np.dtype) else str(dtype).lower()  # NumPy is slow to name its own.
+        self.declared = called.startswith(("categor", "enum"))
         self.numbers: NDArray[Any] | None = None
-        if str(column.dtype) in ("str", "string") and hasattr(column, "factorize"):
+        if called in ("str", "string") and hasattr(column, "factorize"):
             index, values = column.factorize()  # pandas does it several times sooner, and gives missing cells −1.
             self._values, self._index = [*map(_plain, values), None], index
             return
-        kind = getattr(column.dtype, "kind", "")
+        kind = getattr(dtype, "kind", "")
         cells = np.asarray(column, f"{kind}8[us]" if kind in ("M", "m") else None)
         if cells.dtype.kind in "Mm":
             cells = (cells - np.zeros((), cells.dtype)) / np.timedelta64(1, "s")

@@ -1,4 +1,4 @@
-"""The reduction that stores every distance, as a matrix or in condensed order."""
+"""The reduction that stores every distance, as a matrix or in condensed order, and the distances of chosen pairs."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from numpy.typing import DTypeLike
 
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.bitwise import row_starts, transpose
-from gpuclust.backends.numpy.jit import compiled, inline, kernel
-from gpuclust.backends.numpy.loops import direct, precise, raised, term_work
+from gpuclust.backends.numpy.jit import as_index, compiled, inline, kernel
+from gpuclust.backends.numpy.loops import Gower, direct, frozen, precise, raised, term_work
 from gpuclust.backends.numpy.products import Operands, Product
 from gpuclust.backends.numpy.simd import (
     REGISTER_BYTES,
@@ -18,8 +18,10 @@ from gpuclust.backends.numpy.simd import (
     Vector,
     asin,
     bits,
+    fill,
     item,
     lane_numbers,
+    lane_sum,
     lanes,
     load,
     lowest,
@@ -27,9 +29,10 @@ from gpuclust.backends.numpy.simd import (
     store,
     where,
 )
+from gpuclust.backends.numpy.team import Share, delegated, spread
 from gpuclust.backends.numpy.tiles import indices, new_panel, sweep
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import Core, Finish, Metric
+from gpuclust.backends.protocol.distances import MISSING, Core, Finish, Metric
 
 TOLERANCE = {4: 9e-5, 8: 9e-10}  # Of a sum, by the itemsize of the result.
 _SPAN = 16  # Rows of the result that are written side by side.
@@ -62,10 +65,12 @@ class Arc(_Parameter):
         return 2 * asin(min(sqrt(total) * 0.5, 1.0))
 
 
+_FINISHERS = {Finish.DIVIDE: Divide, Finish.SQRT: Sqrt, Finish.ROOT: Root, Finish.ARC: Arc}
+
+
 def finisher(metric: Metric) -> Any:
     """Return the compiled form of a metric's `Finish`."""
-    kinds = {Finish.DIVIDE: Divide, Finish.SQRT: Sqrt, Finish.ROOT: Root, Finish.ARC: Arc}
-    return kinds[metric.finish](float(metric.p))
+    return _FINISHERS[metric.finish](float(metric.p))
 
 
 @inline
@@ -76,9 +81,30 @@ def sharpened(loop: Any, low: Vector, high: Vector, tolerance: float, rows: Arra
     while vague:
         lane = lowest(vague)
         vague &= vague - 1
-        total = precise(loop.exact(), rows[min(first + lane, len(rows) - 1)], j)
+        total = _settled(loop, rows[min(first + lane, len(rows) - 1)], j)
         totals = where(lane_numbers(totals) == lane, total, totals)
     return totals
+
+
+@inline
+def _settled(loop: Any, i: int, j: int) -> float:
+    """Return a pair's sum from differences. Narrowed operands, which are in cache, do for all but the closest pairs.
+
+    By the bound of `Rounded` and the test below, narrowing costs 2⁻¹⁵ + 2⁻¹⁷ of the sum, and adding up under 2⁻¹⁶.
+    """
+    x, y, d, n_lanes = loop.x, loop.y, loop.width, lanes(loop.x)
+    if x.itemsize < loop.exact().x.itemsize and d <= 256 * n_lanes:
+        a, b, whole = i * x.shape[1], j * y.shape[1], d - d % (2 * n_lanes)
+        evens = odds = fill(x, 0)
+        for f in range(0, whole, 2 * n_lanes):
+            gaps, more = load(x, a + f) - load(y, b + f), load(x, a + f + n_lanes) - load(y, b + f + n_lanes)
+            evens, odds = evens + gaps * gaps, odds + more * more
+        total = np.float64(lane_sum(evens + odds))
+        for f in range(whole, d):
+            total += np.float64(item(x, a + f) - item(y, b + f)) ** 2
+        if total > 2.0**-14 * (item(x, a + d) + item(y, b + d)) + 1e-20:
+            return total
+    return precise(loop.exact(), i, j)
 
 
 class Rounded(Product):
@@ -98,18 +124,34 @@ class Rounded(Product):
         return total - margin, total + margin
 
 
+class Filled(Gower):
+    """Rows with no empty cell, whose columns need no counting."""
+
+    def term(self, total: Vector, a: Vector, b: Vector) -> Vector:
+        return total + min(abs(a - b), 1.0)
+
+    def bracket(self, total: Vector, tile: Array, j: int) -> tuple[Vector, Vector]:
+        mean = total / self.width
+        return mean, mean
+
+
 def loop_for_values(x: Array, y: Array, metric: Metric, dtype: DTypeLike) -> Any:
     """Return the quickest loop whose sums, once `sharpened`, are right to the tolerance of `dtype`."""
-    d, tolerance = x.shape[1], TOLERANCE[np.dtype(dtype).itemsize]
+    d, itemsize = x.shape[1], np.dtype(dtype).itemsize
     # Float32 may hold a root, but not the sum under it.
-    narrows = x.itemsize > np.dtype(dtype).itemsize and metric.finish == Finish.DIVIDE
-    if metric.core != Core.SQUARED or d < 16 or min(len(x), len(y)) < (32 if narrows else 128):
+    narrows = x.itemsize > itemsize and metric.finish == Finish.DIVIDE
+    if min(len(x), len(y)) < (32 if narrows else 128):
+        return direct(x, y, metric)
+    if metric.core == Core.GOWER and max(x.max(), y.max()) < MISSING:
+        return Filled(*direct(x, y, metric))
+    if metric.core != Core.SQUARED or d < 16:
         return direct(x, y, metric)
     operands = Operands(x[:: len(x) // 31], dtype if narrows else x.dtype)
     sums, squares = _sampled_pairs(x, y, operands.origin)
 
     def seldom_vague(error: float) -> bool:
-        return np.mean(sums * tolerance < error * squares) < (0.06 if narrows else 0.03) and sums.max() > 1e-20
+        vague = np.count_nonzero(sums * TOLERANCE[itemsize] < error * squares)
+        return vague < (0.06 if narrows else 0.03) * sums.size and sums.max() > 1e-20
 
     if seldom_vague(operands.error(d)):
         return operands.between(x, y)
@@ -129,8 +171,10 @@ def _sampled_pairs(x: Array, y: Array, origin: Array) -> tuple[Array, Array]:
 
 
 def matrix(x: Array, y: Array | None, metric: Metric, dtype: DTypeLike) -> Array:
-    if y is not None and len(y) == 1 < len(x):  # Lanes run along the rows of the result.
-        return matrix(y, x, metric, dtype).reshape(-1, 1)
+    if y is not None and 1 in (len(x), len(y)):  # Transposing rows into tiles would not pay for a single meeting.
+        many, one = (y, x) if len(x) == 1 else (x, y)
+        distances = paired(many, one, np.zeros(len(many), np.int32), metric)
+        return distances.astype(dtype, copy=False).reshape(len(x), len(y))
     out = np.empty((len(x), len(x if y is None else y)), dtype)
     # A cheap distance is quicker to work out again than to fetch.
     mirrored = y is None and (x.shape[1] >= 48 or metric.core == Core.POWER or metric.finish == Finish.ARC)
@@ -146,6 +190,21 @@ def condensed(x: Array, metric: Metric, dtype: DTypeLike) -> Array:
     out = np.empty(len(x) * (len(x) - 1) // 2, dtype)
     _fill(loop_for_values(x, x, metric, dtype), metric, _CONDENSED, out)
     return out
+
+
+def paired(x: Array, y: Array, index: Array, metric: Metric) -> Array:
+    out = np.empty(len(x))
+    work = 60 + 8 * x.shape[1] * term_work(metric)
+    spread(_paired, len(x), work, direct(x, y, metric), finisher(metric), frozen(index), out)
+    return out
+
+
+@kernel
+def _paired(share: Share, loop: Any, finish: Any, index: Array, out: Array) -> None:
+    if delegated(share):
+        return
+    for i in range(share.first, share.end):
+        out[i] = finish.apply(precise(loop, i, as_index(index[i])))
 
 
 def _fill(loop: Any, metric: Metric, layout: int, out: Array) -> None:
