@@ -1,4 +1,4 @@
-"""From a file to a file, each side in a new process: the command against a pandas and scikit-learn script."""
+"""From a file to a file, each side in a new process: the command against scripts that use scikit-learn."""
 
 import subprocess
 import sys
@@ -36,6 +36,16 @@ else:
         joblib.dump(steps, model)
 frame.to_csv(target, index=False) if is_csv else frame.to_parquet(target, index=False)
 """
+POLARS_SCRIPT = f"""
+import sys
+import polars as pl
+from sklearn.cluster import KMeans
+
+source, target = sys.argv[1:]
+frame = pl.read_csv(source)
+rows = frame.select((pl.all() - pl.all().mean()) / pl.all().std()).to_numpy(order="c")
+frame.with_columns(cluster=KMeans({K}, random_state=0).fit_predict(rows)).write_csv(target)
+"""
 # The same start is not used on both sides, and a peer's one start may end in a poorer optimum.
 WORST_SHARE_OF_VARIANCE = {True: 0.2, False: 0.5}
 
@@ -54,9 +64,12 @@ def cases(machine: Machine) -> Iterator[Case]:
         rows = Data("blobs", n, d, "float64").scaled(machine.scale)
         name = f"{'predict' if predict else 'kmeans'}, {suffix[1:]}, {rows.n:,}×{d:,}"
         yield Case(name, target, partial(contest, rows, suffix, predict))
+    rows = Data("blobs", 500_000, 16, "float64").scaled(machine.scale)
+    target = Target("CPU from CSV to CSV, against Polars", ratio=1)
+    yield Case(f"kmeans, csv, {rows.n:,}×16, against Polars", target, partial(contest, rows, ".csv", polars=True))
 
 
-def contest(data: Data, suffix: str, predict: bool = False) -> Contest:
+def contest(data: Data, suffix: str, predict: bool = False, polars: bool = False) -> Contest:
     import duckdb
 
     folder = TemporaryDirectory()  # Lives as long as `run`.
@@ -90,4 +103,6 @@ def contest(data: Data, suffix: str, predict: bool = False) -> Contest:
         ours, theirs = ["predict", model], ["predict", theirs[1]]
     command = partial(run, "-m", "gpuclust", *ours, str(source), "--backend", "numpy", "-o")
     peers: dict[str, Run] = {"pandas and scikit-learn": partial(run, "-c", SCRIPT, *theirs, str(source))}
+    if polars:
+        peers = {"Polars and scikit-learn": partial(run, "-c", POLARS_SCRIPT, str(source))}
     return Contest(len(x), command, peers, check, spawns=True)

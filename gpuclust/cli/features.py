@@ -16,7 +16,7 @@ import gpuclust
 from gpuclust.cli import columns, spool
 from gpuclust.cli.columns import Column
 from gpuclust.cli.options import Preparing
-from gpuclust.cli.recipe import Recipe, center_and_scale
+from gpuclust.cli.recipe import Recipe, center_and_scale, median
 from gpuclust.cli.tables import Source
 from gpuclust.cli.tables.arrays import Matrix
 from gpuclust.cli.tables.names import counted, find, find_all, listed
@@ -256,7 +256,7 @@ def _learn_scaling(features: Features, scale: str, *, fill: bool, lasting: bool)
         if scale != "none":
             centers[position], scales[position] = center_and_scale(numbers, scale)
         if fill and (lasting or len(numbers) < len(column)):  # A median takes longer than all the rest.
-            fills[position] = np.median(spool.finite(column), overwrite_input=True)
+            fills[position] = median(spool.finite(column))
     recipe.fills = fills if fill else None
     if scale != "none":
         recipe.centers, recipe.scales = centers, scales

@@ -88,6 +88,12 @@ def center_and_scale(numbers: NDArray, scale: str) -> tuple[float, float]:
     return unit * float(center), unit * math.sqrt(np.square(numbers, out=numbers).mean())
 
 
+def median(numbers: NDArray) -> float:
+    """Reorder the numbers. `numpy.median` selects three ranks at once, which NumPy cannot do with vectors."""
+    numbers.partition(half := len(numbers) // 2)
+    return float(numbers[half] if len(numbers) % 2 else numbers[:half].max() / 2 + numbers[half] / 2)
+
+
 def _covariance(x: NDArray) -> NDArray:
     mean, total = x.mean(axis=0, dtype=np.float64), np.zeros((x.shape[1], x.shape[1]))
     for rows in spool.blocks(x):
