@@ -7,14 +7,14 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from gpuclust.data.arrays import in_memory
+from gpuclust.data.fitted import portable
 
 
 class Estimator(BaseEstimator):
     """A scikit-learn estimator that pickles with host arrays, and so opens on a machine with no GPU or cluster."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: in_memory(value) for name, value in super().__getstate__().items()}
+        return portable(super().__getstate__())
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

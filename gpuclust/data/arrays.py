@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from gpuclust.backends import cuda_backend, is_on_device, to_host
+from gpuclust.backends import cuda_backend, is_on_device
 from gpuclust.backends.protocol import Array
 from gpuclust.data.sparse import as_sparse_rows
 
@@ -21,11 +21,6 @@ MOST_ROWS = 2**31 - 1  # In one chunk.
 def is_dask(array: Any) -> bool:
     """Tell whether this is one of Dask's collections, without importing Dask."""
     return type(array).__module__.startswith("dask")
-
-
-def in_memory(value: Any) -> Any:
-    """Fetch an array from a GPU or from Dask, and leave anything else as it is."""
-    return value.compute() if is_dask(value) else to_host(value)
 
 
 def refuse_dask(array: Any, name: str) -> None:

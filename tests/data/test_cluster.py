@@ -136,6 +136,8 @@ def test_a_model_is_saved_whole_under_another_scheduler_and_without_labels_after
     before, after = (gpuclust.load(tmp_path / name) for name in ("before", "after"))
     assert vars(before).keys() - vars(after).keys() == {"labels_"}
     assert_array_equal(after.predict(x), before.labels_)
+    with pytest.warns(UserWarning, match="without labels_"):
+        assert_array_equal(pickle.loads(pickle.dumps(model)).predict(x), before.labels_)
 
 
 def test_faults_are_placed_in_the_whole(client):
