@@ -11,16 +11,17 @@ import numpy as np
 from gpuclust.backends import to_host
 from gpuclust.backends.blas import blas_for_side, single_threaded_blas
 from gpuclust.backends.protocol import Array, Backend
+from gpuclust.data.job import Job
 from gpuclust.data.rows import Chunk, Rows
 from gpuclust.decomposition.eigen import Accuracy, iterating_pays, leading_eigenpairs
-from gpuclust.decomposition.faint import faint_products, with_faint_axes
+from gpuclust.decomposition.faint import Split, faint_products, with_faint_axes
 from gpuclust.decomposition.forecast import Forecast
 
 # Products square the spread of the singular values. Below this share of the largest, an eigenvalue of products that
 # were rounded to each dtype keeps fewer than three digits for sure.
 _RESOLUTION: dict[type, float] = {np.float32: 1e-4, np.float64: 1e-12}
 _FREE_DOUBLES = 32  # Up to this many features, float64 products take little longer than float32 ones.
-_QR_VALUES = 2**21
+_SLAB_VALUES = 2**21
 
 
 class Axes(NamedTuple):
@@ -28,16 +29,26 @@ class Axes(NamedTuple):
     directions: Array  # As rows.
 
 
-def principal_axes(rows: Rows, count: int, n_kept: Callable[[Array], int] = len) -> Axes:
+def principal_axes(job: Job, rows: Rows, count: int, n_kept: Callable[[Array], int] = len, svd: bool = False) -> Axes:
     """Return the first `count` axes. `n_kept(squares)` says how many of them must be accurate."""
     n, d = rows.n_rows, rows.n_features
-    if n < d and count > n // 2:
-        return by_svd(rows, count)
     rank = min(n - 1, int((rows.variances > 0).sum()))  # Later axes are known to hold nothing.
+    svd = svd or (n < d and count > n // 2)
+    if svd or (axes := _without_svd(rows, count, lambda squares: min(n_kept(squares), rank))) is None:
+        way_out = 'Lower n_components to at most the rank of X, with svd_solver="auto".'
+        job.require(32 * min(n, d) * d, f"The singular value decomposition of {n:,} × {d:,} values", way_out)
+        axes = by_svd(rows, count)
+    axes.squares[rank:] = 0
+    return axes
+
+
+def _without_svd(rows: Rows, count: int, n_kept: Callable[[Array], int]) -> Axes | None:
+    """Take products in the least precision that will do. None says that they miss faint axes of wide, distant rows."""
+    n, d = rows.n_rows, rows.n_features
     forecast = Forecast(rows, count)
 
     def resolved(squares: Array, dtype: type = np.float64) -> bool:
-        last = min(n_kept(squares[:count]), rank) - 1
+        last = n_kept(squares[:count]) - 1
         return last < 0 or squares[last] >= _RESOLUTION[dtype] * squares[0]
 
     if rows.center_dtype == np.float32 and d > _FREE_DOUBLES and resolved(forecast.squares, np.float32):
@@ -45,14 +56,14 @@ def principal_axes(rows: Rows, count: int, n_kept: Callable[[Array], int] = len)
         if resolved(axes.squares, np.float32):
             return axes
     iterate = forecast.passes_pay(np.float64)
-    if n < d and not iterate and (whole := rows.at_hand()) is not None:
-        return _by_row_products(whole, rows.means, count, np.float64, resolved)
-    axes = by_products(rows, count, np.float64, iterate)
-    if resolved(axes.squares):
-        return axes
-    if n < d:
-        return by_svd(rows, count)
-    return Axes(*with_faint_axes(rows.backend, partial(rows.total, faint_products, rows.means), *axes))
+    if n >= d or iterate or rows.at_hand() is None:
+        axes = by_products(rows, count, np.float64, iterate)
+        if resolved(axes.squares):
+            return axes
+        if n >= d:
+            return Axes(*with_faint_axes(rows.backend, partial(rows.total, faint_products, rows.means), *axes))
+    whole = rows.at_hand()
+    return None if whole is None else _by_row_products(whole, rows.means, count, np.float64, resolved)
 
 
 def by_products(rows: Rows, count: int, dtype: type, iterate: bool = False) -> Axes:
@@ -81,9 +92,16 @@ def _by_row_products(
     products = backend.decomposition.lapack(xp.matmul, centered, centered.T).astype(np.float64, copy=False)
     squares, mixes = top_eigenpairs(backend, products, count, dtype)
     if resolved and not resolved(squares):
-        columns = Chunk(backend, backend.asarray(centered.T), None)
-        mixes = with_faint_axes(backend, partial(faint_products, columns, xp.zeros(len(centered))), squares, mixes)[1]
+        mixes = with_faint_axes(backend, partial(_faint_row_products, backend, centered), squares, mixes)[1]
     return _decomposed(backend, mixes.astype(dtype) @ centered, count)
+
+
+def _faint_row_products(backend: Backend, centered: Array, split: Split) -> Array:
+    """Transpose a slab of columns at a time, which spares a second copy of them all."""
+    n, d = centered.shape
+    width = max(2 * n, _SLAB_VALUES // n)
+    slabs = (Chunk(backend, backend.asarray(centered[:, i : i + width].T), None) for i in range(0, d, width))
+    return sum(faint_products(slab, backend.xp.zeros(n), split) for slab in slabs)
 
 
 def by_svd(rows: Rows, count: int) -> Axes:
@@ -137,7 +155,7 @@ def _scatter_times(chunk: Chunk, mean: Array, dtype: type, vectors: Array) -> Ar
 
 def _triangle(chunk: Chunk, mean: Array) -> _Triangle:
     xp, (n, d), mean = chunk.backend.xp, chunk.x.shape, chunk.backend.asarray(mean)
-    height, reduced = max(8 * d, _QR_VALUES // d), xp.zeros((0, d))
+    height, reduced = max(8 * d, _SLAB_VALUES // d), xp.zeros((0, d))
     for start in range(0, n, height):
         block = chunk.backend.decomposition.center(chunk.x[start : start + height], mean, np.float64)
         reduced = xp.concatenate([reduced, block]) if start else block

@@ -29,6 +29,10 @@ class Accuracy(NamedTuple):
     def of(cls, dtype: type, tol: float = 0.0) -> Accuracy:
         return cls(max(tol, 1e-10 if dtype == np.float64 else 1e-5), float(np.finfo(dtype).eps))
 
+    def rounding(self, values: Array) -> float:
+        """Return about how far rounding moves an eigenvalue of the operator that has these."""
+        return self.roundoff * max(abs(values).max(), self.norm)
+
 
 def block_size(count: int) -> int:
     """A few spare vectors widen the gap that sets the pace. A pass costs about the same for 1 vector as for 8."""
@@ -51,8 +55,8 @@ def leading_eigenpairs(
     block = block_size(count)
     width = min(block, 16 * -(-block // 64))
     values, vectors = _search(_Subspace(backend, times, size, block, width), count, accuracy)
-    firsts, lasts = values[: max(0, count - width)], values[width - 1 : -1]
-    if ((lasts > (1 - max(1e-3, 10 * accuracy.tol)) * firsts) & (lasts > accuracy.roundoff * values[0])).any():
+    firsts, lasts, rounding = values[: max(0, count - width)], values[width - 1 : -1], accuracy.rounding(values)
+    if ((firsts - lasts < max(1e-3, 10 * accuracy.tol) * firsts + 4 * rounding) & (lasts > 2 * rounding)).any():
         return _search(_Subspace(backend, times, size, block, block), count, accuracy)
     return values, vectors
 
@@ -71,9 +75,12 @@ class _Subspace:
         self.rng = np.random.default_rng(0)  # Any start leads to the same answer, and this makes every fit repeatable.
 
     def grow(self, steps: int) -> None:
-        """Add the leads, then those of their images, and so on. Random vectors stand in where they run out."""
+        """Add the leads, then those of their images, and so on. Random vectors stand in where they run out.
+
+        The random start does not count towards a whole block: it meets a faint axis so weakly as to seem converged.
+        """
         backend, size = self.backend, self.basis.shape[1]
-        while self.used < len(self.basis) and (steps > 0 or self.used < self.block):
+        while self.used < len(self.basis) and (steps > 0 or self.used < self.width + self.block):
             fresh = self._orthonormal(self.leads) if self.used else self.leads
             while not len(fresh):
                 draws = self.rng.standard_normal((min(self.width, size - self.used), size))
@@ -111,8 +118,7 @@ def _search(space: _Subspace, count: int, accuracy: Accuracy) -> tuple[Array, Ar
         values, mixes = np.linalg.eigh(space.projected[: space.used, : space.used])  # It reads the lower triangle.
         values, mixes = values[::-1], mixes.T[::-1]
         residuals = np.hypot.reduce(mixes[:count, -len(space.reach) :] @ space.reach.T, axis=1)  # Squares may not fit.
-        rounding = accuracy.roundoff * max(abs(values).max(), accuracy.norm)
-        n_open = np.count_nonzero(residuals > accuracy.tol * abs(values[:count]) + 4 * rounding)
+        n_open = np.count_nonzero(residuals > accuracy.tol * abs(values[:count]) + 4 * accuracy.rounding(values))
         if not n_open or space.used == space.basis.shape[1]:
             break
         if done == accuracy.max_iter:

@@ -60,7 +60,7 @@ def linear(kernel: Kernel, x: Array, count: int) -> Embedding:
     """Under a dot product, kernel PCA is PCA: no n × n matrix is needed, and a large mean costs no digits."""
     job = kernel.job
     rows = Rows.place(job, x)
-    squares, directions = principal_axes(rows, min(count, *x.shape))
+    squares, directions = principal_axes(job, rows, min(count, *x.shape))
     values, weights = _above_rounding(squares, np.float64), job.move(directions.T, np.float64)
     coordinates = job.backend.decomposition.project(x, rows.means, weights)
     return Embedding(values, coordinates * job.move(_inverse_roots(values)), rows.means, weights * job.move(values > 0))

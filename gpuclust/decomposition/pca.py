@@ -19,7 +19,7 @@ from gpuclust.data.foreign import made_dense
 from gpuclust.data.job import Job
 from gpuclust.data.parameters import check_choice, check_flag
 from gpuclust.data.rows import Chunk, Rows
-from gpuclust.decomposition.axes import by_svd, principal_axes, signs
+from gpuclust.decomposition.axes import principal_axes, signs
 from gpuclust.decomposition.rank import likeliest_rank, rank_for_share
 from gpuclust.estimator import Estimator
 
@@ -158,7 +158,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
                 return likeliest_rank(squares, n)
             return rank_for_share(squares, self.n_components)
 
-        squares, directions = by_svd(rows, count) if solver == "full" else principal_axes(rows, count, n_kept)
+        squares, directions = principal_axes(job, rows, count, n_kept, svd=solver == "full")
         k, total = n_kept(squares), n * float(rows.variances.sum())
         left_out = squares[k:].sum() if count == min(n, d) else max(total - squares[:k].sum(), 0.0)
 
@@ -201,7 +201,11 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         spreads = to_host(self.singular_values_) / math.sqrt(self.n_samples_ - 1)
         if not spreads.any():
             return np.ones_like(spreads)
-        return np.where(spreads > 8 * np.finfo(np.float64).eps * spreads[0], spreads, spreads[0])
+        # A value rounds by a share of its column's size, so an axis gets the rounding of the columns that it mixes.
+        shares, mixes = spreads / spreads[0], to_host(self.components_) ** 2
+        crowding = 1 + math.sqrt(mixes.shape[1] / self.n_samples_)  # How far the strongest axis of noise stands out.
+        rounding = np.finfo(mixes.dtype).eps * crowding * np.sqrt(mixes @ (shares**2 @ mixes))
+        return np.where(shares > np.maximum(rounding, 8 * np.finfo(np.float64).eps), spreads, spreads[0])
 
     def _model_variances(self) -> tuple[Array, float]:
         """Return the model's variance along each component, and across all of them."""

@@ -198,3 +198,11 @@ def test_centring_takes_any_offset_off_each_row_and_column():
 def test_a_singular_inverse_transform_is_an_error_that_names_alpha(backend):
     with pytest.raises(ValueError, match="singular with alpha=0"):
         KernelPCA(1, alpha=0, fit_inverse_transform=True).fit([[-1.0], [0.0], [1.0]])
+
+
+@pytest.mark.parametrize("count", [2, 25])
+def test_components_just_above_the_rounding_of_the_kernel(count):
+    x = sample("normal", 1500, 40, np.float32)
+    found = KernelPCA(count, kernel="rbf", gamma=1e-6).fit(x).eigenvalues_
+    linear = np.linalg.svd(x - x.mean(axis=0, dtype=float), compute_uv=False)[:count] ** 2
+    assert_allclose(found, 2e-6 * linear, atol=4 * len(x) * np.finfo(np.float32).eps)

@@ -1,6 +1,7 @@
 import pickle
 import signal
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -162,6 +163,21 @@ def test_whitening(backend):
     assert_allclose(model.inverse_transform(coordinates), x, atol=1e-12)
 
 
+def test_whitening_tells_float32_rounding_from_small_columns():
+    x = (decaying(200, 3) @ sample("normal", 3, 8)).astype(np.float32)
+    x[:, 7] = 1e-10 * sample("normal", 200, 1, seed=5)[:, 0]
+    spreads = PCA(whiten=True).fit_transform(x).std(axis=0, ddof=1)
+    assert_allclose(spreads, [1, 1, 1, 0, 0, 0, 0, 1], atol=0.05)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_axes_past_the_rank_of_the_shape_hold_nothing(dtype):
+    x = sample("normal", 300, 50, dtype)
+    x[:, ::2] = 7
+    assert_allclose(PCA().fit(x).singular_values_, singular_values(x), rtol=1e-4, atol=1e-13)
+    assert abs(PCA(whiten=True).fit_transform(x[:20] + 1e4)[:, -1]).max() < 1e-5
+
+
 @pytest.mark.parametrize("k", [2, 6])
 def test_the_probabilistic_model(backend, k):
     x = decaying(200, 6)
@@ -271,3 +287,30 @@ def test_a_wrong_forecast_costs_no_digits(backend, monkeypatch):
     monkeypatch.setattr("gpuclust.decomposition.forecast.Forecast.squares", np.ones(40))
     x = with_spectrum(300, 40, 0.6 ** np.arange(40)).astype(np.float32)
     assert_allclose(PCA(25).fit(x).singular_values_, singular_values(x)[:25], rtol=1e-5)
+
+
+def test_faint_axes_of_tiny_rows():
+    singular = 1e-135 * 0.3 ** np.arange(40)
+    model = PCA(20).fit(with_spectrum(500, 220, singular))
+    assert_allclose(model.singular_values_, singular[:20], rtol=1e-4)
+    assert_allclose(model.components_ @ model.components_.T, np.eye(20), atol=1e-12)
+
+
+def test_faint_axes_of_wide_rows_take_one_copy(monkeypatch):
+    monkeypatch.setattr("gpuclust.decomposition.axes._SLAB_VALUES", 2**14)
+    x, model = with_spectrum(60, 10_000, [1, 1e-9, 1e-10]), PCA(3)
+    assert_allclose(model.fit(x).singular_values_, [1, 1e-9, 1e-10], rtol=1e-4)
+    tracemalloc.start()
+    model.fit(x)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * x.nbytes
+
+
+def test_an_svd_that_would_not_fit_is_refused(monkeypatch, tmp_path):
+    np.save(path := tmp_path / "wide.npy", with_spectrum(60, 10_000, [2, 1]))
+    monkeypatch.setattr("gpuclust.backends.numpy.NumpyBackend.free_memory", lambda self: 3 * 10**6)
+    x = np.load(path, mmap_mode="r")
+    assert_allclose(PCA(2).fit(x).singular_values_, [2, 1])
+    with pytest.raises(MemoryError, match=r"decomposition of 60 × 10,000 .* 0\.02 GB.*n_components"):
+        PCA(3).fit(x)

@@ -69,7 +69,9 @@ def eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     with blas_for_side(n):
         # For more, divide and conquer finds them all in less time. SciPy holds the GIL, so it gets no long job.
         if n >= 64 and count <= n // 6 and matrix.size < 3 * SLOW_VALUES:
-            values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(n - count, n - 1), check_finite=False)
+            unit = abs(matrix).max() or 1.0  # In a tiny matrix, bisection loses digits to underflow.
+            values, vectors = scipy.linalg.eigh(matrix / unit, subset_by_index=(n - count, n - 1), check_finite=False)
+            values *= unit
         if len(values) < count:  # Bisection can also lose eigenvalues that are equal.
             values, vectors = interruptibly(np.linalg.eigh, matrix)
     return values[::-1][:count].copy(), vectors.T[::-1][:count].copy()
