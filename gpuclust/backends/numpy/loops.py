@@ -151,6 +151,7 @@ _DIRECT: dict[Core, type[Direct]] = {
     Core.JACCARD: Jaccard,
     Core.GOWER: Gower,
 }
+_TERM_WORK = {Power: 90, Gower: 6}
 ROUNDOFF = {4: 2.0**-24, 8: 2.0**-53}  # By itemsize.
 UNDERFLOW = {4: 2.0**-126, 8: 2.0**-1022}
 
@@ -164,9 +165,9 @@ def direct(x: Array, y: Array, metric: Metric = SQEUCLIDEAN) -> Direct:
     return _DIRECT[metric.core](frozen(x), frozen(y), width, slack, width * UNDERFLOW[x.itemsize], float(metric.p))
 
 
-def term_work(metric: Metric) -> int:
-    """Return what one column of one pair costs, in multiply-adds."""
-    return 30 if metric.core == Core.POWER else 1
+def pair_work(loop: Any) -> int:
+    """Return what the columns of one pair cost, in multiply-adds."""
+    return loop.width * _TERM_WORK.get(type(loop), 1)
 
 
 @cache

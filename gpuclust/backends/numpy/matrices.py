@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.bitwise import row_starts, transpose
 from gpuclust.backends.numpy.jit import as_index, compiled, inline, kernel
-from gpuclust.backends.numpy.loops import Gower, direct, frozen, precise, raised, term_work
+from gpuclust.backends.numpy.loops import Gower, direct, frozen, pair_work, precise, raised
 from gpuclust.backends.numpy.products import Operands, Product
 from gpuclust.backends.numpy.simd import (
     REGISTER_BYTES,
@@ -193,9 +193,8 @@ def condensed(x: Array, metric: Metric, dtype: DTypeLike) -> Array:
 
 
 def paired(x: Array, y: Array, index: Array, metric: Metric) -> Array:
-    out = np.empty(len(x))
-    work = 60 + 8 * x.shape[1] * term_work(metric)
-    spread(_paired, len(x), work, direct(x, y, metric), finisher(metric), frozen(index), out)
+    out, loop = np.empty(len(x)), direct(x, y, metric)
+    spread(_paired, len(x), 60 + 8 * pair_work(loop), loop, finisher(metric), frozen(index), out)
     return out
 
 
@@ -209,7 +208,7 @@ def _paired(share: Share, loop: Any, finish: Any, index: Array, out: Array) -> N
 
 def _fill(loop: Any, metric: Metric, layout: int, out: Array) -> None:
     """Lanes run along the rows of the result, so `loop.y` gives its rows and `loop.x` its columns."""
-    n, m, work = len(loop.y), len(loop.x), loop.width * term_work(metric) + 20
+    n, m, work = len(loop.y), len(loop.x), pair_work(loop) + 20
     reduction = Store(out.reshape(-1), layout, finisher(metric), TOLERANCE[out.itemsize])
     if n < 256 and layout == FULL:
         blocks = [(slice(0, n), piece) for piece in threads.split(m, (n + 16) * work, multiple=VECTOR_BYTES)]

@@ -10,7 +10,7 @@ import numpy as np
 from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.jit import compiled, inline, kernel, routine
-from gpuclust.backends.numpy.loops import ROUNDOFF, frozen, term_work
+from gpuclust.backends.numpy.loops import ROUNDOFF, frozen, pair_work
 from gpuclust.backends.numpy.matrices import TOLERANCE, finisher, loop_for_values, sharpened
 from gpuclust.backends.numpy.simd import (
     VECTOR_BYTES,
@@ -119,7 +119,7 @@ class Search:
             out[order[part]] = found
 
         # The rows come in scattered order, which about doubles their time.
-        work = len(x) * (loop.width * term_work(metric) + _ENTRY_WORK) * loop.x.itemsize / 2
+        work = len(x) * (pair_work(loop) + _ENTRY_WORK) * loop.x.itemsize / 2
         threads.run(task, threads.split(len(rows), work, multiple=VECTOR_BYTES // 4))
         return out
 

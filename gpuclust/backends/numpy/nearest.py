@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.jit import as_index, compiled, inline, kernel, routine
-from gpuclust.backends.numpy.loops import direct, precise, precise_slack, reference, term_work
+from gpuclust.backends.numpy.loops import direct, pair_work, precise, precise_slack, reference
 from gpuclust.backends.numpy.products import Operands
 from gpuclust.backends.numpy.simd import VECTOR_BYTES, Vector, bits, fill, item, lanes, lowest, store, where
 from gpuclust.backends.numpy.team import Share, delegated, seats_for, spread
@@ -73,7 +73,7 @@ def _nearest_in_slab(x: Array, y: Array, metric: Metric) -> Array:
     filtered = metric.core == Core.SQUARED and filter_pays(x, len(y)) and filter_pays(x, len(x))
     operands = Operands.for_decisions(y) if filtered else None
     y_operand = operands.write(y) if operands else None
-    work, searchers = (y.shape[1] * term_work(metric) + 4) * (len(y) + 16), {}
+    work, searchers = (pair_work(source) + 4) * (len(y) + 16), {}
     seats, most = seats_for(len(x) * work), min(len(x), _MOST_ROWS)
     # Rows are rewritten for the filter a few at a time, so that they are still in cache for the search.
     for part in threads.blocks(len(x), seats * max(256, 2**20 // x.shape[1]) if operands else max(1, len(x))):

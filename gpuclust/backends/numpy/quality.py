@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.jit import compiled, inline, kernel
-from gpuclust.backends.numpy.loops import term_work
+from gpuclust.backends.numpy.loops import pair_work
 from gpuclust.backends.numpy.matrices import TOLERANCE, finisher, loop_for_values, sharpened
 from gpuclust.backends.numpy.simd import (
     VECTOR_BYTES,
@@ -68,7 +68,7 @@ def _scores(x: Array, starts: Array, metric: Metric, dtype: DTypeLike, n_guests:
     loop, finish = loop_for_values(x, x, metric, dtype), finisher(metric)
     height = max(2, min(max(n // 16, 512), 1024, _MOST_SUMS // k) // _LANES) * _LANES
     # The blocks fix the order of the additions, so they do not depend on the number of threads.
-    work = height * (loop.width * term_work(metric) + 10)
+    work = height * (pair_work(loop) + 10)
     width = int(max(min(n / 64, 4096, threads.MOST_WORK / work), 2 * threads.LEAST_WORK / work, 2 * _SPAN))
 
     def meet(band: slice, along: Array, others: Array, number: int) -> None:

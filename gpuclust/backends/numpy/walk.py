@@ -20,7 +20,7 @@ import numpy as np
 from gpuclust.backends.numpy import team, threads
 from gpuclust.backends.numpy.jit import inline
 from gpuclust.backends.numpy.kdtree import Tree
-from gpuclust.backends.numpy.loops import RUN
+from gpuclust.backends.numpy.loops import RUN, pair_work
 from gpuclust.backends.numpy.simd import (
     VECTOR_BYTES,
     Vector,
@@ -64,7 +64,7 @@ class Search:
     """A walk for each of `rows`, which keeps about `kept` others. Scratch space is needed for `seats` threads."""
 
     def __init__(self, loop: Any, tree: Tree, rows: Array, at_home: bool, kept: int = 0) -> None:
-        self._arguments, self._at_home, self._cost = (loop, tree, rows), at_home, loop.width + kept + 20
+        self._arguments, self._at_home, self._cost = (loop, tree, rows), at_home, pair_work(loop) + kept + 20
         met = min(len(loop.y), (kept + 64) * 2 ** min(loop.exact().width, 30))  # A guess, which only sets the seats.
         self._work_each = met * self._cost
         self.seats = team.seats_for(len(rows) * self._work_each)
