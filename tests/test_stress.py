@@ -78,6 +78,23 @@ def test_overlapping_fits_give_blas_its_threads_back():
         assert threadpool_info() == before
 
 
+@pytest.mark.parametrize(
+    ("d", "compute"),
+    [
+        (12, lambda x: gc.FuzzyCMeans(9, init="random", tol=0.5, random_state=0).fit(x).cluster_centers_),
+        (150, lambda x: gc.pairwise_distances(x, x[:50], metric="mahalanobis")),
+    ],
+    ids=["random memberships", "mahalanobis"],
+)
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_threads_of_blas_change_no_byte(d, compute):
+    x, found = sample("blobs", 6000, d), set()
+    for count in 1, 2:
+        with threadpool_limits(count, "blas"):
+            found.add(compute(x).tobytes())
+    assert len(found) == 1
+
+
 @linux_only
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_fits_after_fork(check):

@@ -23,7 +23,10 @@ _holders: set[object] = set()
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
-    """The limit is the whole process's. So of calls that overlap, the first sets it and the last lifts it."""
+    """Keep BLAS's threads off our cores, and their number out of a result's last digits.
+
+    The limit is the whole process's. So of calls that overlap, the first sets it and the last lifts it.
+    """
     holder = object()
     try:
         with _lock:

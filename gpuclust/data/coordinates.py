@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import MISSING
 from gpuclust.data.job import LARGEST, Job, finite_extent, workable
@@ -17,6 +18,7 @@ from gpuclust.data.job import LARGEST, Job, finite_extent, workable
 _SHORTEST = 1e-150  # The squares of a shorter row underflow, which would make its length wrong.
 
 
+@single_threaded_blas()
 def whitened(origin: Array, factor: Array, job: Job, rows: Array, name: str) -> Array:
     return (rows - job.move(origin)) @ job.move(factor)
 

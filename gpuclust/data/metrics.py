@@ -32,6 +32,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust.backends import to_host
+from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import EUCLIDEAN, MISSING, SQEUCLIDEAN, Core, Finish, Metric
 from gpuclust.data import coordinates
@@ -258,6 +259,7 @@ def _gower(job: Job, x: Array, y: Array | None, categories: Any = None, ranges: 
     return Space(Metric(Core.GOWER, Finish.DIVIDE), partial(coordinates.in_ranges, ranges), learned)
 
 
+@single_threaded_blas()
 def _mahalanobis(job: Job, x: Array, y: Array | None, VI: Any = None, origin: Any = None, V: Any = None) -> Space:
     n_features = x.shape[1]
     if origin is None:  # Any row will do: it keeps a large offset out of the products.

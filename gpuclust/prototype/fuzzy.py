@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
 from gpuclust.backends import to_host
+from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.moments import Moments
 from gpuclust.data.arrays import new_rows, training_rows
@@ -227,6 +228,7 @@ def _round(
     return chunk.backend.fuzzy.round(chunk.x, chunk.weights, np.ascontiguousarray(centers, real), m, before, tol)
 
 
+@single_threaded_blas()
 def _random_sums(chunk: Chunk, k: int, m: float, seed: int) -> Array:
     """Return each centre's weight, and beside it the weighted sum of the rows, under random memberships."""
     sums = chunk.backend.xp.zeros((k, 1 + chunk.x.shape[1]))
