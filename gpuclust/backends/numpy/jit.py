@@ -125,8 +125,14 @@ class _Cache(caching.FunctionCache):
             return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):
-            super().save_overload(sig, data)
+        try:
+            with contextlib.suppress(OSError):
+                super().save_overload(sig, data)
+        except RuntimeError as error:
+            # LLVM hands over its code in a callback. Ctrl-C lands there after a long wait, and ctypes drops it.
+            if str(error).startswith("no compiled object yet"):
+                raise KeyboardInterrupt from None
+            raise
 
 
 def _imports(module: str, found: set[str]) -> set[str]:

@@ -6,7 +6,7 @@ import runpy
 
 import numba
 import pytest
-from numba.core import caching
+from numba.core import caching, codegen
 
 from gpuclust.backends.numpy import jit
 
@@ -50,3 +50,16 @@ def test_an_emptied_file_is_written_again(load, tmp_path, pattern):
     again = load(1)
     assert again(0) == 1
     assert again.stats.cache_hits
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_ctrl_c_while_llvm_hands_over_its_code(load, monkeypatch):
+    def interrupted(library, done):
+        if done and library.name == "add":
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(codegen.JITCodeLibrary, "_compiled", property(lambda _: False, interrupted), raising=False)
+        with pytest.raises(KeyboardInterrupt):
+            (add := load(1))(0)
+    assert add(0) == 1
