@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from importlib.resources.abc import Traversable
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from gpuclust.backends.cuda import tiles
@@ -38,6 +40,12 @@ class Kernel:
         return f"{self.name}<{arguments}>" if arguments else self.name
 
 
+def _kernels_folder() -> Traversable:
+    """A wheel has `kernels/` inside the package, and a clone has it alongside."""
+    installed = files("gpuclust") / "kernels"
+    return installed if installed.is_dir() else Path(__file__).parents[3] / "kernels"
+
+
 @cache
 def source(file: str) -> str:
     """Return a file of `kernels/` with its headers written in, so that CuPy's cache sees a change to any of them."""
@@ -48,7 +56,7 @@ def source(file: str) -> str:
             return ""
         included.add(name)
         lines = [f'#line 1 "{name}"']
-        for number, line in enumerate((files("gpuclust.kernels") / name).read_text("utf-8").splitlines(), 1):
+        for number, line in enumerate((_kernels_folder() / name).read_text("utf-8").splitlines(), 1):
             if header := re.match(r'#include "(.+)"', line):
                 line = f'{expand(header[1])}\n#line {number + 1} "{name}"'
             lines.append("" if line == "#pragma once" else line)
