@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 import gpuclust
 from bench import report
 from bench.data import Data
-from gpuclust.backends import GPU_WORTHY_WORK, cuda_backend, use_backend
+from gpuclust.backends import cuda_backend, use_backend
 from gpuclust.data.job import Job
 
 Call = Callable[[NDArray], object]
@@ -39,7 +39,7 @@ class Trial(NamedTuple):
 def trial(call: Call, x: NDArray) -> Trial:
     with patch.object(Job, "__init__", autospec=True, side_effect=Job.__init__) as started, use_backend("numpy"):
         call(x)
-    work = max(start.args[0].work for start in started.call_args_list)
+    work = max(start.args[0].workload.work for start in started.call_args_list)
     return Trial(work, *(min(_seconds(backend, call, x) for _ in range(RUNS)) for backend in ("numpy", "cuda")))
 
 
@@ -55,13 +55,13 @@ def crossover(trials: Iterable[Trial]) -> float | None:
 
 def main() -> None:
     start = time.perf_counter()
-    cuda_backend(["sums"])
+    cuda_backend()
     print(f"Starting the GPU took {time.perf_counter() - start:.2f} s.\n")
     print(report.head(["Job", "Rows", "Work", "CPU", "GPU"]))
     found = {name: crossover(_reported(name, n) for n in SIZES) for name in JOBS}
     print("", *(f"- {name}: {f'{work:.1e}' if work else 'never'}" for name, work in found.items()), sep="\n")
     if works := [work for work in found.values() if work]:
-        print(f"\nThe geometric mean is {statistics.geometric_mean(works):.1e}; `auto` uses {GPU_WORTHY_WORK:.1e}.")
+        print(f"\nThe geometric mean is {statistics.geometric_mean(works):.1e}.")
 
 
 def _reported(name: str, n: int) -> Trial:

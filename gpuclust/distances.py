@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import to_host
+from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_pair, as_rows, result_dtype
 from gpuclust.data.chunking import rowwise
@@ -21,6 +21,7 @@ from gpuclust.data.portions import Portions, in_portions, mapped_rows, read_mapp
 _WITHOUT_THE_MATRIX = "Work on slices of X, or use pairwise_distances_argmin_min or radius_counts, which store none."
 
 
+@falls_back
 def pairwise_distances(
     X: Any, Y: Any = None, metric: Any = "euclidean", *, n_jobs: int | None = None, **parameters: Any
 ) -> Array:
@@ -41,7 +42,8 @@ def pairwise_distances(
         job, matrix = _precomputed(X, Y)
         return job.deliver(matrix)
     x, y, parameters = read_mapped(name, parameters, X, None if Y is X else Y)
-    job, dtype, n, m = _job(x, y), result_dtype(x, y), len(x), len(x if y is None else y)
+    n, m = len(x), len(x if y is None else y)
+    job, dtype = _job(x, y, values_a_row=m), result_dtype(x, y)
     job.require_answers(n * m * np.dtype(dtype).itemsize, f"A matrix of {n:,} × {m:,} distances", _WITHOUT_THE_MATRIX)
     space = resolve(job, name, parameters, x, y)
     if not job.may_stream:
@@ -51,6 +53,7 @@ def pairwise_distances(
     return rowwise(job, x, (dtype, (m,)), _rows_of_matrix, y, space, dtype)
 
 
+@falls_back
 def pdist(X: Any, metric: Any = "euclidean", *, out: Array | None = None, **parameters: Any) -> Array:
     """Return the n(n − 1)/2 distances between the rows of `X`, in SciPy's condensed order.
 
@@ -70,7 +73,7 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Array | None = None, **para
         job, matrix = _precomputed(x, None) if name == "precomputed" else (host_job(X), x)
         distances = job.backend.xp.concatenate([matrix[i, i + 1 :] for i in range(n)])
     else:
-        job = _job(x, None)
+        job = _job(x, None, values_a_row=len(x) / 2)
         job.require_answers(n_pairs * np.dtype(dtype).itemsize, f"A list of {n_pairs:,} distances", _WITHOUT_THE_MATRIX)
         distances = in_portions(job, resolve(job, name, parameters, x), x, _condensed)
     if out is None:
@@ -79,6 +82,7 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Array | None = None, **para
     return out
 
 
+@falls_back
 def pairwise_distances_argmin_min(
     X: Any, Y: Any, *, axis: int = 1, metric: Any = "euclidean", metric_kwargs: dict[str, Any] | None = None
 ) -> tuple[Array, Array]:
@@ -102,7 +106,7 @@ def pairwise_distances_argmin_min(
     if Y is None:
         raise ValueError("Y must hold the rows to choose among; got None.")
     x, y, parameters = read_mapped(name, parameters, X, Y)
-    job, dtype = _job(x, y), result_dtype(x, y)
+    job, dtype = _job(x, y, values_a_row=2), result_dtype(x, y)
     space = resolve(job, name, parameters, x, y)
     if axis == 0:
         for rows, called in (x, "X"), (y, "Y"):  # Before they change names.
@@ -115,6 +119,7 @@ def pairwise_distances_argmin_min(
     return job.deliver(nearest.astype(np.intp)), job.deliver(distances.astype(dtype, "C", copy=False))
 
 
+@falls_back
 def fuzzy_memberships(X: Any, centers: Any, m: float = 2.0) -> Array:
     """Return the (n, k) memberships of fuzzy c-means: 1 / Σ_p (d_j / d_p)^(2/(m − 1)), for Euclidean d.
 
@@ -131,7 +136,8 @@ def fuzzy_memberships(X: Any, centers: Any, m: float = 2.0) -> Array:
 
 def memberships_of(x: Array, centers: Array, m: float) -> Array:
     """Do as `fuzzy_memberships` does, for arguments that have been read."""
-    job, dtype, (n, k) = _job(x, centers), result_dtype(x, centers), (len(x), len(centers))
+    n, k = len(x), len(centers)
+    job, dtype = _job(x, centers, values_a_row=k), result_dtype(x, centers)
     job.require_answers(
         n * k * np.dtype(dtype).itemsize, f"A matrix of {n:,} × {k:,} memberships", "Work on slices of X."
     )
@@ -209,13 +215,14 @@ def _memberships(job: Job, x: Array, centers: Array, m: float, dtype: type) -> A
     return job.backend.distances.memberships(*job.place_pair(x, centers, "centers", for_values=True), m, dtype)
 
 
-def _job(x: Array, y: Array | None) -> Job:
-    return Job(x, ["distances"], x.size * len(x if y is None else y))
+def _job(x: Array, y: Array | None, values_a_row: float) -> Job:
+    out_bytes = len(x) * values_a_row * x.dtype.itemsize
+    return Job(x, x.size * len(x if y is None else y), out_bytes=out_bytes, exact=True)
 
 
 def _precomputed(X: Any, Y: Any) -> tuple[Job, Array]:
     matrix = as_rows(X)
     if Y is not None and len(Y) != matrix.shape[1]:
         raise ValueError(f'With metric="precomputed", X needs a column for each of the {len(Y)} rows of Y.')
-    job = Job(matrix, [], work=0)
+    job = Job(matrix, work=0)
     return job, place_precomputed(job, matrix, square=Y is None)

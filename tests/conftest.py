@@ -8,6 +8,8 @@ import pytest
 
 import gpuclust
 from gpuclust import backends
+from gpuclust.backends.choice import Workload
+from gpuclust.backends.cuda import history
 from tests.simt import emulator, strict_cupy, strict_cupyx
 from tests.simt.gpu import GPU
 
@@ -21,6 +23,15 @@ def unavailable():
 @pytest.fixture(autouse=True)
 def _cpu_by_default(monkeypatch):
     monkeypatch.setenv("GPUCLUST_BACKEND", "numpy")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_history(tmp_path_factory):
+    """What ran under the emulator must not count as compiled for the user's GPU."""
+    folder = tmp_path_factory.mktemp("history")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(history, "_folder", lambda: folder)
+        yield
 
 
 @pytest.fixture
@@ -46,7 +57,7 @@ def backend(request):
     if request.param == "device" and not gpuclust.devices():
         pytest.skip("no GPU")
     with gpuclust.use_backend("numpy" if request.param == "numpy" else "cuda"):
-        yield backends.select((), 0, on_device=False)
+        yield backends.select(Workload(0), on_device=False)
 
 
 @pytest.fixture(scope="module")

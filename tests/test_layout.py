@@ -8,6 +8,7 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "gpuclust"
 ALGORITHMS = ("distances", "prototype", "density", "hierarchy", "quality", "decomposition")
 LAYERS = [
+    ("__version__", "warn"),
     ("backends",),
     ("data", "sequential", "progress"),
     ("estimator",),

@@ -13,7 +13,7 @@ from bench.machines import Machine
 from bench.race import Case, Contest, Target
 from gpuclust.backends.protocol.distances import EUCLIDEAN
 from gpuclust.data.job import Job
-from gpuclust.hierarchy.spanning import FAMILIES, spanning_tree
+from gpuclust.hierarchy.spanning import spanning_tree
 
 CPU = Target("CPU spanning tree", ratio=2)
 CASES = [
@@ -41,7 +41,7 @@ def contest(data: Data) -> Contest:
     nearest = np.partition(cdist(x[rows], x), 1)[:, 1]
 
     def ours() -> tuple[NDArray, NDArray, NDArray]:
-        job = Job(x, FAMILIES, 0)
+        job = Job(x, 0)
         return spanning_tree(job, job.place_pair(x, None)[0], EUCLIDEAN)
 
     def check(tree: tuple[NDArray, NDArray, NDArray], exact: bool) -> str | None:

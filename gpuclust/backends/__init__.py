@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import os
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, wraps
+from typing import Any, ParamSpec, TypeVar
 
+from gpuclust.backends import cuda
+from gpuclust.backends.choice import Workload, gpu_is_sooner
+from gpuclust.backends.cuda import history
 from gpuclust.backends.protocol import Array, Backend, BackendUnavailableError
+from gpuclust.warn import warn
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
 
 NAMES = ("auto", "cuda", "numpy")
-# Multiply-adds below which the copy and the launches cost more than a GPU saves. An estimate, not a measurement.
-GPU_WORTHY_WORK = 2e9
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 
 _requested: ContextVar[str | None] = ContextVar("gpuclust_backend", default=None)
+_call: ContextVar[str] = ContextVar("gpuclust_call", default="")  # The public function or method in progress.
 
 
 @contextmanager
@@ -34,17 +40,37 @@ def use_backend(name: str) -> Iterator[None]:
         _requested.reset(token)
 
 
-def select(families: Iterable[str], work: float, on_device: bool) -> Backend:
-    """Return the backend for a job of about `work` multiply-adds that uses these families of primitives."""
-    name = _requested.get() or _checked(os.environ.get("GPUCLUST_BACKEND") or "auto", "GPUCLUST_BACKEND")
-    if name == "cuda":
-        return cuda_backend(families)
-    if name == "auto" and (on_device or work >= GPU_WORTHY_WORK) and _has_cuda():
+def select(workload: Workload, on_device: bool) -> Backend:
+    """Return the backend for a job whose rows lie on the GPU, or on the host."""
+    name = _requested_name()
+    if name == "numpy":
+        return numpy_backend()
+    workload = workload._replace(kind=f"{_call.get()}-{workload.kind}")
+    if name == "auto" and not ((on_device or gpu_is_sooner(workload, _cores())) and cuda.is_available()):
+        return numpy_backend()
+    backend = cuda_backend()
+    history.record(workload.kind)
+    return backend
+
+
+def falls_back(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Mark a public entry point. Under `"auto"`, it starts again on the CPU if a kernel turns out not to work."""
+
+    @wraps(function)
+    def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        token = _call.set(function.__qualname__)
         try:
-            return cuda_backend(families)
+            return function(*args, **kwargs)
         except BackendUnavailableError as error:
-            warnings.warn(f"Using the CPU: {error}", RuntimeWarning, stacklevel=2)
-    return numpy_backend()
+            if _requested_name() != "auto":
+                raise
+            warn(f"Using the CPU: {error}", RuntimeWarning)
+        finally:
+            _call.reset(token)
+        with use_backend("numpy"):
+            return function(*args, **kwargs)
+
+    return call
 
 
 @cache
@@ -54,39 +80,47 @@ def numpy_backend() -> Backend:
     return BACKEND
 
 
-def cuda_backend(families: Iterable[str] = ()) -> Backend:
-    """Return the CUDA backend once these families have passed their probes, or raise `BackendUnavailableError`."""
-    from gpuclust.backends.cuda import load
-
-    return load(families)
+def cuda_backend() -> Backend:
+    """Return the backend of the current GPU, or raise `BackendUnavailableError`."""
+    return cuda.load()
 
 
 def is_on_device(array: object) -> bool:
-    """Tell whether `array` is a CuPy, PyTorch, JAX or other DLPack array in GPU memory."""
-    locate = getattr(array, "__dlpack_device__", None)
-    return locate is not None and locate()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
+    """Tell whether `array` lies in GPU memory, by DLPack or else by the CUDA array interface."""
+    if locate := getattr(array, "__dlpack_device__", None):
+        return locate()[0] in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED)
+    return hasattr(array, "__cuda_array_interface__")
+
+
+def as_cupy(array: Any) -> Array:
+    """Return a CuPy view of any array that `is_on_device`."""
+    xp = cuda_backend().xp
+    if not hasattr(array, "__dlpack_device__"):
+        return xp.asarray(array)
+    return xp.from_dlpack(array.detach() if hasattr(array, "detach") else array)
 
 
 def to_host(array: Array) -> Array:
     """Copy a device array to the host, and leave anything else as it is."""
-    if not is_on_device(array):
-        return array
-    cuda = cuda_backend()
-    return cuda.to_host(cuda.xp.from_dlpack(array))
+    return cuda_backend().to_host(as_cupy(array)) if is_on_device(array) else array
 
 
 def to_device(array: Array) -> Array:
     """Return a CuPy array, once it is finished. The caller may then read it, or free the input, on any stream."""
-    cuda = cuda_backend()
-    array = cuda.asarray(array)
-    cuda.xp.cuda.get_current_stream().synchronize()
+    backend = cuda_backend()
+    array = backend.asarray(array)
+    backend.xp.cuda.get_current_stream().synchronize()
     return array
 
 
-def _has_cuda() -> bool:
-    from gpuclust.backends.cuda import is_available
+def _requested_name() -> str:
+    return _requested.get() or _checked(os.environ.get("GPUCLUST_BACKEND") or "auto", "GPUCLUST_BACKEND")
 
-    return is_available()
+
+def _cores() -> int:
+    from gpuclust.backends.numpy import threads
+
+    return threads.count()
 
 
 def _checked(name: str, source: str) -> str:

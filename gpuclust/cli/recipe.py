@@ -58,7 +58,7 @@ class Recipe:
         from gpuclust.data.metrics import resolve
 
         def placed(block: NDArray, first_row: int) -> NDArray:
-            job = Job(block := as_rows(block), (), work=0).from_row(first_row)
+            job = Job(block := as_rows(block), work=0).from_row(first_row)
             space = resolve(job, metric, self.embedding_parameters, block)
             self.embedding_parameters = space.parameters  # Learned from the first rows seen, and the same ever after.
             return to_host(space.place(job, block)[0])

@@ -9,7 +9,7 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from gpuclust.backends import cuda_backend, is_on_device
+from gpuclust.backends import as_cupy, is_on_device
 from gpuclust.backends.protocol import Array
 from gpuclust.data.sparse import as_sparse_rows
 
@@ -37,7 +37,7 @@ def as_floats(array: Any, name: str) -> Array:
         return array
     refuse_dask(array, name)
     if is_on_device(array):
-        array = cuda_backend().xp.from_dlpack(array.detach() if hasattr(array, "detach") else array)
+        array = as_cupy(array)
         if array.dtype.kind == "c":
             raise ValueError(f"Complex data not supported: {name} has dtype {array.dtype}.")
         return array if array.dtype in FLOATS else array.astype(np.float64)

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuclust.backends import to_host
-from gpuclust.backends.protocol import Array
+from gpuclust.backends import falls_back, to_host
+from gpuclust.backends.protocol import Array, BackendUnavailableError
 from gpuclust.data.arrays import as_floats
 from gpuclust.data.job import Job
-from gpuclust.data.rows import answer
+from gpuclust.data.rows import Result, answer
 from gpuclust.data.stream import Stream, footprint
 
 _streams: weakref.WeakSet[Stream] = weakref.WeakSet()  # Of this process, whose blocks share its memory.
@@ -25,12 +25,12 @@ _planning = threading.Lock()
 class Block:
     """One block of a Dask array, from row `start` on. It travels and spills without its caches."""
 
-    def __init__(self, x: Array, weights: Array | None, start: int, families: tuple[str, ...], work: float) -> None:
-        self.x, self.weights, self.start, self._needs = x, weights, start, (families, work)
+    def __init__(self, x: Array, weights: Array | None, start: int, work: float) -> None:
+        self.x, self.weights, self.start, self._work = x, weights, start, work
         self._stream: Stream | None = None
 
     @classmethod
-    def checked(cls, x: Any, weights: Any, start: int, shape: tuple[int, int], dtype: type, **needs: Any) -> Block:
+    def checked(cls, x: Any, weights: Any, start: int, shape: tuple[int, int], dtype: type, work: float) -> Block:
         """Dask takes a block's shape and dtype on trust, and the width of the sums rests on them."""
         x = as_floats(x, "X").astype(dtype, copy=False)
         if x.shape != shape:
@@ -38,10 +38,10 @@ class Block:
                 f"The block of X at row {start} has shape {x.shape}, but the Dask array says {shape}. "
                 "Call compute_chunk_sizes() on it."
             )
-        return cls(x, weights, start, **needs)
+        return cls(x, weights, start, work)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Block, (self.x, self.weights, self.start, *self._needs)
+        return Block, (self.x, self.weights, self.start, self._work)
 
     def __sizeof__(self) -> int:
         """Dask spills by this figure, so it counts the caches."""
@@ -49,16 +49,25 @@ class Block:
 
     def stream(self, wide: bool) -> Stream:
         if self._stream is None or self._stream.wide != wide:
-            self._stream, backend = None, Job(self.x, *self._needs).backend
+            self._stream, backend = None, Job(self.x, self._work).backend
             with _planning:
                 others = [other for other in _streams if other.backend is backend]
                 self._stream = Stream(backend, *self._for(backend.name), start=self.start, wide=wide, others=others)
                 _streams.add(self._stream)
         return self._stream
 
+    @falls_back
+    def visit(self, wide: bool, step: Callable[[Stream], Result]) -> Result:
+        try:
+            return step(self.stream(wide))
+        except BackendUnavailableError:
+            self._stream = None  # The next one is made on the CPU.
+            raise
+
+    @falls_back
     def answers(self, each: np.dtype[Any], compute: Callable[..., Array], args: tuple[Any, ...]) -> NDArray[Any]:
         """Do this block's share of `rowwise`."""
-        job = Job(self.x, *self._needs)
+        job = Job(self.x, self._work)
         x, _ = self._for(job.backend.name)
         stream = Stream(job.backend, x, start=self.start, stay=False, answer_bytes=each.itemsize)
         return stream.join(each, answer, job, compute, args)
@@ -79,13 +88,16 @@ class Pass(NamedTuple):
 
     def over(self, block: Block) -> list[Any]:
         """Return the results of a block's chunks, on the host."""
-        stream = block.stream(self.wide)
-        if self.adds and len(block.x):
-            return [_on_host(stream.total(self.step, *self.args))]
-        return [_on_host(result) for result in stream.each(self.step, *self.args)]
+
+        def results(stream: Stream) -> list[Any]:
+            if self.adds and len(block.x):
+                return [_on_host(stream.total(self.step, *self.args))]
+            return [_on_host(result) for result in stream.each(self.step, *self.args)]
+
+        return block.visit(self.wide, results)
 
     def joined(self, each: np.dtype[Any], block: Block) -> NDArray[Any]:
-        return block.stream(self.wide).join(each, self.step, *self.args)
+        return block.visit(self.wide, lambda stream: stream.join(each, self.step, *self.args))
 
 
 def _on_host(result: Any) -> Any:

@@ -178,7 +178,7 @@ def _blocks(job: Job, x: Array, weights: Array | None) -> list[Any]:
     owns = itertools.repeat(None) if weights is None else weights.to_delayed()
     starts = itertools.accumulate(x.chunks[0], initial=0)
     shapes = itertools.product(*x.chunks)
-    make = dask.delayed(partial(Block.checked, dtype=x.dtype.type, families=job.families, work=job.work), name="rows")
+    make = dask.delayed(partial(Block.checked, dtype=x.dtype.type, work=job.workload.work), name="rows")
     return [make(*parts) for parts in zip(x.to_delayed().ravel(), owns, starts, shapes, strict=False)]
 
 

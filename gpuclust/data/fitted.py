@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 from gpuclust.backends import to_host
 from gpuclust.data.arrays import is_dask
+from gpuclust.warn import warn
 
 
 def portable(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -20,11 +20,10 @@ def portable(attributes: dict[str, Any]) -> dict[str, Any]:
 
         futures = futures_of(value)
         if any(future.cancelled() for future in futures):
-            warnings.warn(
+            warn(
                 f"The model is kept without {name}, which was on a Dask cluster whose client has closed or has lost "
                 "it. All else is there, and predict(X) gives the labels again. To keep them, save the model while the "
                 "client is open.",
-                stacklevel=2,
             )
         else:  # The client that holds it need not be the default one.
             kept[name] = value.compute(scheduler=futures[0].client if futures else None)

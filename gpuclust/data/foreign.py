@@ -59,7 +59,7 @@ def made_dense(X: Any) -> Any:
 def host_job(rows: Array | None = None) -> Job:
     """Return a job that runs on the host, whichever backend has been asked for."""
     with use_backend("numpy"):
-        return Job(rows, (), work=0)
+        return Job(rows, work=0)
 
 
 def _nan_euclidean(x: Array, y: Array, squared: bool = False) -> Array:

@@ -12,7 +12,6 @@ from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import Finish, Metric
 from gpuclust.backends.protocol.neighbors import Index
 
-FAMILIES = ("neighbors",)
 _BLOCK = 2**21  # Values that are worked on at once.
 _MOST_COPIES = 16  # Merging pays once the average row has about this many.
 

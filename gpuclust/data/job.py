@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuclust.backends import is_on_device, numpy_backend, select, to_device, to_host
+from gpuclust.backends.choice import Workload
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.sparse import SparseRows
 from gpuclust.backends.protocol.sums import Extent
@@ -23,17 +23,19 @@ _ALWAYS_FITS = 2**24
 
 
 class Job:
-    """One call on `rows`, of about `work` multiply-adds, that uses these families of primitives.
+    """One call on `rows`, of about `work` multiply-adds, whose results take `out_bytes`.
+
+    `exact` says that both backends give the same labels, which leaves `"auto"` freer to choose.
 
     For Dask rows, `backend` only adds up the workers' results: each worker makes a job of its own.
     """
 
     first_row = 0  # What messages call the first row of X.
 
-    def __init__(self, rows: Array, families: Iterable[str], work: float) -> None:
+    def __init__(self, rows: Array, work: float, *, out_bytes: float = 0, exact: bool = False) -> None:
         self.on_device, self.sparse, self.on_dask = is_on_device(rows), isinstance(rows, SparseRows), is_dask(rows)
-        self.families, self.work = ("sums", *families, *["sparse"] * self.sparse), work
-        self.backend = numpy_backend() if self.on_dask else select(self.families, work, self.on_device)
+        self.workload = _workload(rows, work, out_bytes, exact) if work else Workload(0)
+        self.backend = numpy_backend() if self.on_dask else select(self.workload, self.on_device)
         if self.sparse:
             self.backend = SparseView(self.backend)
         # Whether the rows lie outside the backend's memory, where they may be too many for it.
@@ -99,6 +101,13 @@ class Job:
     def deliver(self, result: Array) -> Array:
         """Return a result as the rows came: NumPy for host input, and CuPy for device input."""
         return to_device(result) if self.on_device else to_host(result)
+
+
+def _workload(rows: Array, work: float, out_bytes: float, exact: bool) -> Workload:
+    if isinstance(rows, SparseRows):
+        return Workload(work, rows.size * (rows.dtype.itemsize + 4) + out_bytes, exact, f"{rows.dtype.char}-sparse")
+    width = "narrow" if rows.shape[-1] <= 16 else "wide"  # They take different loops.
+    return Workload(work, rows.size * rows.dtype.itemsize + out_bytes, exact, f"{rows.dtype.char}-{width}")
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Array | None:

@@ -4,7 +4,7 @@ Whatever takes a metric goes through the same steps, and so also takes tables un
 
     name = metric_name(metric, parameters)
     x, y, parameters = read_rows(name, parameters, X, Y)    # An estimator calls `read_training_rows`.
-    job = Job(x, families, work)
+    job = Job(x, work)
     space = resolve(job, name, parameters, x, y)            # Or `place_precomputed`.
     x, y = space.place(job, x, y)                           # Primitives take these, with `space.metric`.
 

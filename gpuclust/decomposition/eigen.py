@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.decomposition import Operator
+from gpuclust.warn import warn
 
 MOST_ROUNDS = 1000
 
@@ -123,7 +123,7 @@ def _search(space: _Subspace, count: int, accuracy: Accuracy) -> tuple[Array, Ar
             break
         if done == accuracy.max_iter:
             message = f"The eigenvectors had not converged after {done} rounds. Raise max_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
             break
         # A slow search stops less often to look, since that costs as much as a product with a small matrix.
         steps = max(-(-int(n_open) // space.width), min(3, 1 + done // 4))

@@ -182,7 +182,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return len(self.eigenvalues_)
 
     def _kernel(self, x: Array, work: float) -> Kernel:
-        job = Job(x, ["decomposition", "distances"], work)
+        job = Job(x, work)
         return resolve_kernel(job, self.kernel, self.gamma_, self.degree, self.coef0, self.kernel_params)
 
     def _coordinates(self) -> Array:

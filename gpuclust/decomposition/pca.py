@@ -103,7 +103,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         z = as_rows(X, chunked=True)
         if z.shape[1] != self.n_components_:
             raise ValueError(f"X has {z.shape[1]} columns, but the model has {self.n_components_} components.")
-        job, dtype = Job(z, [], len(z) * self.components_.size), result_dtype(z, self.components_)
+        job, dtype = Job(z, len(z) * self.components_.size), result_dtype(z, self.components_)
         n, d = len(z), len(self.mean_)
         job.require_answers(
             n * d * np.dtype(dtype).itemsize, f"A matrix of {n:,} × {d:,} values", "Work on slices of X."
@@ -147,7 +147,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         check_flag(self.whiten, "whiten")
         if n < 2:
             raise ValueError("PCA needs at least 2 rows to measure a variance; got 1 sample.")
-        count, job = self._n_to_find(n, d), Job(x, ["decomposition"], x.size * min(n, d) / 2)
+        count, job = self._n_to_find(n, d), Job(x, x.size * min(n, d) / 2)
         job.require(32 * count * d, f"Finding {count:,} components of {d:,} features", "Lower n_components.")
         rows = in_chunks(job, x)
 
@@ -190,7 +190,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _start(self, X: Any) -> tuple[Array, Job, type]:
         x = new_rows(self, made_dense(X), chunked=True)
-        return x, Job(x, ["decomposition"], x.size * self.n_components_), result_dtype(x, self.components_)
+        return x, Job(x, x.size * self.n_components_), result_dtype(x, self.components_)
 
     def _axes(self) -> Array:
         """Return, as rows, what centred rows are multiplied by."""
@@ -222,7 +222,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return along, noise
 
     def _spectral(self, along: Array, across: float) -> Array:
-        job, d = Job(self.components_, [], work=0), len(self.mean_)
+        job, d = Job(self.components_, work=0), len(self.mean_)
         job.require(3 * 8 * d * d, f"A matrix of {d:,} × {d:,} features", "Work with components_ instead.")
         axes = job.move(self.components_, np.float64)
         matrix = (axes.T * job.move(along - across)) @ axes + across * job.backend.xp.eye(axes.shape[1])

@@ -127,7 +127,7 @@ class DBSCAN(ClusterMixin, Estimator):
         check_is_fitted(self)
         x = read_new(self, self._metric, self._parameters, X)
         if self._metric != "precomputed" and not self.components_.shape[0]:
-            job = Job(x, (), work=0)
+            job = Job(x, work=0)
             if not sparse.issparse(x):
                 job.place(x, "X")
             return job.deliver(np.full(x.shape[0], -1))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends import to_host
+from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.parameters import check_count
 from gpuclust.density.dbscan import label
@@ -35,6 +35,7 @@ class EpsSuggestion(NamedTuple):
     k_distances: Array  # At k = min_samples − 1, in row order.
 
 
+@falls_back
 def suggest_eps(X: Any, min_samples: int = 5, *, metric: str = "euclidean", **parameters: Any) -> EpsSuggestion:
     """Return the threshold of the k-distance graph, and other candidates for eps, each with its outcome.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -25,6 +24,7 @@ from gpuclust.estimator import Estimator
 from gpuclust.hierarchy.spanning import sorted_edges
 from gpuclust.progress import progress
 from gpuclust.sequential.condensed import condense, select
+from gpuclust.warn import warn
 
 NOISE, INFINITE, MISSING = -1, -2, -3
 _CELLS = 2**22  # Distances held at once in the search for a medoid.
@@ -140,7 +140,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         heights[heights == np.inf] = farthest
         self._edges = sorted_edges(finite.take(a), finite.take(b), heights)
         if self._edges[2][-1] == np.inf:
-            warnings.warn("X has too few finite distances to connect all the rows.", UserWarning, stacklevel=2)
+            warn("X has too few finite distances to connect all the rows.", UserWarning)
         tree = condense(*self._edges, len(faults), size)
         flat, job = flatten(tree, select(tree.clusters, *selection), selection[1]), points.job
 

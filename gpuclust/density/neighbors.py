@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuclust.backends import to_host
+from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import result_dtype
 from gpuclust.data.foreign import host_job, is_foreign
-from gpuclust.data.indexed import FAMILIES, IndexedRows, distances_of
+from gpuclust.data.indexed import IndexedRows, distances_of
 from gpuclust.data.job import Job, describe
 from gpuclust.data.metrics import TABLE_METRICS, metric_name, resolve
 from gpuclust.data.parameters import check_count, check_number
@@ -30,6 +30,7 @@ class Neighbors(NamedTuple):
     indices: Array
 
 
+@falls_back
 def radius_counts(X: Any, eps: float, *, metric: str = "euclidean", **parameters: Any) -> Array:
     """Return how many rows of `X` lie within `eps` of each row. A row counts itself, and `eps` itself is inside.
 
@@ -40,6 +41,7 @@ def radius_counts(X: Any, eps: float, *, metric: str = "euclidean", **parameters
     return _search(*_read(X, metric, parameters), partial(_counts, eps), partial(_merged_counts, eps))
 
 
+@falls_back
 def nearest_neighbors(X: Any, k: int, *, metric: str = "euclidean", **parameters: Any) -> Neighbors:
     """Return the (n, k) distances and indices of each row's nearest other rows: nearest first, and the lowest on ties.
 
@@ -56,6 +58,7 @@ def nearest_neighbors(X: Any, k: int, *, metric: str = "euclidean", **parameters
     return _search(name, parameters, x, whole, partial(_merged_lists, k), kept=k + 1)
 
 
+@falls_back
 def k_distances(X: Any, k: int | Iterable[int], *, metric: str = "euclidean", **parameters: Any) -> Array:
     """Return each row's distance to its k-th nearest other row. A list of k gives a column for each, in one search.
 
@@ -118,7 +121,7 @@ def _search(
     def either(portions: Portions) -> Result:
         return whole(_indexed(portions, (slice(None),), kept)) if portions.whole else merged(portions)
 
-    job = Job(x, FAMILIES, search_work(x, x))
+    job = Job(x, search_work(x, x), exact=True)
     return in_portions(job, resolve(job, name, parameters, x), x, either)
 
 

@@ -13,7 +13,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows, result_dtype
 from gpuclust.data.coordinates import check_lengths
 from gpuclust.data.foreign import foreign_matrix, host_job, is_foreign, made_dense
-from gpuclust.data.indexed import FAMILIES, IndexedRows, distances_of, fingerprints
+from gpuclust.data.indexed import IndexedRows, distances_of, fingerprints
 from gpuclust.data.job import Job
 from gpuclust.data.metrics import (
     MANHATTAN,
@@ -48,7 +48,7 @@ class Points(NamedTuple):
             return cls._given(x, square=True)
         if sparse.issparse(x):
             return cls._of_sparse(name, x, x)
-        job = Job(x, FAMILIES, search_work(x, x))
+        job = Job(x, search_work(x, x), exact=True)
         space = resolve(job, name, parameters, x)
         indexed = IndexedRows.of(job.backend, space.place(job, x)[0], space.metric, kept)
         return cls(job, space, indexed, result_dtype(x))
@@ -64,7 +64,7 @@ class Points(NamedTuple):
             sums = SparseSums(_place_sparse(points.job, name, x), points.indexed.index.x.y, points.space.metric)
             return Meeting(points, sums, np.arange(x.shape[0], dtype=np.int32))
         x = made_dense(x)
-        job = Job(x, FAMILIES, search_work(x, old))
+        job = Job(x, search_work(x, old), exact=True)
         space = resolve(job, name, parameters, x, old)
         x, old = space.place(job, x, old)
         points = cls(job, space, IndexedRows.of(job.backend, old, space.metric), result_dtype(x))

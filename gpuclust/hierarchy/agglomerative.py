@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -26,6 +25,7 @@ from gpuclust.hierarchy.linkage import METHODS, NOT_POINTS, agglomerate, check_m
 from gpuclust.hierarchy.merging import Edges
 from gpuclust.progress import progress
 from gpuclust.sequential.dendrogram import linkage_matrix
+from gpuclust.warn import warn
 
 # Under these metrics, scikit-learn hands single linkage to SciPy. Under the others it runs Prim's algorithm itself.
 _SCIPY_METRICS = ("precomputed", "cosine", "correlation", "sqeuclidean")
@@ -109,7 +109,7 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
             if x.shape != (n, n):
                 raise ValueError(f"A callable metric must return the {n} × {n} distances; got shape {x.shape}.")
         elif name == "euclidean" and looks_like_distances(x):
-            warnings.warn(f"{NOT_POINTS}.", stacklevel=2)
+            warn(f"{NOT_POINTS}.")
 
         with progress(check_flag(self.verbose, "verbose")) as report:
             if connectivity is None:

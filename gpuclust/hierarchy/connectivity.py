@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from gpuclust.data.metrics import resolve
 from gpuclust.hierarchy.inputs import place_square
 from gpuclust.hierarchy.merging import Edges
 from gpuclust.sequential.constrained import merge_along
+from gpuclust.warn import warn
 
 _BLOCK_VALUES = 2**21
 _BYTES_PER_EDGE = 80
@@ -32,7 +32,7 @@ def agglomerate_along(
     n, graph = len(x), _checked(connectivity, len(x))
     if name == "precomputed" and method.has_centers:
         raise ValueError(f"With connectivity, {method.name.lower()} linkage needs points, not precomputed distances.")
-    job = Job(x, ["distances"], work=0)
+    job = Job(x, work=0)
     if name == "precomputed":
         x, metric = place_square(job, x), None
     else:
@@ -46,7 +46,7 @@ def agglomerate_along(
         what = f"Joining each pair of the graph's {n_components:,} components"
         job.require(_BYTES_PER_EDGE * n_components**2 / 2, what, "Give each row more neighbours.")
         message = f"the number of connected components of the connectivity matrix is {n_components} > 1."
-        warnings.warn(f"{message} Each two of them are joined at their nearest rows.", stacklevel=3)
+        warn(f"{message} Each two of them are joined at their nearest rows.")
         a, b = np.concatenate([np.stack([a, b]), *_bridges(job, x, metric, components)], axis=1)
 
     if method.has_centers:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from gpuclust.backends import falls_back
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import new_rows
 from gpuclust.data.job import Job
@@ -27,6 +27,7 @@ from gpuclust.hierarchy.inputs import place_square
 from gpuclust.hierarchy.splitting import Division, divide
 from gpuclust.progress import progress
 from gpuclust.sequential.dendrogram import linkage_matrix
+from gpuclust.warn import warn
 
 _USUAL_PASSES = 40  # Over the rows, at each level of bisection.
 
@@ -98,14 +99,14 @@ class DivisiveClustering(ClusterMixin, Estimator):
 
         rule: Bisecting | Diana
         if method == "bisecting":
-            job = Job(x, ["bisection", "seeding"], x.size * _USUAL_PASSES * math.log2(2 * k))
+            job = Job(x, x.size * _USUAL_PASSES * math.log2(2 * k))
             rows = Rows.place(job, x)
             rule = Bisecting(rows, check_generator(self.random_state))
         elif name == "precomputed":
-            job = Job(x, ["splinters"], 30 * x.size)
+            job = Job(x, 30 * x.size)
             rule = Diana(job.backend, place_square(job, x), None)
         else:
-            job = Job(x, ["distances", "splinters"], len(x) * (x.size + 30 * len(x)))
+            job = Job(x, len(x) * (x.size + 30 * len(x)))
             space = resolve(job, name, parameters, x)
             rule = Diana(job.backend, job.move(space.place(job, x)[0], np.float64), space.metric)
         with progress(check_flag(self.verbose, "verbose")) as report:
@@ -123,11 +124,12 @@ class DivisiveClustering(ClusterMixin, Estimator):
         return self
 
     @available_if(lambda self: self.method == "bisecting")
+    @falls_back
     def predict(self, X: Any) -> Array:
         """Send each row down the tree, to the nearer of the two centres at every split, and return its label."""
         x = new_rows(self, X)
         check_is_fitted(self, "cluster_centers_")
-        job = Job(x, ["distances"], x.size * 2 * math.log2(2 * self.n_clusters_))
+        job = Job(x, x.size * 2 * math.log2(2 * self.n_clusters_))
         # With no split there are no forks, and the one centre stands in for them.
         forks = self._forks.reshape(-1, x.shape[1]) if self._splits else self.cluster_centers_
         x, forks = job.place_pair(x, forks, "The centres")
@@ -142,7 +144,7 @@ class DivisiveClustering(ClusterMixin, Estimator):
         self.inertia_ = math.fsum(leaf.notes.inertia for leaf in division.leaves.values())
         if self.n_clusters is not None and any((first == second).all() for first, second in forks):
             message = f"X has fewer distinct rows than n_clusters ({self.n_clusters}), so equal rows were split up."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

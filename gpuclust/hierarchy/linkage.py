@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import to_host
+from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.backends.protocol.linkage import Method
@@ -24,6 +23,7 @@ from gpuclust.hierarchy.inputs import condensed_rows, looks_like_distances, plac
 from gpuclust.hierarchy.merging import Edges, merge_matrix, merge_rows, span_matrix
 from gpuclust.progress import Report, progress
 from gpuclust.sequential.dendrogram import linkage_matrix
+from gpuclust.warn import warn
 
 METHODS = {method.name.lower(): method for method in Method}
 NOT_POINTS = (
@@ -35,6 +35,7 @@ _SCRATCH_ROWS = 4096  # Their matrix takes 128 MiB.
 _WAY_OUT = "On points, single, ward, centroid and median linkage need no matrix; or cluster a sample of the rows."
 
 
+@falls_back
 def linkage(
     X: Any,
     method: str = "single",
@@ -101,10 +102,10 @@ def agglomerate(x: Array, method: Method, name: str, parameters: dict[str, Any],
     if _matrix_pays(*x.shape):
         with suppress(MemoryError):
             return _from_pairs(x, method, name, parameters, report)
-        warnings.warn("Too little memory is free for a matrix, so ties may fall differently.", RuntimeWarning, 3)
+        warn("Too little memory is free for a matrix, so ties may fall differently.", RuntimeWarning)
     # With few features, a CPU's search tree makes one merge sooner than a GPU can be asked to.
     sequential = not method.is_reducible and x.shape[1] <= _FEW_FEATURES
-    job = Job(x, ["linkage", "neighbors"], 0 if sequential else n * x.size)
+    job = Job(x, 0 if sequential else n * x.size)
     return job, merge_rows(job.backend, job.place_pair(x, None)[0], method, report)
 
 
@@ -126,7 +127,7 @@ def _matrix_pays(n: int, d: int) -> bool:
 
 def _from_pairs(x: Array, method: Method, name: str, parameters: dict[str, Any], report: Report) -> tuple[Job, Edges]:
     n = len(x)
-    job = Job(x, spanning.FAMILIES if method == Method.SINGLE else ["distances", "linkage"], n * (x.size + 60 * n))
+    job = Job(x, n * (x.size + 60 * n))
     if method != Method.SINGLE:
         _require_matrix(job, method, n)
     space = resolve(job, name, parameters, x)
@@ -139,7 +140,7 @@ def _from_pairs(x: Array, method: Method, name: str, parameters: dict[str, Any],
 
 def _from_distances(x: Array, method: Method, report: Report) -> tuple[Job, Edges]:
     n = condensed_rows(len(x)) if x.ndim == 1 else check_two_rows(x)
-    job = Job(x, ["linkage"], 30 * n * n)
+    job = Job(x, 30 * n * n)
     rows = job.backend.xp.arange(n, dtype=np.int64)
     if x.ndim == 1:
         values, starts = place_condensed(job, x), rows * n - (rows + 1) * (rows + 2) // 2

@@ -19,7 +19,6 @@ from gpuclust.data.job import Job
 from gpuclust.progress import Report, silent
 from gpuclust.sequential.forest import join_groups
 
-FAMILIES = ("linkage", "neighbors")
 _MOST_PRIM_TERMS = 8e6  # Up to here, meeting every pair is quicker than setting up an index and Borůvka's rounds.
 
 

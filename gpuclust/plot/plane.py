@@ -62,7 +62,7 @@ class Plane:
 def checked_rows(rows: Any, name: str) -> Array:
     """Return finite rows on the host."""
     rows = to_host(as_rows(rows, name))
-    return to_host(Job(rows, [], work=0).place(rows, name)[0])
+    return to_host(Job(rows, work=0).place(rows, name)[0])
 
 
 def marker_area(n: int) -> float:

@@ -30,7 +30,7 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
 
     def transform(self, X: Any) -> Array:
         """Return the (n, k) Euclidean distances from the rows to the centres."""
-        x, job = self._start(X)
+        x, job = self._start(X, values_a_row=len(getattr(self, "cluster_centers_", ())))
         dtype, (n, k) = result_dtype(x, self.cluster_centers_), (len(x), len(self.cluster_centers_))
         what = f"A matrix of {n:,} × {k:,} distances"
         job.require_answers(n * k * np.dtype(dtype).itemsize, what, "Work on slices of X.")
@@ -51,9 +51,10 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _start(self, X: Any) -> tuple[Array, Job]:
+    def _start(self, X: Any, values_a_row: int = 1) -> tuple[Array, Job]:
         x = new_rows(self, X, sparse=True, chunked=True)
-        return x, Job(x, ["distances"], x.size * len(self.cluster_centers_))
+        out_bytes = len(x) * values_a_row * x.dtype.itemsize
+        return x, Job(x, x.size * len(self.cluster_centers_), out_bytes=out_bytes, exact=True)
 
 
 def _nearest(job: Job, x: Array, centers: Array) -> Array:

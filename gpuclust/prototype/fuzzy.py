@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -32,8 +31,9 @@ from gpuclust.progress import Report, progress
 from gpuclust.prototype.centroids import CentroidModel
 from gpuclust.prototype.collapse import describe_collapse
 from gpuclust.prototype.lloyd import nearest_labels
-from gpuclust.prototype.soft_starts import KMEANS_FAMILIES, kmeans_start, random_memberships
+from gpuclust.prototype.soft_starts import kmeans_start, random_memberships
 from gpuclust.prototype.starts import Starts
+from gpuclust.warn import warn
 
 _USUAL_ROUNDS = 30
 _LIGHTEST = 2.0**-70  # A centre with less weight may have lost some to the underflow of float32.
@@ -173,7 +173,7 @@ class FuzzyCMeans(CentroidModel):
         given = None if isinstance(self.init, str) else Starts(self.init, n_starts, x, k, n_starts)
         n_starts = given.count if given else n_starts
 
-        job = Job(x, ["fuzzy", *KMEANS_FAMILIES], 2 * x.size * k * n_starts * min(max_iter, _USUAL_ROUNDS))
+        job = Job(x, 2 * x.size * k * n_starts * min(max_iter, _USUAL_ROUNDS))
         rows = in_chunks(job, x, sample_weight, beside=given.given if given else None)
         with progress(check_flag(self.verbose, "verbose")) as report:
             starts = (self._start_centers(job, rows, given, m, rng, report) for _ in range(n_starts))
@@ -185,10 +185,10 @@ class FuzzyCMeans(CentroidModel):
         self.objective_, self.n_iter_, self.backend_ = best.objective, best.n_iter, rows.backend_name
         self.partition_coefficient_ = float(best.moments.tallies[1] / rows.total(_weight))
         if fault := describe_collapse(rows, best.centers, best.moments, self.partition_coefficient_, m):
-            warnings.warn(fault, ConvergenceWarning, stacklevel=2)
+            warn(fault, ConvergenceWarning)
         elif not best.converged:
             message = f"Fuzzy c-means had not converged after max_iter={max_iter} rounds. Raise max_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
         return self
 
     def predict_proba(self, X: Any) -> Array:
@@ -199,7 +199,7 @@ class FuzzyCMeans(CentroidModel):
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the objective of these rows."""
         x, centers = new_rows(self, X, chunked=True), to_host(self.cluster_centers_)
-        rows = in_chunks(Job(x, ["fuzzy"], 2 * x.size * len(centers)), x, sample_weight, beside=centers)
+        rows = in_chunks(Job(x, 2 * x.size * len(centers)), x, sample_weight, beside=centers)
         return -float(weigh(rows, centers, check_number(self.m, "m", 1, strict=True)).tallies[0])
 
     def __sklearn_tags__(self) -> Tags:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -24,6 +23,7 @@ from gpuclust.prototype.centroids import CentroidModel
 from gpuclust.prototype.lloyd import Solution, lloyd, nearest_labels
 from gpuclust.prototype.refine import refined
 from gpuclust.prototype.starts import Starts
+from gpuclust.warn import warn
 
 _USUAL_ROUNDS = 20
 
@@ -106,7 +106,7 @@ class KMeans(CentroidModel):
         refine = check_flag(self.refine, "refine") and isinstance(self.init, str)
         rng = check_generator(self.random_state)
 
-        job = Job(x, ["distances", "lloyd", "seeding"], x.size * k * starts.count * min(max_iter, _USUAL_ROUNDS))
+        job = Job(x, x.size * k * starts.count * min(max_iter, _USUAL_ROUNDS))
         rows = in_chunks(job, x, sample_weight, beside=starts.given)
         size = 8 * k * x.shape[1] * (rows.fixed_point.limbs + 3)
         job.require(size, f"Holding {k:,} centres of {x.shape[1]:,} features", "Use fewer clusters or features.")
@@ -128,7 +128,7 @@ def _warn_if_poor(solution: Solution) -> None:
     found, k = np.count_nonzero(solution.weights > 0), len(solution.weights)
     if found < k:
         message = f"Number of distinct clusters ({found}) found smaller than n_clusters ({k})."
-        warnings.warn(f"{message} X may have too few distinct rows.", ConvergenceWarning, stacklevel=3)
+        warn(f"{message} X may have too few distinct rows.", ConvergenceWarning)
     if not solution.converged:
         message = f"K-means had not converged after max_iter={solution.n_iter} rounds. Raise max_iter or tol."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple, Self
 
@@ -31,6 +30,7 @@ from gpuclust.data.tables import decode
 from gpuclust.estimator import Estimator
 from gpuclust.progress import Report, progress
 from gpuclust.prototype.pam import Solution, distances_for, faster_pam
+from gpuclust.warn import warn
 
 _USUAL_PASSES = 3
 _SYMMETRY_SAMPLE = 16  # Rows of a precomputed matrix that are compared with their columns.
@@ -110,7 +110,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         k, n_init = check_n_clusters(self.n_clusters, len(x)), check_count(self.n_init, "n_init")
         size = len(x) if self.sample_size is None else min(len(x), check_count(self.sample_size, "sample_size", k))
         cost = 1 if name == "precomputed" else x.shape[1] + 4
-        job = Job(x, ["distances", "medoids"], n_init * cost * (_USUAL_PASSES * size**2 + len(x) * k))
+        job = Job(x, n_init * cost * (_USUAL_PASSES * size**2 + len(x) * k))
         if name == "precomputed":
             rows = _Rows(job, _symmetric(place_precomputed(job, x, square=True)), None)
             dtype = result_dtype(rows.x)
@@ -199,7 +199,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         name, parameters = self.effective_metric_, self.effective_metric_params_
         x = read_new_rows(self, name, parameters, X)
         dtype = result_dtype(x, self._medoid_rows)
-        job = Job(x, ["distances"], 0 if name == "precomputed" else x.size * len(self.medoid_indices_))
+        job = Job(x, 0 if name == "precomputed" else x.size * len(self.medoid_indices_))
         if name == "precomputed":
             return _Rows(job, place_precomputed(job, x, square=False), None), job.move(self.medoid_indices_), dtype
         space = resolve(job, name, parameters, x, self._medoid_rows)
@@ -271,7 +271,7 @@ def _sample(eligible: NDArray[Any], size: int, given: NDArray[Any], rng: np.rand
 def _warn_if_poor(solution: Solution, sizes: Array) -> None:
     if (found := np.count_nonzero(to_host(sizes))) < len(sizes):
         message = f"Number of distinct clusters ({found}) found smaller than n_clusters ({len(sizes)})."
-        warnings.warn(f"{message} X may have too few distinct rows.", ConvergenceWarning, stacklevel=3)
+        warn(f"{message} X may have too few distinct rows.", ConvergenceWarning)
     if not solution.converged:
         message = f"K-medoids had not converged after max_iter={solution.n_iter} passes. Raise max_iter."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warn(message, ConvergenceWarning)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -24,8 +23,8 @@ from gpuclust.prototype.centroids import CentroidModel
 from gpuclust.prototype.lloyd import cluster_errors, nearest_labels
 from gpuclust.prototype.seeding import random_rows
 from gpuclust.prototype.starts import Starts
+from gpuclust.warn import warn
 
-_FAMILIES = ("distances", "lloyd", "seeding")
 _ROWS_BETWEEN_REASSIGNMENTS = 10  # For each centre.
 
 
@@ -117,7 +116,7 @@ class MiniBatchKMeans(CentroidModel):
             else:
                 if tol or patience < most_steps:  # The caller asked for a rule that could have stopped it.
                     message = f"Mini-batch k-means was still improving after max_iter={self.max_iter} passes."
-                    warnings.warn(message, ConvergenceWarning, stacklevel=2)
+                    warn(message, ConvergenceWarning)
 
         self.n_steps_, self.n_iter_ = step, math.ceil(step * size / len(x))
         weights = rows.whole().weights
@@ -131,7 +130,7 @@ class MiniBatchKMeans(CentroidModel):
             self.n_steps_ = 0
         else:
             x = new_rows(self, X, sparse=True)
-            job = Job(x, _FAMILIES, x.size * len(self.cluster_centers_))
+            job = Job(x, x.size * len(self.cluster_centers_))
             rows = Rows.place(job, x, sample_weight, beside=self.cluster_centers_)
             centers, rng = job.move(self.cluster_centers_, rows.center_dtype), np.random.default_rng(self._next_seed)
             learner = _Learner(centers, job.move(self._counts), self._unchecked_rows, self._ratio(), rng)
@@ -148,7 +147,7 @@ class MiniBatchKMeans(CentroidModel):
         k, batch_size = check_n_clusters(self.n_clusters, len(x)), check_count(self.batch_size, "batch_size")
         size = max(3 * k, 3 * batch_size if self.init_size is None else check_count(self.init_size, "init_size"))
         starts, rng = Starts(self.init, self.n_init, x, k, usual_random_count=3), check_generator(self.random_state)
-        job = Job(x, _FAMILIES, x.size * k)
+        job = Job(x, x.size * k)
         rows = Rows.place(job, x, sample_weight, beside=starts.given)
         samples = _batches(rows.whole(), size, rng) if size < len(x) else itertools.repeat(rows.whole())
         drawn = (starts.draw(job, rows, next(samples), rng) for _ in range(starts.count))

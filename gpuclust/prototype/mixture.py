@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, Self
 from weakref import WeakKeyDictionary
@@ -36,7 +35,8 @@ from gpuclust.prototype.covariances import Floats
 from gpuclust.prototype.em import EM, Run
 from gpuclust.prototype.gaussians import LN2, Mixture, Plan, Snapshot
 from gpuclust.prototype.seeding import plusplus_centers, random_centers
-from gpuclust.prototype.soft_starts import KMEANS_FAMILIES, kmeans_start
+from gpuclust.prototype.soft_starts import kmeans_start
+from gpuclust.warn import warn
 
 _STARTS = ("kmeans", "k-means++", "random", "random_from_data")
 _USUAL_ROUNDS = 20
@@ -195,7 +195,7 @@ class GaussianMixture(DensityMixin, Estimator):
         check_count(self.verbose_interval, "verbose_interval")
         given, cells = self._given(kind, k, d), k * d * (d if covariances.has_matrices(kind) else 1)
 
-        job = Job(x, ["mixtures", *KMEANS_FAMILIES], 2 * len(x) * cells * n_init * min(max_iter, _USUAL_ROUNDS))
+        job = Job(x, 2 * len(x) * cells * n_init * min(max_iter, _USUAL_ROUNDS))
         way_out = 'Use covariance_type="diag", or fewer features.'
         job.require(8 * _COPIES * cells, f"A {kind} mixture of {k:,} components in {d:,} features", way_out)
         rows = in_chunks(job, x)
@@ -212,7 +212,7 @@ class GaussianMixture(DensityMixin, Estimator):
         self._keep(job, best, rows)
         if max_iter and not best.converged:
             message = f"The mixture did not converge in max_iter={max_iter} rounds. Raise max_iter or tol."
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         return job, rows
 
     def _floor(self, rows: Rows, kind: str) -> Floats:
@@ -285,7 +285,7 @@ class GaussianMixture(DensityMixin, Estimator):
         x, mixture = new_rows(self, X, chunked=True), self._mixture()
         if x.shape[1] != mixture.means.shape[1]:
             raise ValueError(f"X has {x.shape[1]} features, but means_ has {mixture.means.shape[1]}.")
-        return x, Job(x, ["mixtures"], len(x) * max(mixture.means.size, mixture.factors.size)), mixture
+        return x, Job(x, len(x) * max(mixture.means.size, mixture.factors.size)), mixture
 
     def _log_likelihood(self, X: Any) -> tuple[float, int]:
         """Return the mean log density, and the number of rows."""

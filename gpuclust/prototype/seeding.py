@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import to_host
+from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows
 from gpuclust.data.job import Job
@@ -18,8 +17,10 @@ from gpuclust.data.rows import Chunk, Rows
 from gpuclust.data.sparse import dense
 from gpuclust.progress import Report, silent
 from gpuclust.prototype.oversampling import candidates, drawn_rows
+from gpuclust.warn import warn
 
 
+@falls_back
 def kmeans_plusplus(
     X: Any,
     n_clusters: int,
@@ -40,7 +41,7 @@ def kmeans_plusplus(
     x = as_rows(X, sparse=True)
     k = check_n_clusters(n_clusters, len(x))
     n_trials = None if n_local_trials is None else check_count(n_local_trials, "n_local_trials")
-    job = Job(x, ["seeding"], x.size * k * 4)
+    job = Job(x, x.size * k * 4)
     rows = Rows.place(job, x, sample_weight)
     indices = plusplus_rows(rows.whole(), k, check_generator(random_state), n_trials)
     centers = dense(rows.backend, rows.whole().x[indices]).astype(rows.dtype)
@@ -72,7 +73,7 @@ def _from_all(rows: Rows, choose: Callable[[Chunk], Array]) -> Array | None:
         if rows.resident:
             raise
     message = "Too little memory is free to seed from all the rows at once, so this random_state starts differently."
-    warnings.warn(message, RuntimeWarning, stacklevel=2)
+    warn(message, RuntimeWarning)
     return None
 
 

@@ -13,7 +13,6 @@ from gpuclust.prototype.lloyd import lloyd
 from gpuclust.prototype.refine import refined
 from gpuclust.prototype.seeding import plusplus_centers
 
-KMEANS_FAMILIES = ("distances", "lloyd", "seeding")
 _MAX_ITER, _TOL = 300, 1e-4  # The defaults of `KMeans`.
 _ROUGH_TOL = 1e-3  # Of the total variance. On rows with no structure, the default goes on for a hundred rounds more.
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import to_host
+from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows, training_rows
 from gpuclust.data.job import Job
@@ -22,6 +21,7 @@ from gpuclust.prototype.kmeans import KMeans
 from gpuclust.prototype.lloyd import Solution, nearest_labels
 from gpuclust.quality.judge import Fit, Judge
 from gpuclust.quality.series import Series
+from gpuclust.warn import warn
 
 _REFERENCE_ROWS = 2000
 
@@ -51,6 +51,7 @@ class Elbow:
         return text + (f" Silhouettes are from a sample of {self.silhouette_rows:,} rows." if self.sampled else "")
 
 
+@falls_back
 def elbow(
     X: Any,
     ks: Iterable[int] = range(1, 11),
@@ -72,7 +73,7 @@ def elbow(
     x = as_rows(X)
     chosen_ks, rng, n = _check_ks(ks, len(x)), check_generator(random_state), len(x)
     size = n if sample_size is None else min(n, check_count(sample_size, "sample_size", chosen_ks[-1] + 1))
-    job = Job(x, ["decomposition", "distances", "lloyd", "quality", "seeding"], 10.0 * x.size * sum(chosen_ks))
+    job = Job(x, 10.0 * x.size * sum(chosen_ks))
     rows = Rows.place(job, x)
     picked = job.move(np.arange(n) if size == n else np.sort(rng.choice(n, size, replace=False)))
     sample = rows if size == n else Rows.place(job, rows.whole().x[picked])
@@ -92,7 +93,7 @@ def elbow(
 
     structured = best is not None and _beats_chance(job, sample, fits[best], rng)
     if not structured:
-        warnings.warn(f"The data shows no cluster structure at k up to {chosen_ks[-1]}.", stacklevel=2)
+        warn(f"The data shows no cluster structure at k up to {chosen_ks[-1]}.")
     if best is None or (chosen_ks[0] == 1 and not structured):
         best = chosen_ks[0]
     return Elbow(

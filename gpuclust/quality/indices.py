@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends import to_host
+from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import EUCLIDEAN, SQEUCLIDEAN, Metric
 from gpuclust.backends.protocol.sums import FixedPoint
@@ -19,6 +19,7 @@ from gpuclust.quality.partition import Partition, cluster_totals, distances_to_m
 _BLOCK_VALUES = 2**20
 
 
+@falls_back
 def calinski_harabasz_score(X: Any, labels: Any, *, noise_label: Any = -1) -> float:
     """Return the variance between the clusters over that within them. Higher is better.
 
@@ -34,6 +35,7 @@ def calinski_harabasz_score(X: Any, labels: Any, *, noise_label: Any = -1) -> fl
     return float(between / (k - 1) / (within / (n - k))) if within else 1.0
 
 
+@falls_back
 def davies_bouldin_score(X: Any, labels: Any, *, noise_label: Any = -1) -> float:
     """Return the mean, over the clusters, of the worst ratio of two spreads to the gap between them. Lower is better.
 
@@ -61,7 +63,7 @@ class _Summary(NamedTuple):
 def _summarize(X: Any, labels: Any, noise_label: Any, metric: Metric) -> _Summary:
     x = mapped_rows(X)
     codes, _, sizes = Partition.of(labels, len(x), noise_label).scorable()
-    rows = in_chunks(Job(x, ["distances"], x.size), x)
+    rows = in_chunks(Job(x, x.size), x)
     backend, fixed = rows.backend, rows.fixed_point
     totals, counts = fixed.decode(rows.total(_add_rows, codes, len(sizes), fixed))
     means = totals / counts[:, None]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import issparse
 
-from gpuclust.backends import to_host
+from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import Metric
 from gpuclust.data.arrays import as_rows, refuse_dask, result_dtype
@@ -25,6 +25,7 @@ _BLOCK_VALUES = 2**22
 _CLUSTERS_AT_ONCE = 32
 
 
+@falls_back
 def silhouette_samples(
     X: Any, labels: Any, *, metric: Any = "euclidean", noise_label: Any = -1, **parameters: Any
 ) -> Array:
@@ -42,6 +43,7 @@ def silhouette_samples(
     return job.deliver(values.astype(result_dtype(x), copy=False))
 
 
+@falls_back
 def silhouette_score(
     X: Any,
     labels: Any,
@@ -121,13 +123,13 @@ def _read(X: Any, metric: Any, parameters: dict[str, Any]) -> tuple[str, Array, 
 def _silhouettes(name: str, x: Array, parameters: dict[str, Any], partition: Partition) -> tuple[Job, Array]:
     n = float(partition.scorable().sizes.sum())
     if name == "precomputed":
-        job = Job(x, ["decomposition"], work=0)
+        job = Job(x, work=0)
         matrix = place_precomputed(job, x, square=True)
         if bool((off := matrix.diagonal() > 100 * float(np.finfo(x.dtype).eps)).any()):
             raise ValueError(f"The precomputed distances have a non-zero diagonal, at row {job.first_true(off)[0]}.")
         return job, silhouettes_of_matrix(job.backend, matrix, partition)
     others = len(partition.sizes) if name in ("sqeuclidean", "cosine", "correlation") else n
-    job = Job(x, ["distances", "quality"], n * others * (x.shape[1] + 8))
+    job = Job(x, n * others * (x.shape[1] + 8))
     return job, in_portions(job, resolve(job, name, parameters, x), x, partial(_of_portions, partition))
 
 

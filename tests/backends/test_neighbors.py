@@ -145,7 +145,7 @@ def test_the_tree_is_compact_beside_a_far_outlier(backend):
     ],
 )
 def test_the_gpu_picks_its_loop_and_cuts_long_work(gpu, monkeypatch, kind, d, loop):
-    searches = Searches(cuda_backend(["neighbors"]), sample(kind, 260, d, np.float32))
+    searches = Searches(cuda_backend(), sample(kind, 260, d, np.float32))
     monkeypatch.setattr(Device, "whole_waves", lambda self, blocks, resident: 1)
     gpu.forget_traffic()
     searches.smallest(3)

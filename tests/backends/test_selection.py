@@ -1,37 +1,96 @@
 import threading
+from collections import defaultdict
+from types import SimpleNamespace
 
 import pytest
 
 import gpuclust
 from gpuclust import backends
+from gpuclust.backends import choice, cuda
+from gpuclust.backends.choice import Workload
+from gpuclust.backends.cuda import history
 
 
-@pytest.fixture
-def cuda_requests(monkeypatch):
-    """Pretend that there is a GPU, and record the jobs that are sent to it."""
-    requests = []
+@pytest.fixture(autouse=True)
+def _an_unused_gpu(monkeypatch, tmp_path):
     monkeypatch.delenv("GPUCLUST_BACKEND", raising=False)
-    monkeypatch.setattr(backends, "_has_cuda", lambda: True)
-    monkeypatch.setattr(backends, "cuda_backend", lambda families=(): requests.append(list(families)))
-    return requests
+    monkeypatch.setattr(cuda, "is_available", lambda: True)
+    monkeypatch.setattr(cuda, "load", lambda: SimpleNamespace(name="cuda"))
+    monkeypatch.setattr(history, "_folder", lambda: tmp_path)
+    monkeypatch.setattr(history, "_kinds_run", set())
+    monkeypatch.setattr(choice, "_forgone", defaultdict(float))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
-def test_auto_takes_the_gpu_for_large_jobs_and_for_data_already_there(cuda_requests):
-    with gpuclust.use_backend("auto"):
-        assert backends.select(["small"], 1e3, on_device=False).name == "numpy"
-        backends.select(["large"], 1e12, on_device=False)
-        backends.select(["resident"], 1e3, on_device=True)
-    assert cuda_requests == [["large"], ["resident"]]
+def chosen(workload, on_device=False):
+    return backends.select(workload, on_device).name
 
 
-def test_the_context_overrides_the_environment_in_its_own_thread_only(cuda_requests, monkeypatch):
+def on_one_core(seconds, **fields):
+    return Workload(seconds * choice.CORE_RATE, **fields)
+
+
+def restart():
+    history._kinds_run.clear()
+    choice._forgone.clear()
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_auto_takes_the_gpu_for_large_jobs_and_for_data_already_there(exact):
+    assert chosen(on_one_core(0.07, exact=exact)) == "numpy"
+    assert chosen(on_one_core(100, exact=exact)) == "cuda"
+    assert chosen(Workload(1, exact=exact), on_device=True) == "cuda"
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_the_bytes_moved_count(exact):
+    assert chosen(on_one_core(100, bytes_moved=101 * choice.BUS_RATE, exact=exact)) == "numpy"
+
+
+def test_the_cores_count(monkeypatch):
+    job = on_one_core(1.5 * (choice.START_SECONDS + choice.COMPILE_SECONDS), exact=True)
+    monkeypatch.setenv("OMP_NUM_THREADS", "64")
+    assert chosen(job) == "numpy"
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    restart()
+    assert chosen(job) == "cuda"
+
+
+def test_starting_and_compiling_count_only_until_they_are_done():
+    small = on_one_core(choice.START_SECONDS / 2, exact=True, kind="a")
+    middling = on_one_core(choice.START_SECONDS + choice.COMPILE_SECONDS / 2, exact=True, kind="a")
+    assert chosen(middling) == "numpy"
+    assert chosen(on_one_core(100, exact=True, kind="a")) == "cuda"
+    assert [chosen(small), chosen(small._replace(kind="b"))] == ["cuda", "numpy"]
+    restart()  # The kernels are still on disk.
+    assert chosen(small) == "numpy"
+    restart()
+    assert chosen(middling) == "cuda"
+
+
+def test_a_loop_of_small_jobs_moves_to_the_gpu():
+    job = on_one_core(0.11 * (choice.START_SECONDS + choice.COMPILE_SECONDS), exact=True)
+    assert [chosen(job) for _ in range(12)] == ["numpy"] * 9 + ["cuda"] * 3
+
+
+@pytest.mark.parametrize("seconds", [0.1, 1, 3, 10, 30, 100])
+def test_where_labels_could_differ_the_shape_alone_decides(monkeypatch, seconds):
+    job = on_one_core(seconds)
+    first = chosen(job)
+    chosen(job, on_device=True)
+    monkeypatch.setenv("OMP_NUM_THREADS", "64")
+    assert {chosen(job) for _ in range(100)} == {first}
+
+
+def test_the_context_overrides_the_environment_in_its_own_thread_only(monkeypatch):
     monkeypatch.setenv("GPUCLUST_BACKEND", "cuda")
+    elsewhere = []
     with gpuclust.use_backend("numpy"):
-        thread = threading.Thread(target=backends.select, args=(["other thread"], 1, False))
+        thread = threading.Thread(target=lambda: elsewhere.append(chosen(Workload(1))))
         thread.start()
         thread.join()
-        assert backends.select(["this thread"], 1e12, on_device=False).name == "numpy"
-    assert cuda_requests == [["other thread"]]
+        assert chosen(Workload(1e15)) == "numpy"
+    assert elsewhere == ["cuda"]
 
 
 def test_an_unknown_backend_is_refused():

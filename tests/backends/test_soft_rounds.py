@@ -162,7 +162,7 @@ def test_cpu_sums_keep_their_digits_and_their_bytes_at_any_thread_count(monkeypa
 
 
 def test_a_round_that_fits_on_chip_is_one_launch_and_moves_nothing_of_size_n(gpu):
-    backend, x = cuda_backend(["fuzzy", "mixtures"]), sample("normal", 5000, 3, np.float16)
+    backend, x = cuda_backend(), sample("normal", 5000, 3, np.float16)
     gpu.forget_traffic()
     gaussians, fuzzy, mixture = both_rounds(backend, x, 4)
     assert [name.partition("<")[0] for name in gpu.launches] == ["fuzzy_round", "mixture_round"]
@@ -173,7 +173,7 @@ def test_a_round_that_fits_on_chip_is_one_launch_and_moves_nothing_of_size_n(gpu
 
 @pytest.mark.parametrize("tiles", [1, 70])  # Many slabs; and runs so long that sums leave the registers on the way.
 def test_slabs_of_bounded_size(gpu, monkeypatch, tiles):
-    backend, x = cuda_backend(["fuzzy", "mixtures"]), sample("normal", 700 if tiles == 1 else 2300, 5, np.float32)
+    backend, x = cuda_backend(), sample("normal", 700 if tiles == 1 else 2300, 5, np.float32)
     monkeypatch.setattr(cuda_moments, "SCRATCH_BYTES", tiles * 90 * 260 * 4)
     gpu.forget_traffic()
     gaussians, fuzzy, mixture = both_rounds(backend, x, 90)

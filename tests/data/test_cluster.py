@@ -87,7 +87,7 @@ def test_rows_that_lie_on_one_worker_are_shared_out(client, monkeypatch, n_stole
     first, submit = list(client.nthreads())[:1], client.submit
     x, thefts = client.persist(da.ones((400, 2), chunks=(100, 2)), workers=first), [{"workers": first}] * n_stolen
     monkeypatch.setattr(client, "submit", lambda *args, **asked: submit(*args, **asked | (thefts or [{}]).pop()))
-    _, counts = np.unique(in_chunks(Job(x, [], 0), x).map(lambda chunk: os.getpid()), return_counts=True)
+    _, counts = np.unique(in_chunks(Job(x, 0), x).map(lambda chunk: os.getpid()), return_counts=True)
     assert counts.tolist() == [2, 2]
 
 
@@ -247,7 +247,7 @@ def test_killing_a_worker_changes_nothing(client, monkeypatch, model, step, duri
 
 
 def test_blocks_that_are_already_on_the_gpu(gpu, monkeypatch):
-    x, cuda = sample("normal", 50, 3), cuda_backend(["sums"])
+    x, cuda = sample("normal", 50, 3), cuda_backend()
     for name in ("cuda", "numpy"):
         monkeypatch.setenv("GPUCLUST_BACKEND", name)
         block = Block(cuda.asarray(x), cuda.asarray(x[:, 0]), 0, ("sums",), 0)

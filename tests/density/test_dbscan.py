@@ -155,7 +155,7 @@ def test_device_rows_stay_on_the_device(gpu, monkeypatch):
     from gpuclust.backends import cuda_backend
 
     x = sample("blobs", 600, 2, np.float16)
-    rows = cuda_backend(["sums", "neighbors"]).asarray(x)
+    rows = cuda_backend().asarray(x)
     gpu.forget_traffic()
     model = DBSCAN(0.5).fit(rows)
     assert max(gpu.downloads) < len(x)

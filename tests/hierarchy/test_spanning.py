@@ -9,7 +9,7 @@ from gpuclust.backends.numpy import team, threads
 from gpuclust.backends.protocol.distances import EUCLIDEAN
 from gpuclust.data.job import Job
 from gpuclust.hierarchy import spanning
-from gpuclust.hierarchy.spanning import FAMILIES, spanning_tree
+from gpuclust.hierarchy.spanning import spanning_tree
 from tests.oracle.density import spanning_weights
 from tests.oracle.distances import euclidean
 from tests.samples import KINDS, sample
@@ -21,7 +21,7 @@ def either_method(request, monkeypatch):
 
 
 def tree_of(x):
-    job = Job(x, FAMILIES, 0)
+    job = Job(x, 0)
     return spanning_tree(job, job.move(x), EUCLIDEAN)
 
 

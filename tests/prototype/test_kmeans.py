@@ -90,7 +90,7 @@ def test_one_seed_gives_the_same_bytes(backend, monkeypatch):
 
 def test_any_chunking_gives_the_same_bytes(backend):
     x, weights = sample("duplicates", 200, 5), np.random.default_rng(0).random(200)
-    whole = Rows.place(Job(x, [], 0), x, weights)
+    whole = Rows.place(Job(x, 0), x, weights)
     placed = whole.whole()
     pieces = [Chunk(backend, placed.x[a:b], placed.weights[a:b]) for a, b in [(0, 1), (1, 78), (78, 200)]]
     start = backend.asarray(np.vstack([x[:4], x[:2] + 100]))  # Two clusters begin empty.

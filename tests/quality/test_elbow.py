@@ -85,7 +85,7 @@ def test_says_when_there_is_no_structure(draw, scales, n):
 @pytest.mark.parametrize(("d", "ks"), [(2, [3]), (2, [2, 3, 7, 40]), (70, range(20, 32))])
 def test_silhouettes_are_exact_however_they_are_measured(d, ks):
     x, rng = sample("blobs", 500, d, np.float32), np.random.default_rng(0)
-    job = Job(x, [], 0)
+    job = Job(x, 0)
     solutions = {len(fit.centers): fit for fit in Series(*[Rows.place(job, x)] * 2, rng).rough_fits(ks)}
     found = {len(fit.solution.centers): fit.silhouette for fit in Judge(job, x).each(solutions.values())}
     expected = {k: sklearn.metrics.silhouette_score(x.astype(float), fit.labels) for k, fit in solutions.items()}

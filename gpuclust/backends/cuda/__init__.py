@@ -5,7 +5,6 @@ Importing this package does not import CuPy. `docs/cuda.md` describes the kernel
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -30,8 +29,8 @@ def is_available() -> bool:
     return True
 
 
-def load(families: Iterable[str] = ()) -> Backend:
-    """Return the backend of CuPy's current device, once these families have passed their probes there."""
+def load() -> Backend:
+    """Return the backend of CuPy's current device."""
     try:
         import cupy
     except ImportError as error:
@@ -45,10 +44,7 @@ def load(families: Iterable[str] = ()) -> Backend:
     if architecture < OLDEST_ARCHITECTURE:
         needed = f"compute capability {OLDEST_ARCHITECTURE / 10} or later; this one has {architecture / 10}"
         raise BackendUnavailableError(f"The CUDA backend needs a device of {needed}.")
-    backend = _backend(cupy, device.id, architecture)
-    for family in families:
-        getattr(backend, family)
-    return backend
+    return _backend(cupy, device.id, architecture)
 
 
 @cache

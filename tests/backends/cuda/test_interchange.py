@@ -29,7 +29,7 @@ def test_device_input_gives_device_output(backend, wrap):
 
 
 def test_a_fit_on_device_rows_moves_nothing_of_their_size(gpu):
-    cuda_backend(["distances", "lloyd", "seeding", "sums"])
+    cuda_backend()
     x = cp.asarray(rows("tight groups", 1500, 2))
     gpu.forget_traffic()
     with gpuclust.use_backend("cuda"):

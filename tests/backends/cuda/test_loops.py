@@ -101,7 +101,7 @@ def test_the_filter_takes_any_width_and_range(backend, dtype, scale):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("n", "m", "d"), [(1, 300, 2), (61, 700, 3), (9, 1100, 20)])
 def test_few_rows_share_out_the_columns(backend, monkeypatch, kind, n, m, d):
-    cuda_backend(["distances"])  # Its probe, if it has yet to run, takes the usual path.
+    cuda_backend()  # Its probe, if it has yet to run, takes the usual path.
     monkeypatch.setattr(nearest, "MANY_COLUMNS", m)
     monkeypatch.delattr(nearest, "assign")
     x = rows(kind, n + m, d)
@@ -168,21 +168,21 @@ def test_rows_stay_staged_from_tile_to_tile(backend, d):
 
 @pytest.mark.parametrize(("kind", "loop"), [("shifted", "Filter"), ("outlier", "Filter"), ("tight groups", "Direct")])
 def test_the_filter_runs_where_it_pays(gpu, kind, loop):
-    backend, x = cuda_backend(["distances"]), rows(kind, 140, 32)
+    backend, x = cuda_backend(), rows(kind, 140, 32)
     backend.distances.nearest(backend.asarray(x), backend.asarray(x[100:]), SQEUCLIDEAN)
     assert gpu.launches[-2].startswith(f"nearest<{loop}")
 
 
 @pytest.mark.parametrize(("n", "m"), [(140, 40), (10, 140)])
 def test_the_filter_yields_when_memory_is_short(gpu, n, m):
-    backend, x = cuda_backend(["distances"]), rows("normal", 140, 32)
+    backend, x = cuda_backend(), rows("normal", 140, 32)
     operands = backend.asarray(x[:n]), backend.asarray(x[-m:]), SQEUCLIDEAN
     gpu.memory = gpu.used + 4000
     assert np.array_equal(backend.distances.nearest(*operands).get(), reference(x[:n], x[-m:]).argmin(axis=1))
 
 
 def test_long_work_is_cut_into_launches(gpu, monkeypatch):
-    backend, x = cuda_backend(["distances"]), rows("ties", 6200, 3)  # A launch is never less than a wave of 6 × 512.
+    backend, x = cuda_backend(), rows("ties", 6200, 3)  # A launch is never less than a wave of 6 × 512.
     monkeypatch.setattr(sweep, "TERMS_PER_LAUNCH", dict.fromkeys(sweep.TERMS_PER_LAUNCH, 1))
     gpu.forget_traffic()
     check_decisions(backend, x, x[:30])
@@ -192,7 +192,7 @@ def test_long_work_is_cut_into_launches(gpu, monkeypatch):
 
 
 def test_a_tile_can_be_overridden(gpu):
-    backend, x = cuda_backend(["distances"]), rows("normal", 140, 32)
+    backend, x = cuda_backend(), rows("normal", 140, 32)
     usual, other = tiles.tile("filter_slim", 90), tiles.ALTERNATIVES["filter_slim"][-1]
     with tiles.override("filter_slim", other):
         labels = backend.distances.nearest(backend.asarray(x), backend.asarray(x[100:]), SQEUCLIDEAN)

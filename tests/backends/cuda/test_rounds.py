@@ -88,7 +88,7 @@ def test_offsets_pass_32_bits(gpu):
 
 @pytest.mark.parametrize("d", [3, 20])
 def test_a_round_reads_back_k_numbers(gpu, d):
-    backend = cuda_backend(["lloyd"])
+    backend = cuda_backend()
     on_device, fixed, assignment = start(backend, rows("normal", 400, d))
     centers = on_device[:5]
     for _ in range(3):
@@ -99,7 +99,7 @@ def test_a_round_reads_back_k_numbers(gpu, d):
 
 
 def test_seeding_steps_never_wait(gpu):
-    backend = cuda_backend(["seeding"])
+    backend = cuda_backend()
     x, uniforms = backend.asarray(rows("normal", 400, 3)), backend.asarray([0.1, 0.9])
     gpu.forget_traffic()
     seeds = backend.seeding.start(x, None, 0)

@@ -41,7 +41,7 @@ def test_memberships_and_rounds(backend, kind, real, m, tolerance):
 
 
 def test_slabs_and_a_late_change(gpu, monkeypatch):
-    backend, x = cuda_backend(["fuzzy"]), rows("normal", N, D, np.float16)
+    backend, x = cuda_backend(), rows("normal", N, D, np.float16)
     monkeypatch.setattr(moments, "SCRATCH_BYTES", 40 * (16 * K + 8 * (D + 1)))
     centers = centers_near(x, K, np.float32)
     check_round(backend, x, centers, 1.3)
@@ -85,7 +85,7 @@ def test_diagonal_mixtures(backend, monkeypatch, real, framed):
 
 
 def test_mixtures_that_would_lose_digits_keep_to_the_tiles(gpu):
-    backend, x = cuda_backend(["mixtures"]), rows("normal", N, D, np.float64)
+    backend, x = cuda_backend(), rows("normal", N, D, np.float64)
     x[::2] += 1e4
     gpu.forget_traffic()
     check_mixture(backend, x, gaussians_near(x, MANY_COMPONENTS[8], Order.SQUARES, np.float64))
