@@ -3,7 +3,7 @@
 #include "rows.cuh"
 
 // For each side, adds up `row − its centre` and the square of that. `partial` is (gridDim.x, 2 powers, 2 sides, d).
-__global__ void side_moments(Rows x, const int* labels, const double* centers, int columns, double* partial) {
+KERNEL side_moments(Rows x, const int* labels, const double* centers, int columns, double* partial) {
   __shared__ double by_thread[4][256];
   const int groups = blockDim.x / columns, group = threadIdx.x / columns;
   const int f = blockIdx.y * columns + threadIdx.x % columns;

@@ -53,7 +53,7 @@ struct Centers {
   }
 };
 
-__global__ void __launch_bounds__(1024) run_centers(Centers centers, Run run, int turns) { take_turns(centers, run, turns); }
+KERNEL __launch_bounds__(1024) run_centers(Centers centers, Run run, int turns) { take_turns(centers, run, turns); }
 
 // Mirrors `Search` in linkage.py. The arrays go by cluster.
 struct Search {
@@ -90,28 +90,16 @@ template <class Loop> struct Scoring : Reduction {
 
 template <class Loop> struct Guess : Scoring<Loop> {
   using Real = typename Loop::Real;
-  struct State {
-    Real best, second;
-    int label;
-  };
+  using State = TwoLeast<Real>;
 
-  __device__ State start(int row) const { return {infinity<Real>(), infinity<Real>(), row == 0}; }
-
-  __device__ static void take(State& state, int column, Real score) {
-    state.second = min(state.second, max(state.best, score));
-    state.label = score < state.best ? column : state.label;
-    state.best = min(state.best, score);
-  }
+  __device__ State start(int row) const { return State::none(row == 0); }
 
   __device__ bool add(State& state, int row, int column, Real sum) const {
-    take(state, column, this->score(__ldg(this->search.lightness + row), row, column, sum));
+    state.take(this->score(__ldg(this->search.lightness + row), row, column, sum), column);
     return false;
   }
 
-  __device__ void merge(State& state, const State& other) const {
-    take(state, other.label, other.best);
-    state.second = min(state.second, other.second);
-  }
+  __device__ void merge(State& state, const State& other) const { state.take(other); }
 
   __device__ __forceinline__ void finish(const State& state, int row, int place) const {
     const Search& search = this->search;

@@ -86,7 +86,7 @@ TILE_KERNEL closest(Pairs pairs, Tree tree, Targets targets, Targets nodes, Targ
 }
 
 // `Index.recall`, with a thread to a row.
-__global__ void recall(int n, int k, const int* listed, const double* sums, Targets targets, Answers answers) {
+KERNEL recall(int n, int k, const int* listed, const double* sums, Targets targets, Answers answers) {
   const long long row = (long long)blockIdx.x * blockDim.x + threadIdx.x;
   if (row >= n) return;
   const int group = targets.groups[row];

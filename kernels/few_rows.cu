@@ -4,7 +4,7 @@
 
 template <class Loop> struct Bound : Nearest<Loop> {
   // Negative floats nearer to zero have the lower bits.
-  __device__ void finish(const typename Nearest<Loop>::State& state, int row, int place) const {
+  __device__ void finish(const TwoLeast<typename Loop::Real>& state, int row, int place) const {
     const float near = rounded_up<float>(Loop::margin(this->pairs, row).high(state.best));
     atomicMin(reinterpret_cast<unsigned*>(this->gaps + row), unsigned(__float_as_int(-near)));
   }

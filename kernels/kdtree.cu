@@ -4,7 +4,7 @@
 
 // Sorting by `keys` orders each run of `size` places in `order` along its widest feature, as judged from 32 of its
 // rows. `size` is a multiple of 32, so a warp lies within one run. Only speed depends on the keys.
-__global__ void split_keys(Rows x, const int* order, unsigned size, unsigned long long* keys) {
+KERNEL split_keys(Rows x, const int* order, unsigned size, unsigned long long* keys) {
   const unsigned place = blockIdx.x * blockDim.x + threadIdx.x, n = x.count;
   const unsigned run = min(place, n - 1) / size, length = min(size, n - run * size);
   const int sampled = order[run * size + (unsigned long long)length * (2 * (threadIdx.x % 32) + 1) / 64];

@@ -1,8 +1,28 @@
-// The least of a block's values, with a key that breaks ties and tells where it came from.
+// Minima that remember where they came from.
 #pragma once
 #include "rows.cuh"
 #include "warp.cuh"
 
+// The two least of some values, and the label of the least.
+template <class Real> struct TwoLeast {
+  Real best, second;
+  int label;
+
+  __device__ static TwoLeast none(int label = 0) { return {infinity<Real>(), infinity<Real>(), label}; }
+
+  __device__ void take(Real value, int its_label) {
+    second = min(second, max(best, value));
+    label = value < best ? its_label : label;
+    best = min(best, value);
+  }
+
+  __device__ void take(const TwoLeast& other) {
+    take(other.best, other.label);
+    second = min(second, other.second);
+  }
+};
+
+// The least of some values. The lower key wins a tie.
 struct Least {
   double value;
   long long key;

@@ -71,7 +71,7 @@ TILE_KERNEL link_within(Pairs pairs, Tree tree, double bound, Stage stage, int* 
 }
 
 // Makes each member's parent its root.
-__global__ void flatten(int n, volatile int* parents) {
+KERNEL flatten(int n, volatile int* parents) {
   const unsigned row = blockIdx.x * blockDim.x + threadIdx.x;
   if (row >= n || parents[row] < 0) return;
   int root = parents[row];

@@ -18,8 +18,8 @@ constexpr int kScreenRows = 8;  // For each of a block's 256 threads.
 
 // Hamerly's test: a row's gap shrinks by at most its own centre's move plus the longest move. Rows whose gap may have
 // closed are queued, in an order that varies and does not matter. A block takes its room in the queue all at once.
-__global__ void screen(const int* labels, const float* drifts, const float* farthest, int n, float* gaps, int* queue,
-                       int* queue_length) {
+KERNEL screen(const int* labels, const float* drifts, const float* farthest, int n, float* gaps, int* queue,
+              int* queue_length) {
   __shared__ int open_rows[256 * kScreenRows], count, base;
   if (threadIdx.x == 0) count = 0;
   __syncthreads();

@@ -125,8 +125,8 @@ constexpr int kDecideWarps = 16;
 
 // One block, with a warp to a candidate. It leaves `sums` at zero for the next round. A swap must beat the rounding
 // of its 2n terms, and so truly lowers the loss.
-__global__ void __launch_bounds__(32 * kDecideWarps) decide(const int* candidates, int count, int window, int n, int k,
-                                                            const long long* removal, long long* sums, int* slots, Progress* progress) {
+KERNEL __launch_bounds__(32 * kDecideWarps) decide(const int* candidates, int count, int window, int n, int k,
+                                                   const long long* removal, long long* sums, int* slots, Progress* progress) {
   __shared__ Offer by_warp[kDecideWarps];
   const int first = progress->first, priced = progress->quiet < count ? min(window, count - first) : 0;
   Offer best = {-(long long)n - 1, count, -1};

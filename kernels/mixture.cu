@@ -166,7 +166,7 @@ mixture_round(Rows x, Components<Real> components, Soft soft) {
 }
 
 // A warp to a row. It writes the gaps from `origin`, their squares, a one, and a zero that keeps lines aligned.
-__global__ void lift(Rows x, const double* origin, double* lifted) {
+KERNEL lift(Rows x, const double* origin, double* lifted) {
   const int d = x.features, warps = blockDim.x / 32, lane = threadIdx.x % 32;
   for (long long i = blockIdx.x * warps + threadIdx.x / 32; i < x.count; i += gridDim.x * warps) {
     double* const out = lifted + i * (2 * d + 2);
@@ -180,7 +180,7 @@ __global__ void lift(Rows x, const double* origin, double* lifted) {
 }
 
 // Turns (n, k) costs into responsibilities, with a warp to a row. Only the tallies of `soft` are used, and its k.
-__global__ void share_rows(double* costs, int n, double negligible, Soft soft) {
+KERNEL share_rows(double* costs, int n, double negligible, Soft soft) {
   const int warps = blockDim.x / 32;
   double total = 0;
   int label = 0;

@@ -4,6 +4,7 @@
 // is queued. `recheck` sweeps the queued rows again, and takes the reference sum of just those columns that could win.
 // After each tile the block moves the rows that changed label between the sums.
 #include "fixed.cuh"
+#include "least.cuh"
 #include "loops.cuh"
 
 // Mirrors `Verdicts` in nearest.py.
@@ -19,33 +20,48 @@ struct Verdicts {
 
 constexpr int kDoubtful = -1;
 
+// Keeping the two least estimates takes five operations for each; this takes three. A thread's columns form a table,
+// with a group to a line. The second least estimate is in another line than the least, or in another place of the
+// same line. So it is enough to know the two least of the lines' minima, and each place's minimum over all lines.
 template <class Loop> struct Nearest : Reduction {
   using Real = typename Loop::Real;
   static constexpr bool kPure = true;
+  static constexpr int kGroup = Loop::kMyColumns < 4 ? Loop::kMyColumns : 4;
   struct State {
-    Real best, second;
-    int label;
+    TwoLeast<Real> lines;  // Labelled by their first columns.
+    Real by_place[kGroup];
   };
   const Pairs& pairs;
   float* gaps;
   int* labels;  // By place in the tile.
 
-  __device__ State start(int row) const { return {infinity<Real>(), infinity<Real>(), 0}; }
+  __device__ State start(int row) const {
+    State state = {TwoLeast<Real>::none()};
+#pragma unroll
+    for (int i = 0; i < kGroup; ++i) state.by_place[i] = infinity<Real>();
+    return state;
+  }
+
+  __device__ __forceinline__ void add_group(State& state, int first_column, const Real (&sums)[kGroup]) const {
+    Real least = sums[0];
+#pragma unroll
+    for (int i = 1; i < kGroup; ++i) least = min(least, sums[i]);
+    state.lines.take(least, first_column);
+#pragma unroll
+    for (int i = 0; i < kGroup; ++i) state.by_place[i] = min(state.by_place[i], sums[i]);
+  }
 
   // Ties need no care here: they leave no gap, so they are rechecked.
-  __device__ bool add(State& state, int row, int column, Real sum) const {
-    state.second = min(state.second, max(state.best, sum));
-    state.label = sum < state.best ? column : state.label;
-    state.best = min(state.best, sum);
-    return false;
+  __device__ __forceinline__ TwoLeast<Real> conclude(const State& state) const {
+    TwoLeast<Real> places = TwoLeast<Real>::none();
+#pragma unroll
+    for (int i = 0; i < kGroup; ++i) places.take(state.by_place[i], Loop::my_column(i) - Loop::my_column(0));
+    return {places.best, min(places.second, state.lines.second), state.lines.label + places.label};
   }
 
-  __device__ void merge(State& state, const State& other) const {
-    add(state, 0, other.label, other.best);
-    state.second = min(state.second, other.second);
-  }
+  __device__ void merge(TwoLeast<Real>& state, const TwoLeast<Real>& other) const { state.take(other); }
 
-  __device__ __forceinline__ void finish(const State& state, int row, int place) const {
+  __device__ __forceinline__ void finish(const TwoLeast<Real>& state, int row, int place) const {
     const auto margin = Loop::margin(pairs, row);
     const Real best = margin.high(state.best), second = margin.low(state.second);
     const float near = rounded_up<float>(best), far = min(rounded_down<float>(second), 0x1p126f);

@@ -67,7 +67,7 @@ __global__ void pack(Rows x, const Quad<Real>* origin, int width, bool split, Qu
 }
 
 // As `Doubles`. The grid has lanes for every row.
-__global__ void pack_doubles(Rows x, Rows origin, Quad<double>* doubles, Doubles::Note* notes) {
+KERNEL pack_doubles(Rows x, Rows origin, Quad<double>* doubles, Doubles::Note* notes) {
   const long long row = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / kRowLanes;
   const int lane = threadIdx.x % kRowLanes, width = origin.features;
   double norm = 0;

@@ -4,7 +4,7 @@
 
 // Row 0 starts the tree. Each other row ends with the row that it joined in `nearest`, and their sum in `least`.
 // A thread keeps to its own rows, so `block_least` is all that threads share.
-__global__ void __launch_bounds__(512) span(Rows x, Metric metric, bool* joined, int* nearest, double* least) {
+KERNEL __launch_bounds__(512) span(Rows x, Metric metric, bool* joined, int* nearest, double* least) {
   for (int newest = 0, left = x.count - 1; left > 0; --left) {
     Least best = Least::none();
     for (int row = threadIdx.x; row < x.count; row += blockDim.x) {

@@ -66,6 +66,11 @@ struct Reduction {
   // Set this, and add `Real farthest(state)`, if `add` ignores every estimate above that and most lie above it. The
   // filter then takes one operation for such a pair.
   static constexpr bool kPrunes = false;
+  // A pure reduction that never doubts may set this above 1. It then gets so many of a thread's columns at once:
+  //   void add_group(state, first_column, estimates)
+  static constexpr int kGroup = 1;
+  // Turns a state into what `merge` and `finish` take, once the thread has seen all its columns.
+  template <class State> __device__ State conclude(const State& state) const { return state; }
   // Takes in what another thread knows about the same row.
   template <class State> __device__ void merge(State&, const State& other) const {}
   // Runs in one thread for each row; `place` is the row's place in the tile. If the grid has several blocks along
@@ -153,7 +158,15 @@ __device__ __forceinline__ void reduce_tile(const Pairs& pairs, unsigned first, 
     const int tile_start = tile * Loop::kColumns, columns_left = pairs.y.count - tile_start;
     unsigned doubted[N] = {};
     const auto add = [&](int r, int c) {
-      if (reduction.add(states[r], rows[r], tile_start + Loop::my_column(c), loop.value(r, c))) doubted[r] |= 1u << c;
+      const int column = tile_start + Loop::my_column(c);
+      if constexpr (R::kGroup == 1) {
+        if (reduction.add(states[r], rows[r], column, loop.value(r, c))) doubted[r] |= 1u << c;
+      } else if (c % R::kGroup == 0) {
+        Real estimates[R::kGroup];
+#pragma unroll
+        for (int i = 0; i < R::kGroup; ++i) estimates[i] = loop.value(r, c + i);
+        reduction.add_group(states[r], column, estimates);
+      }
     };
     if constexpr (R::kPrunes && Loop::kFilters) {
 #pragma unroll
@@ -194,14 +207,17 @@ __device__ __forceinline__ void reduce_tile(const Pairs& pairs, unsigned first, 
     }
   }
 
+  decltype(reduction.conclude(states[0])) results[N];
 #pragma unroll
-  for (int r = 0; r < N; ++r)
+  for (int r = 0; r < N; ++r) {
+    results[r] = reduction.conclude(states[r]);
 #pragma unroll
-    for (int step = 1; step < Loop::kLanes; step *= 2) reduction.merge(states[r], exchange(states[r], step));
+    for (int step = 1; step < Loop::kLanes; step *= 2) reduction.merge(results[r], exchange(results[r], step));
+  }
 #pragma unroll
   for (int base = 0; base < N; base += Loop::kLanes) {  // The lanes that shared some rows finish one each.
     const int r = base + threadIdx.x % Loop::kLanes;
-    if (r < N && Loop::my_row(r) < rows_left) reduction.finish(pick(states, r), pick(rows, r), Loop::my_row(r));
+    if (r < N && Loop::my_row(r) < rows_left) reduction.finish(pick(results, r), pick(rows, r), Loop::my_row(r));
   }
 }
 

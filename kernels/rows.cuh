@@ -2,6 +2,9 @@
 #pragma once
 #include "ptx.cuh"
 
+// Declares a kernel with no template arguments. As a template all the same, it is compiled only when it is asked for.
+#define KERNEL template <int = 0> __global__ void
+
 template <class Real> constexpr bool kIsDouble = sizeof(Real) == 8;
 
 template <class Real> __device__ __forceinline__ Real infinity() { return __int_as_float(0x7f800000); }

@@ -4,6 +4,10 @@
 // last block to finish then chooses the next turn: a merge if the least bound of all is still a true cost, and
 // otherwise another look. That block alone writes what the others read, and only after they have all arrived.
 //
+// One launch takes many turns. Each turn is cut into as many shares as there are blocks, and a block draws a ticket
+// for its next share. It waits only for earlier tickets, which running blocks hold, so this cannot deadlock however
+// few blocks are resident.
+//
 // The clusters offer:
 //   lanes()                 how many neighbouring lanes share the work on a cluster
 //   cost(turn, j, wanted)   the cost between the turn's cluster and j; the whole warp calls it
@@ -26,7 +30,12 @@ struct Turn {
   Merge merge;
   int kept, gone;  // Equal in a turn that only looks.
   int done;        // Merges whose turn is over.
-  unsigned arrived;
+};
+
+// All zeros at each launch. The one that blocks spin on has a cache line to itself.
+struct Counters {
+  unsigned tickets, arrivals, padding[30];
+  unsigned turns_over;
 };
 
 // Mirrors `Run` in runs.py.
@@ -40,6 +49,7 @@ struct Run {
   double* costs;
   Least* by_block;  // Two for each.
   Turn* turn;
+  Counters* counters;
   int m, n_merges;
 };
 
@@ -49,7 +59,7 @@ __device__ inline void choose_turn(const Run& run, Least partner, Least other) {
   Turn turn = *run.turn;
   const int looked = turn.kept, found = partner.key == kGone ? looked : partner.key;
   run.nearest[looked] = found, run.bounds[looked] = partner.value, run.seen[looked] = run.born[found];
-  turn.done += turn.kept != turn.gone, turn.arrived = 0;
+  turn.done += turn.kept != turn.gone;
   // On a tie the cluster goes again, so that it merges before its new partner can change.
   const int i = partner.value <= other.value ? looked : other.key, j = run.nearest[i];
   turn.kept = turn.gone = i;
@@ -61,14 +71,49 @@ __device__ inline void choose_turn(const Run& run, Least partner, Least other) {
   *run.turn = turn;
 }
 
-// Only a grid of one block may take several turns in a launch.
+// Returns the block's next ticket, once that ticket's turn has come or the last of `turns` is past.
+__device__ inline unsigned next_ticket(const Run& run, unsigned turns) {
+  __shared__ unsigned ticket;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    ticket = atomicAdd(&run.counters->tickets, 1u);
+    const unsigned number = ticket / gridDim.x;
+    while (number < turns && *static_cast<volatile unsigned*>(&run.counters->turns_over) < number) {}
+    __threadfence();
+  }
+  __syncthreads();
+  return ticket;
+}
+
+// Hands in a share's results. The last block to do so gets true, and the results of all the shares.
+__device__ inline bool arrive(const Run& run, unsigned share, Least& partner, Least& other) {
+  bool last = false;
+  if (threadIdx.x == 0) {
+    run.by_block[2 * share] = partner, run.by_block[2 * share + 1] = other;
+    __threadfence();
+    last = (atomicAdd(&run.counters->arrivals, 1u) + 1) % gridDim.x == 0;
+    if (last) __threadfence();
+  }
+  if (!__syncthreads_or(last)) return false;
+  for (unsigned block = threadIdx.x; block < gridDim.x; block += blockDim.x)
+    partner.take(run.by_block[2 * block]), other.take(run.by_block[2 * block + 1]);
+  partner = block_least(partner), other = block_least(other);
+  return true;
+}
+
 template <class Clusters> __device__ __forceinline__ void take_turns(const Clusters& clusters, const Run& run, int turns) {
   const int per_block = blockDim.x / clusters.lanes();
-  for (; turns > 0 && run.turn->done < run.n_merges; --turns) {
+  const bool alone = gridDim.x == 1;
+  for (unsigned count = 0;; ++count) {
+    const unsigned ticket = alone ? count : next_ticket(run, turns);
+    const unsigned number = ticket / gridDim.x, share = ticket % gridDim.x;
+    if (number >= turns) return;
     const Turn turn = *run.turn;
+    if (turn.done == run.n_merges) return;
+
     const int mine = run.born[turn.kept];
     Least partner = Least::none(), other = Least::none();
-    for (long long first = (long long)blockIdx.x * per_block; first < run.m; first += gridDim.x * per_block) {
+    for (long long first = (long long)share * per_block; first < run.m; first += gridDim.x * per_block) {
       const long long j = first + threadIdx.x / clusters.lanes();
       const int born = j < run.m ? run.born[j] : kGone;
       const double cost = clusters.cost(turn, j, born < mine);  // A union is the youngest, so it meets all the others.
@@ -76,23 +121,15 @@ template <class Clusters> __device__ __forceinline__ void take_turns(const Clust
       if (born != kGone && born != mine) other.take({run.bounds[j], j});
     }
     partner = block_least(partner), other = block_least(other);
+    if (!alone && !arrive(run, share, partner, other)) continue;
 
-    if (gridDim.x > 1) {
-      bool last = false;
-      if (threadIdx.x == 0) {
-        run.by_block[2 * blockIdx.x] = partner, run.by_block[2 * blockIdx.x + 1] = other;
-        __threadfence();
-        last = atomicAdd(&run.turn->arrived, 1u) == gridDim.x - 1;
-      }
-      if (!__syncthreads_or(last)) return;
-      __threadfence();
-      for (unsigned block = threadIdx.x; block < gridDim.x; block += blockDim.x)
-        partner.take(run.by_block[2 * block]), other.take(run.by_block[2 * block + 1]);
-      partner = block_least(partner), other = block_least(other);
-    }
     if (threadIdx.x == 0) choose_turn(run, partner, other);
     __syncthreads();
     if (run.turn->kept != run.turn->gone) clusters.begin(*run.turn);
     __syncthreads();
+    if (!alone && threadIdx.x == 0) {
+      __threadfence();
+      atomicExch(&run.counters->turns_over, run.turn->done == run.n_merges ? turns : number + 1);
+    }
   }
 }

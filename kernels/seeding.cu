@@ -72,7 +72,7 @@ TILE_KERNEL trial(Pairs pairs, Costs costs, Marks marks, double* partial) {
 }
 
 // A block to a line.
-__global__ void add_lines(const double* partial, int length, double* totals) {
+KERNEL add_lines(const double* partial, int length, double* totals) {
   double total = 0;
   for (int i = threadIdx.x; i < length; i += blockDim.x) total += partial[(long long)blockIdx.x * length + i];
   total = block_sum(total);
@@ -107,7 +107,7 @@ __device__ inline double cost_with(const Rows& x, const Costs& costs, Marks mark
 
 // A block to a segment. `rough` is the prices and then their errors. `partial` is (candidates, gridDim.x), and gets
 // infinity for a candidate that cannot be the cheapest, zero for one that must be, and otherwise its true price.
-__global__ void reprice(Rows x, Costs costs, Marks marks, const double* rough, double* partial, const int* candidates) {
+KERNEL reprice(Rows x, Costs costs, Marks marks, const double* rough, double* partial, const int* candidates) {
   const auto bound = [&](int c, int side) {  // The factor covers the rounding of the sums.
     return rough[c] + side * (rough[marks.candidates + c] + 0x1p-30 * fabs(rough[c]));
   };
@@ -123,7 +123,7 @@ __global__ void reprice(Rows x, Costs costs, Marks marks, const double* rough, d
 }
 
 // A block to a segment. `seed` gets the cheapest candidate's row. A lone candidate needs no price.
-__global__ void adopt(Rows x, Costs costs, Marks marks, const double* prices, const int* candidates, int* seed) {
+KERNEL adopt(Rows x, Costs costs, Marks marks, const double* prices, const int* candidates, int* seed) {
   int best = 0;
   for (int c = 1; c < marks.candidates; ++c) best = prices[c] < prices[best] ? c : best;
   const double total = cost_with(x, costs, marks, best, candidates[best], costs.closest);
@@ -158,7 +158,7 @@ template <class Cost> __device__ int find(int count, double& target, bool as_fra
 }
 
 // One block takes one draw: it finds the segment, then the row.
-__global__ void draw(Costs costs, const double* uniforms, int first_seed, int* drawn) {
+KERNEL draw(Costs costs, const double* uniforms, int first_seed, int* drawn) {
   double target = uniforms[blockIdx.x];
   const int segment = find((costs.n - 1) / kSegment + 1, target, true, [&](int i) { return costs.by_segment[i]; });
   int row = first_seed;

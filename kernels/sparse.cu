@@ -43,7 +43,7 @@ struct Stored {
 __device__ inline long long thread_number() { return (long long)blockIdx.x * blockDim.x + threadIdx.x; }
 
 // A block of `kRun` threads to a centre.
-__global__ void __launch_bounds__(kRun) squared_norms(Rows centers, double* norms) {
+KERNEL __launch_bounds__(kRun) squared_norms(Rows centers, double* norms) {
   double total = 0;
   for (long long f = threadIdx.x; f < centers.features; f += kRun)
     total += centers.value(blockIdx.x, f) * centers.value(blockIdx.x, f);
@@ -52,7 +52,7 @@ __global__ void __launch_bounds__(kRun) squared_norms(Rows centers, double* norm
 }
 
 // Eight lanes to a row. The label is sure if every other centre's low is above the least high.
-__global__ void sparse_nearest(Stored x, Rows by_feature, const double* norms, int* labels) {
+KERNEL sparse_nearest(Stored x, Rows by_feature, const double* norms, int* labels) {
   struct Best { double low, second_low, high; int label, padding; };
   const int row = min(thread_number() / 8, x.count - 1LL);
   Best best{infinity<double>(), infinity<double>(), infinity<double>(), 0, 0};
@@ -72,7 +72,7 @@ __global__ void sparse_nearest(Stored x, Rows by_feature, const double* norms, i
 }
 
 // A thread to a pair.
-__global__ void sparse_matrix(Stored x, Rows by_feature, const double* norms, double* out) {
+KERNEL sparse_matrix(Stored x, Rows by_feature, const double* norms, double* out) {
   const long long row = thread_number() / by_feature.features, j = thread_number() % by_feature.features;
   if (row >= x.count) return;
   double squares = norms[j];
@@ -81,7 +81,7 @@ __global__ void sparse_matrix(Stored x, Rows by_feature, const double* norms, do
 }
 
 // Eight lanes to a row, which share its values.
-__global__ void sparse_paired(Stored x, Rows centers, const double* norms, const int* index, double* out) {
+KERNEL sparse_paired(Stored x, Rows centers, const double* norms, const int* index, double* out) {
   const int row = min(thread_number() / 8, x.count - 1LL), j = index[row];
   double own = 0, dot = 0;
   for (long long at = x.starts[row] + threadIdx.x % 8; at < x.ends[row]; at += 8)
@@ -91,7 +91,7 @@ __global__ void sparse_paired(Stored x, Rows centers, const double* norms, const
 }
 
 // A thread to a pair: the reference is sequential by definition.
-__global__ void sparse_reference(Stored x, Stored y, double* out) {
+KERNEL sparse_reference(Stored x, Stored y, double* out) {
   const long long i = thread_number();
   if (i >= x.count) return;
   double total = 0;
@@ -105,7 +105,7 @@ __global__ void sparse_reference(Stored x, Stored y, double* out) {
 }
 
 // A warp to a row. `totals.cells` is 0.
-__global__ void sparse_transfer(Stored x, const int* sources, const int* targets, Totals totals) {
+KERNEL sparse_transfer(Stored x, const int* sources, const int* targets, Totals totals) {
   const long long row = thread_number() / 32;
   if (row >= x.count || sources[row] == targets[row]) return;
   const Rows shape{nullptr, x.count, x.width, 0, 0};

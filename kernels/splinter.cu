@@ -9,8 +9,8 @@ struct Splinter {
 };
 
 // `result` gets the new size, and whether the split is complete.
-__global__ void __launch_bounds__(1024) grow_splinter(Splinter splinter, int m, int size, const int* candidates,
-                                                      int n_candidates, const double* distances, int* result) {
+KERNEL __launch_bounds__(1024) grow_splinter(Splinter splinter, int m, int size, const int* candidates,
+                                             int n_candidates, const double* distances, int* result) {
   const double* moved = nullptr;  // The distances from the row that has just left.
   for (int mover = -1;; ++size) {
     Least best = Least::none();

@@ -30,15 +30,15 @@ struct Table {
   }
 };
 
-__global__ void __launch_bounds__(1024) run_stored(Table table, Run run, int turns) { take_turns(table, run, turns); }
+KERNEL __launch_bounds__(1024) run_stored(Table table, Run run, int turns) { take_turns(table, run, turns); }
 
 // One block takes a surviving row. It merges the row and then the columns with their `partners` (−1 for none), drops
 // the columns that are gone, and finds the nearest. Null `survivors` means all, and leaves the matrix as it is.
 //
 // The row is rewritten in place: a partner has the higher number, so entry k depends only on entries from k on. The
 // other row that a block reads is one that is gone, which no block writes.
-__global__ void close_up(Table table, const int* survivors, const int* partners, const double* pair_costs, int* nearest,
-                         double* costs) {
+KERNEL close_up(Table table, const int* survivors, const int* partners, const double* pair_costs, int* nearest,
+                double* costs) {
   const int left = gridDim.x, i = survivors ? survivors[blockIdx.x] : blockIdx.x, gone = partners[i];
   double* ours = table.matrix + table.starts[i];
   const double* theirs = table.matrix + table.starts[gone < 0 ? i : gone];

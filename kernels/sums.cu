@@ -18,14 +18,14 @@ template <class Bits> __global__ void extent(const Bits* values, long long count
 }
 
 // CuPy's own conversion flushes denormals to zero.
-__global__ void widen(const float* values, long long count, double* out) {
+KERNEL widen(const float* values, long long count, double* out) {
 #pragma unroll 4
   for (long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x)
     out[i] = as_real<double>(values[i]);
 }
 
 // A block takes `columns` features of several rows at a time, and writes its own sums: `partial` is (gridDim.x, 2, d).
-__global__ void moments(Rows x, const double* pivot, int columns, double* partial) {
+KERNEL moments(Rows x, const double* pivot, int columns, double* partial) {
   __shared__ double sums[256][2];
   const int groups = blockDim.x / columns, group = threadIdx.x / columns;
   const int f = blockIdx.y * columns + threadIdx.x % columns;
@@ -48,7 +48,7 @@ __global__ void moments(Rows x, const double* pivot, int columns, double* partia
 }
 
 // `totals.sums` start at zero. One block fills a multiprocessor, so that its sums can have all the shared memory.
-__global__ void __launch_bounds__(1024, 1) by_label(Rows x, const int* labels, Totals totals) {
+KERNEL __launch_bounds__(1024, 1) by_label(Rows x, const int* labels, Totals totals) {
   Ledger ledger{totals, x, reinterpret_cast<unsigned*>(dynamic_shared)};
   const long long n = x.count;
   const int first = n * blockIdx.x / gridDim.x, end = n * (blockIdx.x + 1) / gridDim.x;

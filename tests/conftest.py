@@ -9,7 +9,8 @@ import pytest
 import gpuclust
 from gpuclust import backends
 from gpuclust.backends.choice import Workload
-from gpuclust.backends.cuda import history
+from gpuclust.backends.cuda import history, sweep
+from gpuclust.backends.cuda.launch import Device
 from tests.simt import emulator, strict_cupy, strict_cupyx
 from tests.simt.gpu import GPU
 
@@ -23,6 +24,11 @@ def unavailable():
 @pytest.fixture(autouse=True)
 def _cpu_by_default(monkeypatch):
     monkeypatch.setenv("GPUCLUST_BACKEND", "numpy")
+
+
+@pytest.fixture(autouse=True)
+def _small_jobs_take_the_loops_of_large_ones(monkeypatch):
+    monkeypatch.setattr(sweep, "MOST_PAIRS_FOR_DIRECT_DOUBLES", 0)
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -45,6 +51,8 @@ def gpu(compiler, monkeypatch):
     """Put the stand-in in CuPy's place, and return the pretended GPU, for a test to set up and to inspect."""
     monkeypatch.setitem(sys.modules, "cupy", strict_cupy)
     monkeypatch.setitem(sys.modules, "cupyx", strict_cupyx)
+    # Which test first uses a kernel depends on their order, so its probe must not show in what they count.
+    monkeypatch.setattr(Device, "_probe", GPU.unrecorded()(Device._probe))
     GPU.reset()
     return GPU
 

@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 from gpuclust.backends import cuda
 from gpuclust.backends.choice import Workload, gpu_is_sooner
 from gpuclust.backends.cuda import history
+from gpuclust.backends.cuda.errors import guarded
 from gpuclust.backends.protocol import Array, Backend, BackendUnavailableError
 from gpuclust.warn import warn
 
@@ -58,11 +59,13 @@ def falls_back(function: Callable[Parameters, Result]) -> Callable[Parameters, R
 
     @wraps(function)
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        if (name := _requested_name()) == "numpy":
+            return function(*args, **kwargs)
         token = _call.set(function.__qualname__)
         try:
-            return function(*args, **kwargs)
+            return guarded(lambda: function(*args, **kwargs))
         except BackendUnavailableError as error:
-            if _requested_name() != "auto":
+            if name == "cuda":
                 raise
             warn(f"Using the CPU: {error}", RuntimeWarning)
         finally:

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from tests.simt.gpu import GPU, allocation_of, get_current_stream, note_copy
+from tests.simt.gpu import GPU, allocation_of, get_current_stream, note_copy, note_download
 
 METHODS = """all any argmax argmin argsort astype clip copy cumsum diagonal dot fill flatten max mean min nonzero prod
     ravel repeat reshape round searchsorted sort squeeze std sum swapaxes take trace transpose var view""".split()  # noqa: SIM905
@@ -49,8 +49,10 @@ class ndarray:
         addressed[id(self)] = self
         return SimpleNamespace(ptr=self._data.ctypes.data)
 
-    def get(self, order="C"):
+    def get(self, stream=None, order="C", out=None, blocking=True):
         data = unwrap(self).copy(order)
+        if not blocking:
+            return note_download(data, out, stream)
         GPU.downloads.append(data.nbytes)
         get_current_stream().synchronize()
         GPU.waits -= 1

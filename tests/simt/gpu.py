@@ -3,6 +3,8 @@
 import itertools
 import threading
 import weakref
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -31,6 +33,7 @@ class Stream:
         self.ptr, self._non_blocking, self._finished = 0 if null else id(self), non_blocking, 0
         self._follows = weakref.WeakKeyDictionary()
         self._copies = []  # When each unfinished one began, its host array, and the bytes that this held.
+        self._downloads = []  # When each unfinished one began, its values, and where they are going.
 
     def synchronize(self):
         self.record().synchronize()
@@ -43,6 +46,9 @@ class Stream:
 
     def _finish(self, time):
         self._finished = max(self._finished, time)
+        while self._downloads and self._downloads[0][0] < time:
+            _, data, out = self._downloads.pop(0)
+            np.copyto(out, data, "no")
         while self._copies and self._copies[0][0] < time:
             _, source, held = self._copies.pop(0)
             if source.tobytes() != held:
@@ -73,13 +79,25 @@ class PinnedMemory(bytearray):
     pass
 
 
-def note_copy(source, stream):
-    """Count an upload that does not block the host. It overlaps with other work only if its source is pinned."""
-    owner = source
+def _check_pinned(owner):
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     if not isinstance(owner, PinnedMemory):
         raise ValueError("an asynchronous copy needs pinned memory")
+
+
+def note_download(data, out, stream):
+    """Start a download that does not block the host. Until it is waited for, `out` reads as NaN or -1."""
+    _check_pinned(out)
+    out.view(np.uint8).fill(0xFF)
+    stream._downloads.append((next(_clock), data, out))
+    GPU.downloads.append(data.nbytes)
+    return out
+
+
+def note_copy(source, stream):
+    """Count an upload that does not block the host. It overlaps with other work only if its source is pinned."""
+    _check_pinned(source)
     stream._copies.append((next(_clock), source, source.tobytes()))
     GPU.uploads.append(source.nbytes)
 
@@ -140,6 +158,13 @@ class Gpu:
 
     def forget_traffic(self):
         self.peak, self.waits, self.uploads, self.downloads, self.launches = self.used, 0, [], [], []
+
+    @contextmanager
+    def unrecorded(self):
+        """Leave the enclosed work out of the traffic and the peak."""
+        before = {name: copy(getattr(self, name)) for name in ("peak", "waits", "uploads", "downloads", "launches")}
+        yield
+        vars(self).update(before)
 
     def reset(self):
         self.__init__(used=self.used, peak=self.used)

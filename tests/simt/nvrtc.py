@@ -1,16 +1,20 @@
 """Compile kernels for real GPUs. NVRTC needs no driver."""
 
+import ctypes
+import functools
 import hashlib
 import os
 import re
 import threading
-from importlib import import_module
+from importlib import import_module, metadata
 from pkgutil import walk_packages
 from typing import NamedTuple
 
 from gpuclust.backends import cuda
 from gpuclust.backends.cuda.launch import OPTIONS, Kernel, source
 from tests.simt.emulator import CACHE, CompileError
+
+PACKAGES = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}
 
 
 class Report(NamedTuple):
@@ -29,12 +33,9 @@ def declared_kernels():
     return sorted(kernels, key=lambda kernel: (kernel.file, kernel.name))
 
 
-def report(kernel, variant, architecture):
-    log = compile_log(source(kernel.file), kernel.expression(variant, architecture), architecture)
-    # Kernels that are not templates are compiled along with the one asked for.
-    (part,) = (
-        p for p in log.split("Compiling entry function")[1:] if re.match(rf" '\w*{len(kernel.name)}{kernel.name}", p)
-    )
+def report(kernel, variant, architecture, major=13):
+    log = compile_log(source(kernel.file), kernel.expression(variant, architecture), architecture, major)
+    _, part = log.split("Compiling entry function")  # No other kernel of the file is compiled along with it.
 
     def largest(pattern):
         return max(map(int, re.findall(pattern, part)), default=0)
@@ -43,25 +44,41 @@ def report(kernel, variant, architecture):
     return Report(largest(r"Used (\d+) registers"), *sizes)
 
 
-def compile_log(code, expression, architecture):
-    """Compile with CuPy's options, and return the log. It is cached on disk."""
-    from cuda.bindings import nvrtc
+def installed(major):
+    """Return the version of the package with this major version of NVRTC, or None."""
+    try:
+        return metadata.version(PACKAGES[major])
+    except metadata.PackageNotFoundError:
+        return None
 
+
+@functools.cache
+def _library(major):
+    paths = {file.name: str(file.locate()) for file in metadata.files(PACKAGES[major])}
+    ctypes.CDLL(next(path for name, path in paths.items() if name.startswith("libnvrtc-builtins.so")))
+    return ctypes.CDLL(paths[f"libnvrtc.so.{major}"])
+
+
+def compile_log(code, expression, architecture, major):
+    """Compile with CuPy's options, and return the log. It is cached on disk."""
     options = [*OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v", "--no-cache"]
-    key = hashlib.sha256(repr((code, expression, options, nvrtc.nvrtcVersion())).encode()).hexdigest()
+    key = hashlib.sha256(repr((code, expression, options, installed(major))).encode()).hexdigest()
     path = CACHE / "nvrtc" / f"{key[:24]}.log"
     if not path.exists():
-        _, program = nvrtc.nvrtcCreateProgram(code.encode(), b"kernel.cu", 0, [], [])
+        nvrtc, program, size = _library(major), ctypes.c_void_p(), ctypes.c_size_t()
+        nvrtc.nvrtcCreateProgram(ctypes.byref(program), code.encode(), b"kernel.cu", 0, None, None)
         nvrtc.nvrtcAddNameExpression(program, expression.encode())
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [option.encode() for option in options])
-        log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+        words = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))
+        failed = nvrtc.nvrtcCompileProgram(program, len(options), words)
+        nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
+        log = ctypes.create_string_buffer(size.value)
         nvrtc.nvrtcGetProgramLog(program, log)
-        nvrtc.nvrtcDestroyProgram(program)
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise CompileError(log.decode()[:6000])
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+        if failed:
+            raise CompileError(log.value.decode()[:6000])
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
-        partial.write_bytes(log.rstrip(b"\0"))
+        partial.write_bytes(log.value)
         partial.replace(path)
     return path.read_text()
 

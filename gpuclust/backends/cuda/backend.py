@@ -1,18 +1,17 @@
-"""The `Backend` of one GPU. A family is imported, and probed, when it is first asked for."""
+"""The `Backend` of one GPU. A family is imported when it is first asked for."""
 
 from __future__ import annotations
 
 from collections.abc import Generator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpuclust.backends.cuda import placing, staging
-from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Device
 from gpuclust.backends.lazy import cached_property
-from gpuclust.backends.protocol import Array, BackendUnavailableError
+from gpuclust.backends.protocol import Array
 
 if TYPE_CHECKING:
     from gpuclust.backends.protocol.bisection import Bisection
@@ -30,8 +29,6 @@ if TYPE_CHECKING:
     from gpuclust.backends.protocol.splinters import Splinters
     from gpuclust.backends.protocol.sums import Sums
 
-F = TypeVar("F", bound=Family)
-
 
 class CudaBackend:
     name = "cuda"
@@ -40,7 +37,6 @@ class CudaBackend:
 
     def __init__(self, device: Device) -> None:
         self.device, self.xp = device, device.xp
-        self._failures: dict[type[Family], str] = {}
 
     def asarray(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         if isinstance(array, self.xp.ndarray):
@@ -48,8 +44,8 @@ class CudaBackend:
         array = np.asarray(array)
         return placing.from_host(self.device, array, array.dtype if dtype is None else np.dtype(dtype))
 
-    def to_host(self, array: Array) -> NDArray[Any]:
-        return self.xp.asnumpy(array)
+    def to_host(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        return placing.to_host(self.device, array, out)
 
     def pieces(self, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
         return staging.pieces(self.xp, parts, dtype)
@@ -64,95 +60,82 @@ class CudaBackend:
     def decomposition(self) -> Decomposition:
         from gpuclust.backends.cuda.decomposition import CudaDecomposition
 
-        return self._probed(CudaDecomposition)
+        return CudaDecomposition(self.device)
 
     @cached_property
     def bisection(self) -> Bisection:
         from gpuclust.backends.cuda.bisection import CudaBisection
 
-        return self._probed(CudaBisection)
+        return CudaBisection(self.device)
 
     @cached_property
     def distances(self) -> Distances:
         from gpuclust.backends.cuda.distances import CudaDistances
 
-        return self._probed(CudaDistances)
+        return CudaDistances(self.device)
 
     @cached_property
     def fuzzy(self) -> Fuzzy:
         from gpuclust.backends.cuda.fuzzy import CudaFuzzy
 
-        return self._probed(CudaFuzzy)
+        return CudaFuzzy(self.device)
 
     @cached_property
     def linkage(self) -> Linkage:
         from gpuclust.backends.cuda.linkage import CudaLinkage
 
-        return self._probed(CudaLinkage)
+        return CudaLinkage(self.device)
 
     @cached_property
     def lloyd(self) -> Lloyd:
         from gpuclust.backends.cuda.lloyd import CudaLloyd
 
-        return self._probed(CudaLloyd)
+        return CudaLloyd(self.device)
 
     @cached_property
     def medoids(self) -> Medoids:
         from gpuclust.backends.cuda.medoids import CudaMedoids
 
-        return self._probed(CudaMedoids)
+        return CudaMedoids(self.device)
 
     @cached_property
     def mixtures(self) -> Mixtures:
         from gpuclust.backends.cuda.mixtures import CudaMixtures
 
-        return self._probed(CudaMixtures)
+        return CudaMixtures(self.device)
 
     @cached_property
     def quality(self) -> Quality:
         from gpuclust.backends.cuda.quality import CudaQuality
 
-        return self._probed(CudaQuality)
+        return CudaQuality(self.device)
 
     @cached_property
     def neighbors(self) -> Neighbors:
         from gpuclust.backends.cuda.neighbors import CudaNeighbors
 
-        return self._probed(CudaNeighbors)
+        return CudaNeighbors(self.device)
 
     @cached_property
     def seeding(self) -> Seeding:
         from gpuclust.backends.cuda.seeding import CudaSeeding
 
-        return self._probed(CudaSeeding)
+        return CudaSeeding(self.device)
 
     @cached_property
     def splinters(self) -> Splinters:
         from gpuclust.backends.cuda.splinters import CudaSplinters
 
-        return self._probed(CudaSplinters)
+        return CudaSplinters(self.device)
 
     @cached_property
     def sparse(self) -> Sparse:
         from gpuclust.backends.cuda.sparse import CudaSparse
 
-        return self._probed(CudaSparse)
+        return CudaSparse(self.device)
 
     @cached_property
     def sums(self) -> Sums:
         from gpuclust.backends.cuda.sums import CudaSums
 
-        return self._probed(CudaSums)
-
-    def _probed(self, kind: type[F]) -> F:
-        """A failure is remembered, so that later calls fall back without compiling again."""
-        if kind in self._failures:
-            raise BackendUnavailableError(self._failures[kind])
-        family = kind(self.device)
-        try:
-            family.probe()
-        # Ours and the driver's; a missing NVRTC or cuBLAS; and missing headers for CuPy's own kernels.
-        except (RuntimeError, OSError, ImportError, self.xp.cuda.compiler.CompileException) as error:
-            self._failures[kind] = f"The CUDA kernels cannot run here. {error}"
-            raise BackendUnavailableError(self._failures[kind]) from error
-        return family
+        return CudaSums(self.device)

@@ -6,8 +6,9 @@ import numpy as np
 
 from gpuclust.backends.cuda.arguments import Rows
 from gpuclust.backends.cuda.distances import CudaDistances
-from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Device, Kernel
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 
@@ -42,9 +43,10 @@ class CudaBisection(Family):
     def sides(self, x: Array, members: Array, pivot: Array, radius: float) -> CudaSides:
         return CudaSides(self.device, x if len(members) == len(x) else x.take(members, axis=0), pivot)
 
-    def probe(self) -> None:
-        x = probe_rows(100, 3)
-        sides = CudaSides(self.device, self.xp.asarray(x), np.zeros(3))
-        self.expect(
-            "sums by side", sides.update(x[:2])[0], x[squared_distances(x, x[:2]).argmin(axis=1) == 1].sum(axis=0)
-        )
+
+@SIDE_MOMENTS.probed_by
+def _probe_side_moments(probe: Probe) -> None:
+    x = probe.rows(100, 3)
+    sides = CudaSides(probe.device, probe.upload(x), np.zeros(3))
+    sides._labels = probe.upload(np.arange(100) % 2, np.int32)
+    probe.expect("sums by side", sides.moments(np.zeros((2, 3)))[0], [x[::2].sum(axis=0), x[1::2].sum(axis=0)])

@@ -12,10 +12,11 @@ from numpy.typing import DTypeLike
 
 from gpuclust.backends.cuda.arguments import REALS, Float64, Int32, Rows, real
 from gpuclust.backends.cuda.distances import CudaDistances
-from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Kernel
 from gpuclust.backends.cuda.moments import slabs
 from gpuclust.backends.cuda.packing import Source
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.cuda.sweep import Sweep
 from gpuclust.backends.cuda.tiles import NARROW
 from gpuclust.backends.protocol import Array
@@ -140,17 +141,37 @@ class CudaDecomposition(Family):
     def _blocks(self, n: int, size: int) -> Iterator[slice]:
         return slabs(self.device, n, max(size, 1))
 
-    def probe(self) -> None:
-        x, xp = probe_rows(70, 6), self.xp
-        rows, mean, gaussian = xp.asarray(x), xp.ones(6), Similarity(Form.GAUSSIAN, 0.01)
-        self.expect("centred rows", self.center(rows, mean, np.float32), x - 1)
-        self.expect("scatter matrices", self.scatter(rows, mean, np.float32), (x - 1).T @ (x - 1))
-        cubes = self.kernel_matrix(rows, rows, Similarity(Form.POLYNOMIAL, 1, 3, 1))
-        self.expect("kernel matrices", cubes, (x @ x.T + 1) ** 3, 1e-6)
-        sums = np.exp(-0.01 * squared_distances(x, x)).sum(axis=1, keepdims=True)
-        self.expect("kernel products", self.kernel_times(rows, rows, gaussian, xp.ones((70, 1))), sums, 1e-5)
-
 
 def _within_range(similarity: Similarity, dtype: type) -> Similarity:
     """An infinite gamma would turn a distance of zero into NaN."""
     return similarity._replace(gamma=min(similarity.gamma, float(np.finfo(dtype).max)))
+
+
+@CENTER.probed_by
+def _probe_center(probe: Probe) -> None:
+    x = probe.rows(70, 6)
+    found = CudaDecomposition(probe.device).center(probe.upload(x), probe.upload(np.ones(6)), probe.dtype)
+    probe.expect("centred rows", found, x - 1)
+
+
+@SCATTER.probed_by
+def _probe_scatter(probe: Probe) -> None:
+    x = probe.rows(70, 6)
+    found = CudaDecomposition(probe.device).scatter(probe.upload(x), probe.upload(np.ones(6)), probe.dtype)
+    probe.expect("scatter matrices", found, (x - 1).T @ (x - 1))
+
+
+@SIMILARITIES.probed_by
+def _probe_similarities(probe: Probe) -> None:
+    products = probe.rows(70, 6)
+    values, codes = probe.upload(products), SimilarityCodes(Form.POLYNOMIAL, 1, 3, 1)
+    probe.device.launch(SIMILARITIES, 1, _THREADS, values, np.int64(values.size), codes, variant=probe.variant)
+    probe.expect("kernel matrices", values, (products + 1) ** 3, 1e-6)
+
+
+@GAUSSIAN_TIMES.probed_by
+def _probe_gaussian_times(probe: Probe) -> None:
+    x = probe.rows(70)
+    rows, ones = probe.upload(x), probe.upload(np.ones((70, 1)))
+    found = CudaDecomposition(probe.device).kernel_times(rows, rows, Similarity(Form.GAUSSIAN, 0.01), ones)
+    probe.expect("kernel products", found, np.exp(-0.01 * probe.sums(x, x)).sum(axis=1, keepdims=True), 1e-5)

@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuclust.backends.cuda.arguments import REALS, MetricCodes, Rows, real
-from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Kernel
 from gpuclust.backends.cuda.nearest import nearest
 from gpuclust.backends.cuda.packing import Source
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.cuda.sweep import WIDE_FROM, Sweep, is_wide
 from gpuclust.backends.cuda.tiles import DOUBLES, GENERAL, SLIM, SPLIT, SQUARE
 from gpuclust.backends.protocol import Array
@@ -60,7 +61,8 @@ class CudaDistances(Family):
         if centered:
             rows -= x[:, :1]
             rows -= rows.mean(axis=1)[:, None]
-        lengths = self.xp.sqrt(self.xp.einsum("ij,ij->i", rows, rows))
+        origin = self.xp.zeros((1, x.shape[1]))
+        lengths = self.xp.sqrt(self.paired(rows, origin, self.xp.zeros(len(x), np.int32), SQEUCLIDEAN))
         rows /= self.xp.where(lengths > 0, lengths, 1.0)[:, None]
         return rows, lengths
 
@@ -78,9 +80,17 @@ class CudaDistances(Family):
     def _store(self, x: Array, y: Array, metric: Metric, layout: Layout, out: Array) -> Array:
         return store(Sweep.plan(STORE, Source(self.device, x), y, metric, values=out.dtype), out, layout)
 
-    def probe(self) -> None:
-        x, y = probe_rows(70, WIDE_FROM), probe_rows(40, WIDE_FROM)  # Wide enough for the tensor cores.
-        sums, operands = squared_distances(x, y), (self.xp.asarray(x), self.xp.asarray(y), SQEUCLIDEAN)
-        for dtype in np.float32, np.float64:
-            self.expect("distances", self.matrix(*operands, dtype), sums)
-        self.expect("nearest rows", self.nearest(*operands), sums.argmin(axis=1))
+
+@STORE.probed_by
+def _probe_store(probe: Probe) -> None:
+    x, y = probe.rows(70), probe.rows(40)
+    found = CudaDistances(probe.device).matrix(probe.upload(x), probe.upload(y), probe.metric, probe.dtype)
+    probe.expect("distances", found, probe.sums(x, y))
+
+
+@MEMBERSHIPS.probed_by
+def _probe_memberships(probe: Probe) -> None:
+    x, centers = probe.rows(70, 20), probe.rows(40, 20)
+    found = CudaDistances(probe.device).memberships(probe.upload(x), probe.upload(centers), 2.0, probe.dtype)
+    shares = 1 / probe.sums(x, centers)
+    probe.expect("memberships", found, shares / shares.sum(axis=1, keepdims=True), 1e-4)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from gpuclust.backends.cuda import tiles
 from gpuclust.backends.cuda.arguments import REALS, Float64, MetricCodes, Pairs, Pointer, Rows, real
 from gpuclust.backends.cuda.distances import STORE, store
-from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Kernel
 from gpuclust.backends.cuda.moments import (
     THREADS,
@@ -28,6 +28,7 @@ from gpuclust.backends.cuda.moments import (
     slabs,
 )
 from gpuclust.backends.cuda.packing import Source
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.cuda.sweep import WIDE_FROM, Sweep
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
@@ -107,19 +108,31 @@ class CudaFuzzy(Family):
         """Choose the first suitable loop that lets the round fuse, or else the first suitable one."""
         shapes = ["narrow4", "slim"] if centers.shape[1] <= 4 else ["square"] if _is_large(centers) else ["slim"]
         loops = [f"{shape}/{real(centers)}" for shape in shapes]
+        if self.device.probed_variant in FUZZY_ROUND.variants:
+            loops = [self.device.probed_variant]
         heights = [tiles.tile(loop, self.device.architecture).rows for loop in loops]
         plans = [(loop, n, fits_on_chip(centers, Order.FIRST, n)) for loop, n in zip(loops, heights, strict=True)]
         return max(plans, key=lambda plan: plan[2])
 
-    def probe(self) -> None:
-        for k, d in (5, 3), (90, 6), (_MANY_CENTERS, WIDE_FROM):  # On chip, through a slab, and by products.
-            x, centers = probe_rows(150, d), probe_rows(k, d) / 4 - 4.5
-            shares = 1 / squared_distances(x, centers)
-            wanted = probe_moments(x, (shares / shares.sum(axis=1, keepdims=True)) ** 2, centers)[0]
-            found = self.round(self.xp.asarray(x), None, centers, 2.0, centers, 0.0)
-            self.expect("fuzzy sums", found.first, wanted, tolerance=1e-4)
-            self.expect("changes of membership", found.tallies[2], 0)
-
 
 def _is_large(centers: NDArray[Any]) -> bool:
     return len(centers) >= _MANY_CENTERS and centers.shape[1] >= WIDE_FROM
+
+
+@FUZZY_ROUND.probed_by
+def _probe_tiles(probe: Probe) -> None:
+    _probe_round(probe, 5)
+
+
+@WEIGH_ROWS.probed_by
+def _probe_products(probe: Probe) -> None:
+    _probe_round(probe, _MANY_CENTERS)
+
+
+def _probe_round(probe: Probe, k: int) -> None:
+    x, centers = probe.rows(150), probe.rows(k) / 4 - 4.5
+    shares = 1 / probe.sums(x, centers)
+    wanted = probe_moments(x, (shares / shares.sum(axis=1, keepdims=True)) ** 2, centers)
+    found = CudaFuzzy(probe.device).round(probe.upload(x), None, centers, 2.0, centers, 0.0)
+    probe.expect("fuzzy sums", found.first, wanted, tolerance=1e-4)
+    probe.expect("changes of membership", found.tallies[2], 0)

@@ -2,27 +2,38 @@
 
 from __future__ import annotations
 
+import copy
 import re
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from gpuclust.backends.cuda import tiles
 from gpuclust.backends.cuda.arguments import marshal
+from gpuclust.backends.cuda.errors import guarded
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.protocol import BackendUnavailableError
 
 OPTIONS = ("-std=c++17",)
 MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _BLOCKS_PER_MULTIPROCESSOR = 12  # Whole waves whether 1, 2, 3, 4 or 6 blocks are resident.
+SECONDS_PER_LAUNCH = 0.1  # Short enough for Ctrl-C, and long beside the idle tail of a launch.
+_MOST_GROWTH = 8  # The next rows may be dearer than the last.
 
 Step: TypeAlias = Callable[..., None]  # Device work that is ready to start, any number of times.
 
 
-@dataclass(frozen=True)
+class Compiled(NamedTuple):
+    function: Any
+    shared_room: int  # The most dynamic shared memory that it can have, in bytes.
+
+
+@dataclass(eq=False)
 class Kernel:
     """An entry point in `kernels/`. Declare it at the top of a module in this package, where the tests find it.
 
@@ -32,12 +43,18 @@ class Kernel:
     file: str
     name: str
     variants: tuple[str, ...] = ("",)
+    probe: Callable[[Probe], None] | None = None
+
+    def probed_by(self, probe: Callable[[Probe], None]) -> Callable[[Probe], None]:
+        """Decorate the small job that checks each variant against NumPy, at its first use on a device."""
+        self.probe = probe
+        return probe
 
     def expression(self, variant: str, architecture: int) -> str:
         if variant not in self.variants:
             raise ValueError(f"{self.name} is not compiled for {variant!r}, only for {self.variants}.")
         arguments = tiles.tile(variant, architecture) if variant in tiles.TILES else variant
-        return f"{self.name}<{arguments}>" if arguments else self.name
+        return f"{self.name}<{arguments}>"
 
 
 def _kernels_folder() -> Traversable:
@@ -77,7 +94,10 @@ class Device:
         self.multiprocessors: int = attributes["MultiProcessorCount"]
         self.fast_doubles: bool = attributes["SingleToDoublePrecisionPerfRatio"] <= 2
         self.full_grid = self.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
-        self._functions: dict[tuple[str, str], tuple[Any, int]] = {}
+        self.probed_variant: str | None = None  # Set in the copy that a probe runs on. Plans then choose this loop.
+        self._compiled: dict[str, Compiled] = {}  # By expression, as are the next two.
+        self._trusted: dict[str, Compiled] = {}
+        self._failures: dict[str, str] = {}
 
     def launch(
         self, kernel: Kernel, grid: int | tuple[int, ...], threads: int, *args: Any, variant: str = "", shared: int = 0
@@ -94,16 +114,48 @@ class Device:
             raise ValueError(f"{kernel.name} cannot run on a grid of {blocks} blocks.")
         if 0 in blocks:  # CuPy would run one block.
             return lambda *last: None
-        key = kernel.file, kernel.expression(variant, self.architecture)
-        function, room = self._functions.get(key) or self._functions.setdefault(key, self._compile(*key))
+        function, room = self.load(kernel, variant)
         if shared > room:
-            raise ValueError(f"{key[1]} needs {shared} bytes of dynamic shared memory, and this GPU has {room}.")
+            raise ValueError(f"{kernel.name} needs {shared} bytes of dynamic shared memory, and this GPU has {room}.")
         first = tuple(map(marshal, args))
 
         def start(*last: Any, _alive: Any = args) -> None:  # A marshalled struct holds only its arrays' addresses.
             function(blocks, (threads,), (*first, *map(marshal, last)), shared_mem=shared)
 
         return start
+
+    def load(self, kernel: Kernel, variant: str) -> Compiled:
+        """Compile and probe an instantiation, once. A failure is remembered, so that later calls fall back at once."""
+        key = f"{kernel.expression(variant, self.architecture)} in {kernel.file}"
+        if key in self._trusted:
+            return self._trusted[key]
+        if key in self._failures:
+            raise BackendUnavailableError(self._failures[key])
+        try:
+            if key not in self._compiled:
+                self._compiled[key] = self._compile(kernel.file, kernel.expression(variant, self.architecture))
+            if self.probed_variant is None:
+                self._probe(kernel, variant)
+                self._trusted[key] = self._compiled[key]
+        except BackendUnavailableError as error:
+            self._failures[key] = f"The kernel {key} cannot run here. {error}"
+            raise BackendUnavailableError(self._failures[key]) from error
+        return self._compiled[key]
+
+    def paced(self, n: int, first: int, wave: int, launch: Callable[[int, int], None]) -> None:
+        """Call `launch(begin, end)` on parts of `range(n)`: `first` items, then as many as the time taken allows.
+
+        This is for work whose cost depends on the data. Parts are whole multiples of `wave`.
+        """
+        begin, size = 0, first
+        while begin + size < n:
+            started = time.perf_counter()
+            launch(begin, begin + size)
+            self.wait()
+            growth = min(_MOST_GROWTH, SECONDS_PER_LAUNCH / (time.perf_counter() - started))
+            begin += size
+            size = max(1, int(size * growth / wave)) * wave
+        launch(begin, n)
 
     def blocks(self, items: int, per_block: int) -> int:
         """Return the grid for a kernel whose blocks stride over the items."""
@@ -121,13 +173,18 @@ class Device:
     def free_memory(self) -> int:
         return self._handle.mem_info[0] + self.xp.get_default_memory_pool().free_bytes()
 
-    def _compile(self, file: str, expression: str) -> tuple[Any, int]:
-        cuda = self.xp.cuda
-        try:
+    def _probe(self, kernel: Kernel, variant: str) -> None:
+        if kernel.probe is not None:
+            device = copy.copy(self)  # It shares the compiled kernels.
+            device.probed_variant = variant
+            kernel.probe(Probe(device, variant))
+
+    def _compile(self, file: str, expression: str) -> Compiled:
+        def load() -> Any:
             module = self.xp.RawModule(code=source(file), options=OPTIONS, name_expressions=[expression])
-            function = module.get_function(expression)
-        except (cuda.compiler.CompileException, cuda.driver.CUDADriverError) as error:
-            raise BackendUnavailableError(f"{expression} did not compile for this GPU: {error}") from error
+            return module.get_function(expression)
+
+        function = guarded(load)
         room = self.shared_limit - function.shared_size_bytes
         function.max_dynamic_shared_size_bytes = room  # More than 48 KiB is an opt-in.
-        return function, room
+        return Compiled(function, room)

@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuclust.backends.cuda import kdtree
 from gpuclust.backends.cuda.arguments import REALS, Int32, MetricCodes, Pairs, Pointer, Rows, real
-from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Kernel
 from gpuclust.backends.cuda.packing import Source
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.cuda.runs import run_merges
 from gpuclust.backends.cuda.stored import CudaStored
 from gpuclust.backends.cuda.sweep import Queue, Sweep
@@ -29,7 +31,7 @@ NEAREST_OUTSIDE = Kernel("triangle.cu", "nearest_outside", REALS)
 
 _MOST_WALKED_FEATURES = 12  # Past these, `Neighbors.arrange` builds no tree.
 _SPAN_THREADS = 512  # As in prim.cu.
-_WALK_THREADS, _WALKED_ROWS = 128, 2**17  # To a block, and to a launch.
+_WALK_THREADS, _WALKED_ROWS = 128, 2**17  # To a block, and to the first launch.
 # Estimates: a round costs the launches of some merges in a run, and sorts this many clusters during one.
 _LEAST_PAIRS, _CLUSTERS_PER_MERGE = 16, 4000
 
@@ -107,28 +109,48 @@ class CudaLinkage(Family):
         device, rows, n = self.device, Rows.of(points), len(queue.rows)
         tree = kdtree.Tree(Rows.of(kdtree.ranges(device, points)), kdtree.depth_for(len(points)))
         pairs = Pairs(rows, rows, MetricCodes(*SQEUCLIDEAN), queue=queue.rows, queue_length=queue.length)
-        for begin in range(0, n, _WALKED_ROWS):
-            if begin:
-                device.wait()
-            part = pairs._replace(begin=begin, limit=min(begin + _WALKED_ROWS, n))
-            grid = -(-(part.limit - begin) // _WALK_THREADS)
+
+        def launch(begin: int, end: int) -> None:
+            part, grid = pairs._replace(begin=begin, limit=end), -(-(end - begin) // _WALK_THREADS)
             device.launch(VERIFY, grid, _WALK_THREADS, part, tree, search, variant=_WALKS[rows.features > 4])
 
-    def probe(self) -> None:
-        xp, n = self.xp, 40
-        for d in 20, 3:  # The tensor cores, and the walk.
-            x = probe_rows(n, d).astype(np.float64)
-            sums, points = squared_distances(x, x), xp.asarray(np.pad(x, ((0, 1), (0, 0))))
-            centers = Centers(points[:n], points, xp.full(n, n, np.int32), xp.ones(n), Method.WARD)
-            least = (sums + np.diag(np.full(n, np.inf))).min(axis=1)
-            nearest, costs = self.nearest_centers(centers, xp.arange(n, dtype=np.int32))
-            self.expect("nearest centres", costs, least)
-        given = xp.asarray(sums.ravel()), xp.arange(n, dtype=np.int64) * n
-        self.expect("nearest rows", self.nearest_outside(*given, xp.arange(n, dtype=np.int32))[1], least)
-        stored = self.stored(self.unfold(*given, False), Method.WARD)
-        self.expect("nearest clusters", stored.costs, least)
-        for merges in self.merge_centers(centers, nearest, costs, n - 1), stored.merge_run(n - 1):
-            # Ward's costs add up to twice the sum of squares, however the ties are broken.
-            self.expect("merges", merges.costs.sum(), sums.sum() / n, tolerance=1e-12)
-        squares = xp.asarray(np.arange(n)[:, None] ** 2.0)
-        self.expect("spanning trees", self.span(squares, SQEUCLIDEAN)[2], np.arange(1, 2 * n - 1, 2) ** 2)
+        device.paced(n, _WALKED_ROWS, device.multiprocessors * _WALK_THREADS, launch)
+
+
+def _probe_centers(probe: Probe) -> tuple[Centers, NDArray[np.float64]]:
+    """Return single rows as Ward's clusters, and the cost of each pair: infinite on the diagonal."""
+    n = 40
+    x = probe.rows(n).astype(np.float64)
+    points, slots = probe.upload(np.pad(x, ((0, 1), (0, 0)))), probe.upload(np.full(n, n), np.int32)
+    centers = Centers(points[:n], points, slots, probe.upload(np.ones(n)), Method.WARD)
+    return centers, probe.sums(x, x) + np.diag(np.full(n, np.inf))
+
+
+@VERIFY.probed_by
+def _probe_partners(probe: Probe) -> None:
+    centers, costs = _probe_centers(probe)
+    _, least = CudaLinkage(probe.device).nearest_centers(centers, probe.upload(np.arange(len(costs)), np.int32))
+    probe.expect("nearest centres", least, costs.min(axis=1))
+
+
+@RUN_CENTERS.probed_by
+def _probe_run(probe: Probe) -> None:
+    centers, costs = _probe_centers(probe)
+    nearest, least = probe.upload(costs.argmin(axis=1), np.int32), probe.upload(costs.min(axis=1))
+    merges = CudaLinkage(probe.device).merge_centers(centers, nearest, least, len(costs) - 1)
+    # Ward's costs add up to twice the sum of squares, however the ties are broken.
+    probe.expect("merges", merges.costs.get().sum(), 2 * np.triu(costs, 1).sum() / len(costs), tolerance=1e-12)
+
+
+@NEAREST_OUTSIDE.probed_by
+def _probe_nearest_outside(probe: Probe) -> None:
+    sums, rows = probe.sums(probe.rows(40), probe.rows(40)), np.arange(40)
+    values, starts = probe.upload(sums.ravel(), probe.dtype), probe.upload(40 * rows, np.int64)
+    _, least = CudaLinkage(probe.device).nearest_outside(values, starts, probe.upload(rows, np.int32))
+    probe.expect("nearest rows", least, np.sort(sums)[:, 1])
+
+
+@SPAN.probed_by
+def _probe_span(probe: Probe) -> None:
+    *_, sums = CudaLinkage(probe.device).span(probe.upload(np.arange(40)[:, None] ** 2.0), SQEUCLIDEAN)
+    probe.expect("spanning trees", sums, np.arange(1, 79, 2) ** 2)

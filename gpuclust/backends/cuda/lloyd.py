@@ -5,16 +5,17 @@ from __future__ import annotations
 import numpy as np
 
 from gpuclust.backends.cuda.arguments import REALS, Rows, Totals, real
-from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Device, Kernel, Step
 from gpuclust.backends.cuda.nearest import NEAREST, Verdicts, assign, assigning
 from gpuclust.backends.cuda.packing import Source
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.cuda.sums import add_by_label, new_totals
 from gpuclust.backends.cuda.sweep import Queue, Sweep
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.backends.protocol.lloyd import Means
-from gpuclust.backends.protocol.sums import Extent, FixedPoint
+from gpuclust.backends.protocol.sums import FixedPoint
 
 DRIFT = Kernel("lloyd.cu", "drift", REALS)
 SCREEN = Kernel("lloyd.cu", "screen")
@@ -51,7 +52,8 @@ class CudaAssignment:
         return self._totals.sums
 
     def _start(self, centers: Array) -> None:
-        (k, d), sweep = centers.shape, Sweep.plan(NEAREST, self._source, centers, SQEUCLIDEAN)
+        k, d = centers.shape
+        sweep = Sweep.plan(NEAREST, self._source, centers, SQEUCLIDEAN, repeated=True)
         self._totals = new_totals(self._device, k, d, self._weights, self._fixed)
         # The filter does not read the rows themselves, so their sums gain nothing by sharing its kernel.
         assign(sweep, self._verdicts(Totals() if sweep.filters else self._totals))
@@ -94,13 +96,9 @@ class CudaLloyd(Family):
             NUDGE, len(centers), 256, Rows.of(x), weights, labels, centers, counts, variant=real(centers)
         )
 
-    def probe(self) -> None:
-        for d in (3, 20):  # In registers, and on the tensor cores.
-            x = probe_rows(100, d)
-            fixed = FixedPoint.covering(len(x), Extent(3, 1), precision=24)
-            assignment, centers = self.assignment(self.xp.asarray(x), None, fixed), self.xp.asarray(x[:4])
-            for _ in range(2):
-                labels = squared_distances(x, centers.get()).argmin(axis=1)
-                centers = self.means(assignment.update(centers), fixed, centers).centers
-                self.expect("labels", assignment.labels, labels)
-                self.expect("means", centers, [x[labels == j].mean(axis=0) for j in range(4)], tolerance=1e-6)
+
+@MEANS.probed_by
+def _probe_means(probe: Probe) -> None:
+    fixed = FixedPoint(scale=1.0, weight_scale=1.0, bits=40, limbs=1)
+    sums, centers = probe.upload([[[6, -3, 3]], [[0, 0, 0]]], np.int64), probe.upload(np.ones((2, 2)), probe.dtype)
+    probe.expect("means", CudaLloyd(probe.device).means(sums, fixed, centers).centers, [[2, -1], [1, 1]])

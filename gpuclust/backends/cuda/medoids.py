@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuclust.backends.cuda.arguments import REALS, Float64, Int32, Pointer, real
-from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Device, Kernel
 from gpuclust.backends.cuda.packing import Source
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.cuda.sweep import Sweep
 from gpuclust.backends.cuda.tiles import GENERAL, NARROW, SQUARE
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN, Metric
+from gpuclust.backends.protocol.distances import Metric
 
 _SPILLS = "narrow4/double"  # Its few registers cannot hold the sums too.
 RANK = Kernel("medoids.cu", "rank", REALS)
@@ -129,13 +131,28 @@ class CudaMedoids(Family):
     def start(self, table: Array, slots: Array, weights: Array) -> CudaSearch:
         return CudaSearch(self.device, table, slots, weights)
 
-    def probe(self) -> None:
-        xp, x, slots = self.xp, probe_rows(40, 3), np.arange(3, dtype=np.int32)
-        table, candidates = squared_distances(x, x), xp.arange(3, 8, dtype=np.int32)
-        search = self.start(xp.asarray(table.astype(np.float32)), xp.asarray(slots), xp.ones(len(x), np.float32))
-        others = [table[np.delete(slots, leaver)].min(axis=0) for leaver in slots]
-        losses = np.minimum(table[3:8, None], others).sum(axis=2).min(axis=1)
-        for changes in search.changes(candidates), search.changes_of_rows(xp.asarray(x), SQEUCLIDEAN, candidates):
-            self.expect("prices of swaps", changes + search.loss(), losses, 1e-9)
-        search.swap(candidates[:1])
-        self.expect("swaps", xp.full(1, search.loss()), [min(losses[0], table[slots].min(axis=0).sum())])
+
+def _probe_search(probe: Probe) -> tuple[NDArray[Any], CudaSearch, Array, NDArray[Any]]:
+    """Return rows, a search from the first three, five candidates, and the least loss that each can give."""
+    x, slots = probe.rows(40), np.arange(3, dtype=np.int32)
+    table, weights = probe.sums(x, x), probe.upload(np.ones(len(x)), probe.dtype)
+    search = CudaSearch(probe.device, probe.upload(table, probe.dtype), probe.upload(slots), weights)
+    others = [table[np.delete(slots, leaver)].min(axis=0) for leaver in slots]
+    losses = np.minimum(table[3:8, None], others).sum(axis=2).min(axis=1)
+    return x, search, probe.upload(np.arange(3, 8), np.int32), losses
+
+
+@PRICE.probed_by
+def _probe_price(probe: Probe) -> None:
+    _, search, candidates, losses = _probe_search(probe)
+    before = search.loss()
+    probe.expect("prices of swaps", search.changes(candidates).get() + before, losses, 1e-9)
+    search.swap(candidates[:1])
+    probe.expect("swaps", np.array(search.loss()), min(losses[0], before))
+
+
+@SCREEN.probed_by
+def _probe_screen(probe: Probe) -> None:
+    x, search, candidates, losses = _probe_search(probe)
+    changes = search.changes_of_rows(probe.upload(x), probe.metric, candidates)
+    probe.expect("prices of swaps", changes.get() + search.loss(), losses, 1e-9)

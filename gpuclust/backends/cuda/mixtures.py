@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 from gpuclust.backends.cuda import moments
 from gpuclust.backends.cuda.arguments import REALS, Float64, Int32, Pointer, Rows
-from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Kernel
 from gpuclust.backends.cuda.moments import THREADS, Soft, Summation, fits_on_chip, probe_moments
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.cuda.sweep import WIDE_FROM
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.mixtures import NEGLIGIBLE, Frame, Gaussians, Verdict
@@ -145,23 +146,6 @@ class CudaMixtures(Family):
             MIXTURE_ROUND, blocks, THREADS, *arguments, variant=summation.variant, shared=summation.shared
         )
 
-    def probe(self) -> None:
-        for k, d in (2, 3), (14, 13):  # Matrices on chip, and through a slab.
-            x, means, offsets = probe_rows(100, d), probe_rows(k, d) / 4 - 4.5, np.zeros(k, np.float32)
-            shares = np.exp2(-squared_distances(x, means) / 64)
-            wanted = probe_moments(x, shares / shares.sum(axis=1, keepdims=True), means)[1]
-            rows, factors = self.xp.asarray(x), np.tile(np.eye(d, dtype=np.float32) / 8, (k, 1, 1))
-            self.expect("covariances", self.round(rows, Gaussians(means, factors, offsets), means).second, wanted, 1e-4)
-            found = self.round(rows, Gaussians(means, factors.diagonal(0, 1, 2), offsets), means)
-            self.expect("variances", found.second, wanted.diagonal(0, 1, 2), 1e-4)
-
-        k, d = MANY_COMPONENTS[4], WIDE_FROM  # By products, where float64 is fast.
-        x, means = probe_rows(20, d), probe_rows(k, d) / 4
-        shares = np.exp2(-squared_distances(x, means) / 64)
-        gaussians = Gaussians(means, np.full((k, 1), 1 / 8, np.float32), np.zeros(k, np.float32))
-        found = self.round(self.xp.asarray(x), gaussians, means)
-        self.expect("masses", found.mass, (shares / shares.sum(axis=1, keepdims=True)).sum(axis=0), 1e-4)
-
 
 def _in_groups(values: NDArray[Any]) -> NDArray[Any]:
     """Put the same four features of several components side by side, so that one address reaches them all."""
@@ -177,3 +161,26 @@ def _tiles(slab: Array, rows: Array) -> Iterator[tuple[Array, Array]]:
     yield slab[:whole, :, :TILE_ROWS].swapaxes(1, 2), rows[: len(rows) - left].reshape(whole, TILE_ROWS, rows.shape[1])
     if left:
         yield slab[whole, :, :left].T, rows[-left:]
+
+
+@MIXTURE_ROUND.probed_by
+def _probe_tiles(probe: Probe) -> None:
+    order, x, means = Order(int(probe.variant[-1])), probe.rows(100, 5), probe.rows(3, 5) / 4 - 4.5
+    factors = np.tile(np.eye(5, dtype=probe.dtype) / 8, (3, 1, 1))
+    factors = factors if order == Order.PRODUCTS else factors.diagonal(0, 1, 2)
+    found = CudaMixtures(probe.device).round(probe.upload(x), Gaussians(means, factors, np.zeros_like(x[0, :3])), means)
+    probe.expect("covariances", found.second, probe_moments(x, _probe_shares(probe, x, means), means, order), 1e-4)
+
+
+@SHARE_ROWS.probed_by
+def _probe_products(probe: Probe) -> None:
+    k = MANY_COMPONENTS[4]
+    x, means = probe.rows(20), probe.rows(k) / 4
+    gaussians = Gaussians(means, np.full((k, 1), 1 / 8, np.float32), np.zeros(k, np.float32))
+    found = CudaMixtures(probe.device).round(probe.upload(x), gaussians, means)
+    probe.expect("masses", found.mass, _probe_shares(probe, x, means).sum(axis=0), 1e-4)
+
+
+def _probe_shares(probe: Probe, x: NDArray[Any], means: NDArray[Any]) -> NDArray[Any]:
+    shares = np.exp2(-probe.sums(x, means) / 64)
+    return shares / shares.sum(axis=1, keepdims=True)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gpuclust.backends.cuda.arguments import REALS, Int32, Pointer, Rows, real
 from gpuclust.backends.cuda.launch import MOST_BLOCKS, Device, Kernel
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.cuda.sweep import terms_per_launch
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.mixtures import Frame
@@ -122,7 +123,23 @@ def _tasks(k: int, d: int, order: Order) -> int:
     return k * quads * (quads + 1) // 2 if order == Order.PRODUCTS else -(-k // 4) * quads
 
 
-def probe_moments(x: NDArray[Any], weights: NDArray[Any], pivots: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Return plain NumPy's first moments and outer products, for a probe to expect."""
+def probe_moments(
+    x: NDArray[Any], weights: NDArray[Any], pivots: NDArray[Any], order: Order = Order.FIRST
+) -> NDArray[Any]:
+    """Return plain NumPy's moments of this order, for a probe to expect."""
     gaps = x[:, None].astype(np.float64) - pivots
-    return np.einsum("ij,ijf->jf", weights, gaps), np.einsum("ij,ijf,ijg->jfg", weights, gaps, gaps)
+    if order == Order.PRODUCTS:
+        return np.einsum("ij,ijf,ijg->jfg", weights, gaps, gaps)
+    return np.einsum("ij,ijf->jf", weights, gaps if order == Order.FIRST else gaps**2)
+
+
+@SLAB_MOMENTS.probed_by
+def _probe_slab_moments(probe: Probe) -> None:
+    x, pivots, order = probe.rows(64, 6), probe.rows(3, 6), Order(int(probe.variant[-1]))
+    weights = abs(probe.rows(68, 3))  # A line has four spare places.
+    summation = Summation(probe.device, probe.upload(x), pivots, order, len(x), fused=False)
+    for _ in summation.parts():
+        summation.soft = summation.soft._replace(slab=probe.upload(weights.T))
+    found = summation.moments()
+    wanted = probe_moments(x, weights[:64], pivots, order)
+    probe.expect("moments", found.first if order == Order.FIRST else found.second, wanted)

@@ -9,10 +9,13 @@ import numpy as np
 from gpuclust.backends.cuda.arguments import Pointer, Totals
 from gpuclust.backends.cuda.launch import Kernel, Step
 from gpuclust.backends.cuda.packing import Source
+from gpuclust.backends.cuda.probes import Probe
+from gpuclust.backends.cuda.sums import new_totals
 from gpuclust.backends.cuda.sweep import Queue, Sweep
 from gpuclust.backends.cuda.tiles import FILTER, FILTER_SLIM, GENERAL, NARROW, SLIM, SQUARE
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import Metric
+from gpuclust.backends.protocol.distances import SQEUCLIDEAN, Metric
+from gpuclust.backends.protocol.sums import Extent, FixedPoint
 
 NEAREST = Kernel("nearest.cu", "nearest", NARROW + SLIM + SQUARE + GENERAL + FILTER + FILTER_SLIM)
 RECHECK = Kernel("nearest.cu", "recheck", SLIM + GENERAL + FILTER + FILTER_SLIM)
@@ -68,3 +71,25 @@ def _by_shares(sweep: Sweep) -> Array:
     sweep.run(BOUND, gaps, share_columns=True)
     sweep.run(BY_SHARE, gaps, np.int32(shares), sums, labels, share_columns=True, most_shares=shares)
     return labels.take(xp.arange(n) * shares + sums.argmin(axis=1))  # On a tie, the first share has the lowest column.
+
+
+@NEAREST.probed_by
+def _probe_nearest(probe: Probe) -> None:
+    """Ties send some rows through `RECHECK`. Squared distances come with the sums of k-means."""
+    device, xp, x = probe.device, probe.xp, probe.rows(150)
+    centers, fixed = x[:40], FixedPoint.covering(len(x), Extent(3, 1), precision=24)
+    sweep = Sweep.plan(NEAREST, Source(device, probe.upload(x)), probe.upload(centers), probe.metric)
+    totals = new_totals(device, len(centers), probe.features, None, fixed) if probe.metric == SQEUCLIDEAN else Totals()
+    labels = xp.empty(len(x), np.int32)
+    assign(sweep, Verdicts(labels, xp.empty(len(x), np.float32), *Queue.empty(device, len(x)), totals))
+    wanted = probe.sums(x, centers).argmin(axis=1)
+    probe.expect("labels", labels, wanted)
+    if totals.sums is not None:
+        probe.expect("sums", fixed.decode(totals.sums.get())[0], np.eye(len(centers))[wanted].T @ x)
+
+
+@BY_SHARE.probed_by
+def _probe_by_shares(probe: Probe) -> None:
+    x, y = probe.rows(40), probe.rows(300)
+    sweep = Sweep.plan(BOUND, Source(probe.device, probe.upload(x)), probe.upload(y), probe.metric)
+    probe.expect("labels", _by_shares(sweep), probe.sums(x, y).argmin(axis=1))

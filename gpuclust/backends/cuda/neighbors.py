@@ -5,13 +5,15 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuclust.backends.cuda import kdtree, sweep, tiles
 from gpuclust.backends.cuda.arguments import Int32, MetricCodes, Pairs, Pointer, Rows, UInt32
-from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.kdtree import LEAF, THREADS, Tree
 from gpuclust.backends.cuda.launch import Device, Kernel
 from gpuclust.backends.cuda.packing import Source
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.protocol import Array, neighbors
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN, Core, Metric
 
@@ -166,13 +168,13 @@ class CudaIndex:
             threads, shared, budget = _WALK_THREADS, 0, sweep.TERMS_PER_LAUNCH["double"]
             m = m if self._tree.boxes.data is None else min(m, 256 << min(d, 30))  # A guess at the rows that one meets.
         resident = tile.resident if self._loop == "filter" else _RESIDENT_WALKS
-        step = device.whole_waves(int(budget / (m * max(d, 8))) // threads, resident) * threads
-        for begin in range(0, n, step):
-            if begin:
-                device.wait()
-            part = pairs._replace(begin=begin, limit=min(begin + step, n))
-            grid = -(-(part.limit - begin) // threads), shares
+        first = device.whole_waves(int(budget / (m * max(d, 8))) // threads, resident) * threads
+
+        def launch(begin: int, end: int) -> None:
+            part, grid = pairs._replace(begin=begin, limit=end), (-(-(end - begin) // threads), shares)
             device.launch(kernel, grid, threads, part, self._tree, *args, variant=self._loop, shared=shared)
+
+        device.paced(n, first, resident * device.multiprocessors * threads, launch)
 
 
 class CudaNeighbors(Family):
@@ -183,8 +185,36 @@ class CudaNeighbors(Family):
         narrow = x.shape[1] < _FILTER_FROM
         return kdtree.arrange(self.device, x) if narrow else self.xp.arange(len(x), dtype=np.int32)
 
-    def probe(self) -> None:
-        for d in 3, 40:  # The walk, and the filter.
-            index = self.index(self.xp.asarray(probe_rows(70, d)), SQEUCLIDEAN)
-            sums = np.sort(squared_distances(index.x.get(), index.x.get()))
-            self.expect("neighbours", index.smallest(index.x, self.xp.arange(70, dtype=np.int32), 5)[1], sums[:, :5])
+
+def _probe_index(probe: Probe) -> tuple[CudaIndex, Array, NDArray[np.float64], np.float64]:
+    """Return an index, all its positions, their sums, and a bound that leaves each row a few neighbours."""
+    index = CudaIndex(probe.device, probe.upload(probe.rows(70)), SQEUCLIDEAN)
+    sums = probe.sums(index.x.get(), index.x.get())
+    return index, probe.upload(np.arange(70), np.int32), sums, np.median(np.sort(sums)[:, 1])
+
+
+@COUNT.probed_by
+def _probe_count(probe: Probe) -> None:
+    index, _, sums, bound = _probe_index(probe)
+    probe.expect("counts", index.count(bound, None, len(sums)), (sums <= bound).sum(axis=1))
+
+
+@LINK.probed_by
+def _probe_link(probe: Probe) -> None:
+    index, everyone, sums, bound = _probe_index(probe)
+    reaches = np.linalg.matrix_power(sums <= bound, len(sums))
+    probe.expect("components", index.link(bound, everyone), reaches.argmax(axis=1))
+
+
+@SMALLEST.probed_by
+def _probe_smallest(probe: Probe) -> None:
+    index, everyone, sums, _ = _probe_index(probe)
+    probe.expect("neighbours", index.smallest(index.x, everyone, 5)[1], np.sort(sums)[:, :5])
+
+
+@CLOSEST.probed_by
+def _probe_closest(probe: Probe) -> None:
+    index, everyone, sums, _ = _probe_index(probe)
+    seekers = neighbors.Seekers(index.x, everyone, everyone, probe.xp.zeros(70), probe.upload(np.full(70, np.inf)))
+    _, weights = index.closest(seekers, neighbors.Targets(index.order, everyone))
+    probe.expect("closest rows", weights, np.sort(sums)[:, 1])

@@ -5,13 +5,14 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Kernel
 from gpuclust.backends.cuda.packing import Source
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.cuda.sweep import Sweep
 from gpuclust.backends.cuda.tiles import DOUBLES, GENERAL, NARROW, SPLIT, SQUARE
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import EUCLIDEAN, Metric
+from gpuclust.backends.protocol.distances import Metric
 
 CLUSTER_DISTANCES = Kernel("quality.cu", "cluster_distances", NARROW + SQUARE + GENERAL + SPLIT + DOUBLES)
 
@@ -32,9 +33,11 @@ class CudaQuality(Family):
         sweep.run(CLUSTER_DISTANCES, xp.asarray(starts), np.int32(k), own, nearest, depth=depth)
         return nearest
 
-    def probe(self) -> None:
-        x, starts = probe_rows(50, 3), np.array([0, 20, 50], np.int32)
-        first, second = np.add.reduceat(np.sqrt(squared_distances(x, x)), starts[:-1])
-        own, nearest = self.cluster_distances(self.xp.asarray(x), starts, EUCLIDEAN, np.float32)
-        self.expect("sums within clusters", own, np.append(first[:20], second[20:]), 1e-5)
-        self.expect("means between clusters", nearest, np.append(second[:20] / 30, first[20:] / 20), 1e-5)
+
+@CLUSTER_DISTANCES.probed_by
+def _probe_cluster_distances(probe: Probe) -> None:
+    x, starts = probe.rows(50), np.array([0, 20, 50], np.int32)
+    first, second = np.add.reduceat(probe.sums(x, x), starts[:-1])
+    own, nearest = CudaQuality(probe.device).cluster_distances(probe.upload(x), starts, probe.metric, probe.dtype)
+    probe.expect("sums within clusters", own, np.append(first[:20], second[20:]), 1e-5)
+    probe.expect("means between clusters", nearest, np.append(second[:20] / 30, first[20:] / 20), 1e-5)

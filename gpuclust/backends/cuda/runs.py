@@ -1,4 +1,4 @@
-"""Runs of merges. The device chooses each merge, and the host only keeps it supplied with turns."""
+"""Runs of merges. The device chooses each merge, and the host looks in once in thousands of turns."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from gpuclust.backends.cuda.launch import Device, Kernel
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges
 
-# One block gets through this many values in about the time of a launch. An estimate, not a measurement.
+# One block gets through this many values in about the time of a hand-over between blocks.
 MOST_VALUES_FOR_ONE_BLOCK = 2**16
-_VALUES_PER_WAIT, _MOST_TURNS_PER_WAIT = 2**31, 2048
+_VALUES_PER_WAIT, _MOST_TURNS_PER_WAIT = 2**32, 8192
 _THREADS = 256
 _TURN_WORDS, _DONE = 10, 8  # The size of a `Turn`, and the place of `done` in it, in int32.
+_COUNTER_WORDS = 33
 
 
 class Run(NamedTuple):
@@ -29,6 +30,7 @@ class Run(NamedTuple):
     costs: Pointer
     by_block: Pointer
     turn: Pointer
+    counters: Pointer
     m: Int32
     n_merges: Int32
 
@@ -47,12 +49,12 @@ def run_merges(
     grid = 1 if alone else min(device.blocks(m * width, 4 * _THREADS), 4 * device.multiprocessors)
     merges = Merges(xp.empty(count, np.int32), xp.empty(count, np.int32), xp.empty(count))
     born, by_block, turn = xp.arange(m, dtype=np.int32), xp.empty((grid, 4)), xp.zeros(_TURN_WORDS, np.int32)
-    run = Run(nearest, costs, born, nearest.copy(), clusters.sizes, *merges, by_block, turn, m, count)
+    counters = xp.empty(_COUNTER_WORDS, np.uint32)
+    run = Run(nearest, costs, born, nearest.copy(), clusters.sizes, *merges, by_block, turn, counters, m, count)
     most_turns = max(1, min(_MOST_TURNS_PER_WAIT, _VALUES_PER_WAIT // (m * width)))
-    while left := count - int(turn[_DONE]):
-        turns = min(most_turns, 2 * left + 8)  # Turns after the last merge do nothing.
-        if alone:
-            device.launch(kernel, 1, threads_for(m * width), clusters, run, np.int32(turns))
-        for _ in range(0 if alone else turns):
-            device.launch(kernel, grid, _THREADS, clusters, run, np.int32(1))
+    threads, done = threads_for(m * width) if alone else _THREADS, 0
+    while done < count:
+        counters.fill(0)
+        device.launch(kernel, grid, threads, clusters, run, np.int32(most_turns))
+        done = int(turn[_DONE])
     return merges

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.cuda.arguments import Int32, Pointer
-from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Device, Kernel, Step
 from gpuclust.backends.cuda.packing import Source
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.cuda.sweep import Sweep, terms_per_launch
 from gpuclust.backends.cuda.tiles import FILTER_SLIM, SLIM
 from gpuclust.backends.protocol import Array
@@ -115,14 +116,16 @@ class CudaSeeding(Family):
     def start(self, x: Array, weights: Array | None, first: int) -> CudaSeeds:
         return CudaSeeds(self.device, x, weights, first)
 
-    def probe(self) -> None:
-        x, uniforms = probe_rows(150, 5), np.array([0.125, 0.5, 0.875])
-        seeds, closest = self.start(self.xp.asarray(x), None, 0), squared_distances(x, x[:1])
-        for _ in range(2):
-            candidates = np.searchsorted(closest.cumsum(), uniforms * closest.sum(), side="right")
-            drawn = seeds.draw(self.xp.asarray(uniforms))
-            self.expect("draws", drawn, candidates)
-            after = np.minimum(closest, squared_distances(x, x[candidates]))
-            best = after.sum(axis=0).argmin()
-            self.expect("seeds", seeds.add_best(drawn), [candidates[best]])
-            closest = after[:, [best]]
+
+@TRIAL.probed_by
+def _probe_trial(probe: Probe) -> None:
+    x, uniforms = probe.rows(150), np.array([0.125, 0.5, 0.875])
+    seeds, closest = CudaSeeds(probe.device, probe.upload(x), None, 0), probe.sums(x, x[:1])
+    for _ in range(2):
+        candidates = np.searchsorted(closest.cumsum(), uniforms * closest.sum(), side="right")
+        drawn = seeds.draw(probe.upload(uniforms))
+        probe.expect("draws", drawn, candidates)
+        after = np.minimum(closest, probe.sums(x, x[candidates]))
+        best = after.sum(axis=0).argmin()
+        probe.expect("seeds", seeds.add_best(drawn), [candidates[best]])
+        closest = after[:, [best]]

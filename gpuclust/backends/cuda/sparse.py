@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gpuclust.backends.cuda.arguments import Int32, Pointer, Rows, Totals
-from gpuclust.backends.cuda.family import Family, probe_rows, squared_distances
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Kernel
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.sparse import SparseRows
 from gpuclust.backends.protocol.sums import FixedPoint
@@ -69,14 +71,6 @@ class CudaSparse(Family):
         real = "double" if centers.dtype == np.float64 else "float"
         self.device.launch(NUDGE, len(centers), _THREADS, Stored.of(x), weights, labels, centers, counts, variant=real)
 
-    def probe(self) -> None:
-        x, centers = probe_rows(20, 6), probe_rows(3, 6) + np.array([[0.1], [0.2], [0.3]], np.float32)
-        offsets, columns = np.arange(21, dtype=np.int64) * 6, np.tile(np.arange(6, dtype=np.int32), 20)
-        rows = SparseRows(*map(self.xp.asarray, (offsets[:-1], offsets[1:], columns, x.ravel())), width=6)  # type: ignore[misc]
-        wanted, centers = squared_distances(x, centers), self.xp.asarray(centers)
-        self.expect("sparse distances", self.matrix(rows, centers), wanted, tolerance=1e-9)
-        self.expect("sparse labels", self.nearest(rows, centers), wanted.argmin(axis=1))
-
     def _launch(self, kernel: Kernel, threads_per_row: int, x: SparseRows, *args: object) -> None:
         self.device.launch(kernel, -(-len(x) * threads_per_row // _THREADS), _THREADS, Stored.of(x), *args)
 
@@ -84,3 +78,24 @@ class CudaSparse(Family):
         norms = self.xp.empty(len(centers), np.float64)
         self.device.launch(SQUARED_NORMS, len(centers), _RUN, Rows.of(centers), norms)
         return norms
+
+
+def _probe_operands(probe: Probe) -> tuple[SparseRows, Array, NDArray[np.float64]]:
+    """Return sparse rows, centres, and their squared distances."""
+    x, centers = probe.rows(20, 6), probe.rows(3, 6) + np.array([[0.1], [0.2], [0.3]], np.float32)
+    offsets, columns = np.arange(21, dtype=np.int64) * 6, np.tile(np.arange(6, dtype=np.int32), 20)
+    starts, ends = probe.upload(offsets[:-1]), probe.upload(offsets[1:])
+    rows = SparseRows(starts, ends, probe.upload(columns), probe.upload(x.ravel()), width=6)
+    return rows, probe.upload(centers), probe.sums(x, centers)
+
+
+@MATRIX.probed_by
+def _probe_matrix(probe: Probe) -> None:
+    rows, centers, wanted = _probe_operands(probe)
+    probe.expect("sparse distances", CudaSparse(probe.device).matrix(rows, centers), wanted, tolerance=1e-9)
+
+
+@NEAREST.probed_by
+def _probe_nearest(probe: Probe) -> None:
+    rows, centers, wanted = _probe_operands(probe)
+    probe.expect("sparse labels", CudaSparse(probe.device).nearest(rows, centers), wanted.argmin(axis=1))

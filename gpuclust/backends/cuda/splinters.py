@@ -9,6 +9,7 @@ import numpy as np
 from gpuclust.backends.cuda.arguments import Pointer
 from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Kernel
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.cuda.runs import threads_for
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.splinters import Splinter
@@ -30,9 +31,11 @@ class CudaSplinters(Family):
         size, complete = result.tolist()
         return size, bool(complete)
 
-    def probe(self) -> None:
-        xp, points = self.xp, np.r_[np.arange(60.0), 500, 510, 530]
-        distances = abs(points[:, None] - points)
-        splinter = Splinter(xp.asarray(distances.sum(axis=1)), xp.zeros(63), xp.asarray(distances.sum(axis=1)))
-        self.grow(splinter, 0, xp.arange(63, dtype=np.int32), xp.asarray(distances))
-        self.expect("splinter groups", splinter.toward, distances[60:].sum(axis=0))
+
+@GROW.probed_by
+def _probe_grow(probe: Probe) -> None:
+    points = np.r_[np.arange(60.0), 500, 510, 530]
+    distances = abs(points[:, None] - points)
+    splinter = Splinter(*map(probe.upload, (distances.sum(axis=1), np.zeros(63), distances.sum(axis=1))))
+    CudaSplinters(probe.device).grow(splinter, 0, probe.upload(np.arange(63), np.int32), probe.upload(distances))
+    probe.expect("splinter groups", splinter.toward, distances[60:].sum(axis=0))

@@ -1,7 +1,8 @@
-"""Host rows on their way to the GPU, through pinned memory.
+"""Arrays on their way to the GPU and back, through pinned memory.
 
-Three things happen at once. While the caller's kernels read one piece, the bus carries the next from its pinned
-buffer, and the host's threads fill the other pinned buffer with the piece after that. The slowest sets the pace.
+On the way up, three things happen at once. While the caller's kernels read one piece, the bus carries the next from
+its pinned buffer, and the host's threads fill the other pinned buffer with the piece after that. On the way down, the
+threads empty one buffer while the bus fills the other. The slowest sets the pace.
 """
 
 from __future__ import annotations
@@ -27,10 +28,7 @@ def pieces(cupy: Any, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Genera
     kernels, bus = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True)
 
     def fill(i: int) -> NDArray[Any]:
-        source, target = parts[i], pinned[i % 2][: len(parts[i])]
-        shares = threads.split(len(source), _WORK_PER_BYTE * target[:1].nbytes)
-        threads.run(lambda share: np.copyto(target[share], source[share], "unsafe"), shares)
-        return target
+        return _copy(pinned[i % 2][: len(parts[i])], parts[i])
 
     def send(i: int) -> tuple[Array, Any]:
         staged = filling.pop(i).result()
@@ -53,6 +51,34 @@ def pieces(cupy: Any, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Genera
                 yield piece
         finally:
             bus.synchronize()  # No copy may outlive its buffers.
+
+
+def download(cupy: Any, source: Array, target: NDArray[Any], size: int) -> None:
+    """Copy a flat device array into a flat host array, `size` values at a time."""
+    parts, stream = threads.blocks(len(source), size), cupy.cuda.get_current_stream()
+    pinned = [_pinned(cupy, (part.stop - part.start,), source.dtype) for part in parts[:2]]
+
+    def fetch(i: int) -> tuple[NDArray[Any], Any]:
+        piece = source[parts[i]]
+        return piece.get(stream, out=pinned[i % 2][: len(piece)], blocking=False), stream.record()
+
+    try:
+        coming = fetch(0)
+        for i, part in enumerate(parts):
+            staged, arrival = coming
+            if i + 1 < len(parts):
+                coming = fetch(i + 1)
+            arrival.synchronize()
+            _copy(target[part], staged)
+    except BaseException:
+        stream.synchronize()  # No copy may outlive its buffers.
+        raise
+
+
+def _copy(target: NDArray[Any], source: NDArray[Any]) -> NDArray[Any]:
+    shares = threads.split(len(source), _WORK_PER_BYTE * target[:1].nbytes)
+    threads.run(lambda share: np.copyto(target[share], source[share], "unsafe"), shares)
+    return target
 
 
 def _pinned(cupy: Any, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuclust.backends.cuda.arguments import Int32, Pointer
 from gpuclust.backends.cuda.launch import Device, Kernel
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.cuda.runs import run_merges, threads_for
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges, Method
@@ -55,3 +56,13 @@ class CudaStored:
         arguments = self._table, survivors, self._partners, self.costs, nearest, costs
         self._device.launch(CLOSE_UP, left, min(256, threads_for(left)), *arguments)
         self.nearest, self.costs = nearest, costs
+
+
+@RUN_STORED.probed_by
+def _probe_run(probe: Probe) -> None:
+    x = probe.rows(40)
+    sums = probe.sums(x, x)
+    stored = CudaStored(probe.device, probe.upload(sums), Method.WARD)
+    probe.expect("nearest clusters", stored.costs, np.sort(sums)[:, 1])
+    # Ward's costs add up to twice the sum of squares, however the ties are broken.
+    probe.expect("merges", stored.merge_run(len(x) - 1).costs.get().sum(), sums.sum() / len(x), tolerance=1e-12)

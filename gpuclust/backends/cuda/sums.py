@@ -7,8 +7,9 @@ import math
 import numpy as np
 
 from gpuclust.backends.cuda.arguments import Rows, Totals
-from gpuclust.backends.cuda.family import Family, probe_rows
+from gpuclust.backends.cuda.family import Family
 from gpuclust.backends.cuda.launch import Device, Kernel
+from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.sums import Extent, FixedPoint
 
@@ -59,11 +60,24 @@ class CudaSums(Family):
         add_by_label(self.device, Rows.of(x), labels, totals)
         return totals.sums
 
-    def probe(self) -> None:
-        x, labels = probe_rows(300, 3), np.arange(300, dtype=np.int32) % 2
-        rows = self.xp.asarray(x)
-        self.expect("extents", np.array(self.extent(rows)), [3, 1])
-        self.expect("moments", self.moments(rows, self.xp.zeros(3))[1], (x**2).sum(axis=0))
-        fixed = FixedPoint.covering(len(x), Extent(3, 1), precision=24)
-        sums = self.by_label(rows, None, self.xp.asarray(labels), 2, fixed)
-        self.expect("sums", fixed.decode(sums.get())[0], [x[::2].sum(axis=0), x[1::2].sum(axis=0)])
+
+@EXTENT.probed_by
+def _probe_extent(probe: Probe) -> None:
+    (size,) = (size for size, bits in _BITS.items() if bits == probe.variant)
+    values = probe.upload(probe.rows(300, 3), f"f{size}")
+    probe.expect("extents", np.array(CudaSums(probe.device).extent(values)), [3, 1])
+
+
+@MOMENTS.probed_by
+def _probe_moments(probe: Probe) -> None:
+    x = probe.rows(300, 3)
+    _, squares = CudaSums(probe.device).moments(probe.upload(x), probe.xp.zeros(3))
+    probe.expect("moments", squares, (x**2).sum(axis=0))
+
+
+@BY_LABEL.probed_by
+def _probe_by_label(probe: Probe) -> None:
+    x, labels = probe.rows(300, 3), probe.upload(np.arange(300) % 2, np.int32)
+    fixed = FixedPoint.covering(len(x), Extent(3, 1), precision=24)
+    sums = CudaSums(probe.device).by_label(probe.upload(x), None, labels, 2, fixed)
+    probe.expect("sums", fixed.decode(sums.get())[0], [x[::2].sum(axis=0), x[1::2].sum(axis=0)])

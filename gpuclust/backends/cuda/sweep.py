@@ -21,6 +21,7 @@ _POWER_COST = 100  # Of one term of `Core.POWER`, in plain terms.
 _MOST_FLOAT_FEATURES = {"values": 1536, "decisions": 2**16}
 _FEW_COLUMNS = 32
 WIDE_FROM = 64  # Features. Below this, writing the distances takes about as long as summing them directly.
+MOST_PAIRS_FOR_DIRECT_DOUBLES = 2**20  # So few take less time than making the copies, and a quarter of the compiling.
 
 
 def is_wide(y: Array) -> bool:
@@ -66,25 +67,19 @@ class Sweep(NamedTuple):
         `values` is the dtype that the estimates must be good for, if they are used as they are and not through a
         margin. `repeated` says that the source will meet other columns, so that packing it pays even for a few.
         """
-        (m, d), offered = y.shape, kernel.variants
-        pairs = Pairs(source.rows, Rows.of(y), MetricCodes(*metric))
+        device, pairs = source.device, Pairs(source.rows, Rows.of(y), MetricCodes(*metric))
         double_values = values is not None and np.dtype(values) == np.float64
-        few = m <= _FEW_COLUMNS
-        if values is None:
-            loop = "filter_slim" if m <= 2 * _FEW_COLUMNS and "filter_slim" in offered else "filter"
-            pays = (d > 16 and (repeated or not few)) or (d > 8 and m >= 128)
-        else:
-            loop, pays = "doubles" if double_values else "split", is_wide(y)
-        if metric.core == Core.SQUARED and pays and loop in offered and tiles.exists(loop, source.device.architecture):
-            copies = source.doubles(y) if double_values else source.halves(y, split=values is not None)
-            if copies:
-                return cls(source.device, loop, pairs._replace(packed_x=copies[0], packed_y=copies[1]))
-
-        too_long = d > _MOST_FLOAT_FEATURES["decisions" if values is None else "values"]
-        real = "double" if source.x.dtype == np.float64 or double_values or too_long else "float"
-        suits = [("narrow4", d <= 4), ("narrow16", d <= 16), ("slim", few), ("square", True), ("slim", True)]
-        shapes = [shape for shape, fits in suits if fits] if metric.core == Core.SQUARED else ["general"]
-        return cls(source.device, next(f"{s}/{real}" for s in shapes if f"{s}/{real}" in offered), pairs)
+        loops = [*_filters(source, y, metric, values, repeated), *_direct_loops(source, y, metric, values)]
+        if device.probed_variant in tiles.TILES:
+            loops.insert(0, device.probed_variant)
+        for loop in loops:
+            if loop not in kernel.variants or not tiles.exists(loop, device.architecture):
+                continue
+            if not isinstance(tiles.tile(loop, device.architecture), tiles.Filter):
+                return cls(device, loop, pairs)
+            if copies := source.doubles(y) if double_values else source.halves(y, split=values is not None):
+                return cls(device, loop, pairs._replace(packed_x=copies[0], packed_y=copies[1]))
+        raise ValueError(f"{kernel.name} is compiled for none of {loops}.")
 
     @property
     def tile(self) -> tiles.Tile:
@@ -147,3 +142,29 @@ class Sweep(NamedTuple):
                 part(begin, min(begin + step, end))()
 
         return part(0, n) if n <= step else in_parts
+
+
+def _filters(source: Source, y: Array, metric: Metric, values: DTypeLike | None, repeated: bool) -> list[str]:
+    """Return the tensor-core loops that would pay for their copies, best first."""
+    m, d = y.shape
+    if metric.core != Core.SQUARED:
+        return []
+    if values is not None and np.dtype(values) == np.float64:
+        large = len(source.x) * m > MOST_PAIRS_FOR_DIRECT_DOUBLES or source.device.probed_variant is not None
+        return ["doubles"] if is_wide(y) and large else []
+    if values is not None:
+        return ["split"] if is_wide(y) else []
+    if (d > 16 and (repeated or m > _FEW_COLUMNS)) or (d > 8 and m >= 128):
+        return ["filter_slim", "filter"] if m <= 2 * _FEW_COLUMNS else ["filter"]
+    return []
+
+
+def _direct_loops(source: Source, y: Array, metric: Metric, values: DTypeLike | None) -> list[str]:
+    """Return the direct loops that suit, best first."""
+    m, d = y.shape
+    double_values = values is not None and np.dtype(values) == np.float64
+    too_long = d > _MOST_FLOAT_FEATURES["decisions" if values is None else "values"]
+    real = "double" if source.x.dtype == np.float64 or double_values or too_long else "float"
+    suits = [("narrow4", d <= 4), ("narrow16", d <= 16), ("slim", m <= _FEW_COLUMNS), ("square", True), ("slim", True)]
+    shapes = [shape for shape, fits in suits if fits] if metric.core == Core.SQUARED else ["general"]
+    return [f"{shape}/{real}" for shape in shapes]

@@ -47,6 +47,6 @@ def test_a_prepared_launch_checks_its_last_arguments(gpu):
 def test_headers_are_part_of_the_source(monkeypatch, tmp_path):
     (tmp_path / "a.cu").write_text('#include "b.cuh"\n#include "b.cuh"\nlast')
     (tmp_path / "b.cuh").write_text("#pragma once\nheader")
-    monkeypatch.setattr(launch, "files", lambda package: tmp_path)
+    monkeypatch.setattr(launch, "_kernels_folder", lambda: tmp_path)
     text = launch.source.__wrapped__("a.cu")
     assert text.count("header") == 1 and "#include" not in text and text.endswith('#line 3 "a.cu"\nlast\n')

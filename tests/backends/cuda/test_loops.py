@@ -101,7 +101,6 @@ def test_the_filter_takes_any_width_and_range(backend, dtype, scale):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("n", "m", "d"), [(1, 300, 2), (61, 700, 3), (9, 1100, 20)])
 def test_few_rows_share_out_the_columns(backend, monkeypatch, kind, n, m, d):
-    cuda_backend()  # Its probe, if it has yet to run, takes the usual path.
     monkeypatch.setattr(nearest, "MANY_COLUMNS", m)
     monkeypatch.delattr(nearest, "assign")
     x = rows(kind, n + m, d)

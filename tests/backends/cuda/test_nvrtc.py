@@ -1,7 +1,5 @@
 """The kernels compile for real GPUs, keep their values in registers, and fit in shared memory."""
 
-from importlib.util import find_spec
-
 import pytest
 
 from gpuclust.backends.cuda import tiles
@@ -14,19 +12,22 @@ KERNELS = nvrtc.declared_kernels()
 # Architectures differ in the filter's instructions and tiles. One kernel of each other loop stands for the rest.
 COVERING = [(k, v) for k in KERNELS for v in k.variants if v in ("filter", "split", "doubles")]
 COVERING += [(NEAREST, "narrow16/float"), (NEAREST, "general/double")]
-CASES = [(k, v, 90) for k in KERNELS for v in k.variants]
-CASES += [(k, v, a) for k, v in COVERING for a in (75, 80, 120) if tiles.exists(v, a)]
+# The tests install the oldest NVRTC that the package allows of each major version.
+CASES = [(k, v, 90, major) for k in KERNELS for v in k.variants for major in nvrtc.PACKAGES]
+CASES += [(k, v, a, 13) for k, v in COVERING for a in (75, 80, 120) if tiles.exists(v, a)]
 
 
 @pytest.fixture(autouse=True)
 def _nvrtc(unavailable):
-    if find_spec("cuda") is None or find_spec("cuda.bindings") is None:
-        unavailable("cuda-bindings is not installed")
+    if not all(map(nvrtc.installed, nvrtc.PACKAGES)):
+        unavailable("NVRTC 12 or 13 is not installed")
 
 
-@pytest.mark.parametrize(("kernel", "variant", "architecture"), CASES, ids=lambda value: getattr(value, "name", None))
-def test_compiles_and_fits(kernel, variant, architecture):
-    report = nvrtc.report(kernel, variant, architecture)
+@pytest.mark.parametrize(
+    ("kernel", "variant", "architecture", "major"), CASES, ids=lambda value: getattr(value, "name", None)
+)
+def test_compiles_and_fits(kernel, variant, architecture, major):
+    report = nvrtc.report(kernel, variant, architecture, major)
     assert report.registers > 0 and report.spilled == 0
     if variant in tiles.TILES:
         assert report.stack == 0  # A register array indexed at run time moves to the stack.
