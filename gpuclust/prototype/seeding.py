@@ -10,14 +10,18 @@ import numpy as np
 
 from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.sparse import SparseRows
 from gpuclust.data.arrays import as_rows
 from gpuclust.data.job import Job
 from gpuclust.data.parameters import check_count, check_generator, check_n_clusters
 from gpuclust.data.rows import Chunk, Rows
 from gpuclust.data.sparse import dense
 from gpuclust.progress import Report, silent
+from gpuclust.prototype.batched_seeding import batched_rows
 from gpuclust.prototype.oversampling import candidates, drawn_rows
 from gpuclust.warn import warn
+
+BATCHES_FROM = 128  # Centres. With fewer, a pass for each is nearly as quick, and needs less compiling.
 
 
 @falls_back
@@ -50,10 +54,10 @@ def kmeans_plusplus(
 
 def plusplus_centers(rows: Rows, k: int, rng: np.random.Generator, report: Report = silent) -> Array:
     """Return `k` rows by k-means++. That takes k passes, so rows that may be in chunks go through k-means|| first."""
-    if (centers := _from_all(rows, lambda chunk: plusplus_rows(chunk, k, rng, report=report))) is not None:
+    if (centers := _from_all(rows, lambda chunk: seed_rows(chunk, k, rng, report))) is not None:
         return centers
     chunk = candidates(rows, k, rng, report)
-    return _as_centers(rows, chunk, plusplus_rows(chunk, k, rng, report=report))
+    return _as_centers(rows, chunk, seed_rows(chunk, k, rng, report))
 
 
 def random_centers(rows: Rows, k: int, rng: np.random.Generator) -> Array:
@@ -79,6 +83,13 @@ def _from_all(rows: Rows, choose: Callable[[Chunk], Array]) -> Array | None:
 
 def _as_centers(rows: Rows, chunk: Chunk, chosen: Array) -> Array:
     return rows.as_centers(dense(rows.backend, chunk.x[chosen]))
+
+
+def seed_rows(chunk: Chunk, k: int, rng: np.random.Generator, report: Report = silent) -> Array:
+    """Choose `k` rows by greedy k-means++: one at a time, or if they are many, in batches."""
+    if k < BATCHES_FROM or isinstance(chunk.x, SparseRows):
+        return plusplus_rows(chunk, k, rng, report=report)
+    return batched_rows(chunk, random_rows(chunk, 1, rng), k, rng, report)
 
 
 def plusplus_rows(

@@ -61,7 +61,8 @@ def _library(major):
 
 def compile_log(code, expression, architecture, major):
     """Compile with CuPy's options, and return the log. It is cached on disk."""
-    options = [*OPTIONS, "-ftz=true", f"-arch=sm_{architecture}", "--ptxas-options=-v", "--no-cache"]
+    options = [*OPTIONS, "-ftz=true", "--device-as-default-execution-space", f"-arch=sm_{architecture}"]
+    options += ["--ptxas-options=-v", "--no-cache"]
     key = hashlib.sha256(repr((code, expression, options, installed(major))).encode()).hexdigest()
     path = CACHE / "nvrtc" / f"{key[:24]}.log"
     if not path.exists():
