@@ -38,6 +38,7 @@ from gpuclust.backends.protocol.distances import Metric
 
 _SPAN = 128  # Distances that are summed in the loop's own type, before the sum moves to float64.
 _LANES = VECTOR_BYTES // 4
+_BAND_STEP = 32  # Whole tiles at any vector width, so that a band is the same on every CPU.
 _MOST_SUMS = 2**18  # Of a band's rows with the clusters.
 
 
@@ -66,7 +67,7 @@ def _scores(x: Array, starts: Array, metric: Metric, dtype: DTypeLike, n_guests:
     labels, everyone = np.repeat(np.arange(k, dtype=np.int32), np.diff(starts)), indices(slice(0, n))
     scores = Scores(starts, labels, np.zeros(n), np.full(n, np.inf), np.zeros(n))
     loop, finish = loop_for_values(x, x, metric, dtype), finisher(metric)
-    height = max(2, min(max(n // 16, 512), 1024, _MOST_SUMS // k) // _LANES) * _LANES
+    height = max(1, min(max(n // 16, 512), 1024, _MOST_SUMS // k) // _BAND_STEP) * _BAND_STEP
     # The blocks fix the order of the additions, so they do not depend on the number of threads.
     work = height * (pair_work(loop) + 10)
     width = int(max(min(n / 64, 4096, threads.MOST_WORK / work), 2 * threads.LEAST_WORK / work, 2 * _SPAN))
@@ -84,6 +85,7 @@ def _scores(x: Array, starts: Array, metric: Metric, dtype: DTypeLike, n_guests:
         along = np.zeros((k - first + n_blocks, band.stop - band.start + _LANES))
         threads.run(partial(meet, band, along, everyone[begin:]), range(n_blocks))
         _gather(scores, along, band.start, band.stop, begin, width)
+        del along  # Or the next band's would be made beside it.
     return scores
 
 

@@ -1,7 +1,9 @@
-"""A pytest plugin that gives the CPU backend the vector width of another CPU, as `OTHER_CPU` names it.
+"""A pytest plugin that gives the CPU backend the vector width of another CPU: avx512, avx2 or neon.
+
+    OTHER_CPU=neon python -m pytest -p tests.backends.numpy.other_cpu -k "not emulator"
 
 LLVM still compiles for this one, and splits or joins the vectors. So it tests the logic of lanes and tiles, not the
-other CPU's instructions. Give it its own `NUMBA_CACHE_DIR`.
+other CPU's instructions. Processes that a test starts have this CPU's own width.
 """
 
 import os
@@ -9,9 +11,14 @@ from unittest import mock
 
 from numba.core import codegen
 
-FEATURES = {"avx512": "+avx,+avx2,+avx512bw", "neon": "+neon"}
+from gpuclust.backends.numpy.caching import Cache
+from tests.backends.numpy.cpus import CPUS
 
-with mock.patch.object(codegen, "get_host_cpu_features", return_value=FEATURES[os.environ["OTHER_CPU"]]):
+features, register_bytes = CPUS[os.environ["OTHER_CPU"]]
+own_key = Cache._index_key
+Cache._index_key = lambda *arguments: (*own_key(*arguments), features)  # Each width has its own machine code.
+
+with mock.patch.object(codegen, "get_host_cpu_features", return_value=features):
     from gpuclust.backends.numpy import simd
 
-assert {"avx512": 64, "neon": 16}[os.environ["OTHER_CPU"]] == simd.REGISTER_BYTES
+assert register_bytes == simd.REGISTER_BYTES
