@@ -1,44 +1,100 @@
-"""Living with the host's BLAS and LAPACK: their threads compete with ours, and their calls do not hear Ctrl-C."""
+"""Living with the host's BLAS and LAPACK, and with the limits that the user has put on native threads.
+
+BLAS's threads compete with ours, its calls do not hear Ctrl-C, and OpenBLAS ends the process if it is refused memory.
+"""
 
 from __future__ import annotations
 
+import math
+import mmap
 import os
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
-from threading import Lock
-from typing import Any, TypeVar
+from threading import Lock, get_ident
+from typing import Any, NamedTuple, TypeVar
 
-from threadpoolctl import ThreadpoolController
+import joblib
+import numpy as np
+from threadpoolctl import LibController, ThreadpoolController
 
 Result = TypeVar("Result")
 
 SLOW_VALUES = 2**21  # Factoring a matrix of this size takes about half a second.
+_WHEEL_BUFFER, _OTHER_BUFFER = 33 * 2**20, 129 * 2**20  # What OpenBLAS maps for each thread that is in it, and keeps.
+_THREAD_BYTES = 160 * 2**20  # The address space of a new thread's stack and heap.
+_MOST_OPENBLAS_THREADS = 64  # In NumPy's wheels.
 
-_libraries = cache(ThreadpoolController)
-_lock, _limit = Lock(), ExitStack()
-_holders: set[object] = set()
+
+class _Libraries(NamedTuple):
+    controller: ThreadpoolController
+    shared: list[LibController]  # The BLAS libraries with one limit for the whole process,
+    local: list[LibController]  # and those with one for each thread.
+    defaults: list[tuple[LibController, int]]  # Where a user's limit shows, and the threads that it starts with.
+    buffer: int  # The bytes that OpenBLAS wants for a caller, or 0.
+
+
+class _Hold(NamedTuple):
+    """What one thread's calls of `single_threaded_blas` share."""
+
+    calls: set[object]
+    users_limit: float  # From before the hold, which hides it.
+    undo: ExitStack
+
+
+_lock = Lock()
+_holds: dict[int, _Hold] = {}  # By thread.
+_lowered: dict[str, tuple[LibController, int]] = {}  # By file: the shared libraries that they changed, and from what.
 
 
 @contextmanager
 def single_threaded_blas() -> Iterator[None]:
     """Keep BLAS's threads off our cores, and their number out of a result's last digits.
 
-    The limit is the whole process's. So of calls that overlap, the first sets it and the last lifts it.
+    Where the limit is the whole process's, the first of the calls that overlap sets it and the last lifts it.
     """
-    holder = object()
+    reserve_buffers()
+    call, thread = object(), get_ident()
+    hold = _holds.get(thread) or _Hold(set(), users_limit(), ExitStack())
     try:
         with _lock:
-            if not _holders:
-                _limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
-            _holders.add(holder)
+            _holds[thread] = hold
+            if not hold.calls:
+                _lower(hold.undo)
+            hold.calls.add(call)
         yield
     finally:
         with _lock:
-            _holders.discard(holder)
-            if not _holders:
-                _limit.close()
+            hold.calls.discard(call)
+            if not hold.calls:
+                _holds.pop(thread, None)
+                _lift_unless_held()
+                hold.undo.close()
+
+
+def _lower(undo: ExitStack) -> None:
+    libraries = _libraries()
+    local = libraries.controller.select(filepath=[library.filepath for library in libraries.local])
+    undo.enter_context(local.limit(limits=1))
+    for library in libraries.shared:
+        if (before := library.num_threads) != 1:
+            _lowered[library.filepath] = library, before
+            _set(library, 1)
+
+
+def _lift_unless_held() -> None:
+    if not _holds:
+        for library, before in _lowered.values():
+            if library.num_threads == 1:
+                _set(library, before)
+        _lowered.clear()
+
+
+def _set(library: LibController, threads: int) -> None:
+    """threadpoolctl obeys only the thread that first set OpenBLAS's limit, and the last call may end in another."""
+    getattr(library, "_real_set_num_threads", library.set_num_threads)(threads)
 
 
 def blas_for_side(side: int) -> AbstractContextManager[object]:
@@ -46,7 +102,66 @@ def blas_for_side(side: int) -> AbstractContextManager[object]:
 
     It starts none for a tiny one, which takes less time than saying so.
     """
+    reserve_buffers()
     return single_threaded_blas() if 32 < side <= 400 else nullcontext()
+
+
+def users_limit() -> float:
+    """Return the threads that `threadpool_limits` allows here, or infinity."""
+    if hold := _holds.get(get_ident()):
+        return hold.users_limit
+    limit = math.inf
+    for library, default in _libraries().defaults:
+        _, threads = _lowered.get(library.filepath) or (library, library.num_threads)
+        if threads and threads < default:
+            limit = min(limit, threads)
+    return limit
+
+
+def under_same_limits(function: Callable[..., Result]) -> Callable[..., Result]:
+    """Return `function` for one of our own threads to call, with the limits on BLAS that this thread has."""
+    limits = [(library, library.num_threads) for library in _libraries().local]
+
+    def limited(*args: Any, **options: Any) -> Result:
+        for library, threads in limits:
+            library.set_num_threads(threads)
+        return function(*args, **options)
+
+    return limited
+
+
+def most_callers(wanted: int) -> int:
+    """Return how many threads may work on this one's tasks. If they call BLAS, each must find room for a buffer."""
+    if get_ident() in _holds and (buffer := _libraries().buffer):
+        while wanted > 1 and not can_map((wanted - 1) * (buffer + _THREAD_BYTES)):
+            wanted //= 2
+    return wanted
+
+
+def reserve_buffers() -> None:
+    """Have OpenBLAS take its buffer now, when a want of memory can still be reported. NumPy and SciPy each have one."""
+    _reserve(np.linalg.cholesky)
+    if cholesky := getattr(sys.modules.get("scipy.linalg.lapack"), "dpotrf", None):
+        _reserve(cholesky)
+
+
+@cache
+def _reserve(cholesky: Callable[[Any], Any]) -> None:
+    if (buffer := _libraries().buffer) and not can_map(buffer):
+        raise MemoryError(f"BLAS needs {buffer / 1e6:.0f} MB to work in, and there is less. Raise the memory limit.")
+    with _lock:
+        for library in _libraries().shared:  # A fork stops its own threads. They must take their buffers back first.
+            _set(library, library.num_threads)
+    cholesky(np.eye(2))
+
+
+def can_map(n_bytes: int) -> bool:
+    """Tell whether the system would grant this much address space now."""
+    try:
+        mmap.mmap(-1, n_bytes, access=mmap.ACCESS_COPY).close()
+    except OSError:
+        return False
+    return True
 
 
 def interruptibly(function: Callable[..., Result], matrix: Any, *args: Any, **options: Any) -> Result:
@@ -54,18 +169,57 @@ def interruptibly(function: Callable[..., Result], matrix: Any, *args: Any, **op
 
     LAPACK cannot be stopped: an abandoned call runs on to its end, and the process waits for it before it exits.
     """
-    if matrix.size < SLOW_VALUES:
+    if matrix.size < SLOW_VALUES or not can_map(_THREAD_BYTES):
         return function(matrix, *args, **options)
     pool = ThreadPoolExecutor(1, "gpuclust-lapack")
-    call = pool.submit(function, matrix, *args, **options)
+    call = pool.submit(under_same_limits(function), matrix, *args, **options)
     pool.shutdown(wait=False)
     return call.result()
+
+
+def _libraries() -> _Libraries:
+    return _find_libraries("scipy.linalg.lapack" in sys.modules, "sklearn.base" in sys.modules)
+
+
+@cache
+def _find_libraries(*imported: bool) -> _Libraries:
+    """Search again after each import that brings a BLAS or an OpenMP runtime."""
+    controller = ThreadpoolController()
+    shared, local, defaults, buffer = [], [], [], 0
+    for library in controller.lib_controllers:
+        layer = getattr(library, "threading_layer", None)
+        if library.user_api == "openmp":
+            defaults.append((library, _default_threads(library.filepath, "OMP")))
+        elif library.user_api == "blas":
+            (local if library.internal_api == "mkl" or layer == "openmp" else shared).append(library)
+        if library.internal_api == "openblas":
+            buffer = max(buffer, _WHEEL_BUFFER if library.prefix == "libscipy_openblas" else _OTHER_BUFFER)
+            if layer == "pthreads":  # It may be the only library that was loaded when the user set the limit.
+                default = _default_threads(library.filepath, "OPENBLAS", "GOTO", "OMP")
+                defaults.append((library, min(default, _MOST_OPENBLAS_THREADS)))
+    return _Libraries(controller, shared, local, defaults, buffer)
+
+
+@cache
+def _default_threads(file: str, *prefixes: str) -> int:
+    """A library reads its variables once, as it is loaded."""
+    cores = joblib.cpu_count()
+    asked = filter(None, (threads_in(f"{prefix}_NUM_THREADS") for prefix in prefixes))
+    return min(next(asked, cores), cores)
+
+
+def threads_in(variable: str) -> int:
+    """Return the number of threads that an environment variable names, or 0."""
+    value = os.environ.get(variable, "").partition(",")[0]
+    return int(value) if value.isdecimal() else 0
 
 
 def _forget_other_threads() -> None:
     global _lock
     _lock = Lock()
-    _holders.clear()
+    for thread in _holds.keys() - {get_ident()}:
+        del _holds[thread]
+    _lift_unless_held()
 
 
 if hasattr(os, "register_at_fork"):

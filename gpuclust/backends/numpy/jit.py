@@ -13,16 +13,16 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import sys
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.core import caching, codegen, compiler, types
+from numba.core import codegen, compiler, types
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import overload_method, register_jitable
+
+from gpuclust.backends.numpy.caching import Cache, sources_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
@@ -53,26 +53,31 @@ _PART = {**_OPTIONS, "pipeline_class": _PartCompiler}
 
 def kernel(function: Function) -> Function:
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):  # No folder can be written: compile in each process.
-        dispatcher._cache = _Cache(function)
+    with contextlib.suppress(RuntimeError, OSError, ValueError):  # There is no folder for it: compile in each process.
+        dispatcher._cache = Cache(function)
     return dispatcher
 
 
 def inline(function: Function) -> Function:
+    sources_of(function.__module__)
     return register_jitable(forceinline=True, **_PART)(function)
 
 
 def routine(function: Function) -> Function:
+    sources_of(function.__module__)
     return register_jitable(**_PART)(function)
 
 
 def compiled(cls: Class) -> Class:
+    sources_of(cls.__module__)
+    _classes.append(cls)
     for name, member in vars(cls).items():
         if inspect.isfunction(member) and not name.startswith("_"):
             _register_method(name, inspect.signature(member))
     return cls
 
 
+_classes: list[type] = []
 _methods: dict[str, inspect.Signature] = {}
 
 
@@ -88,63 +93,20 @@ def _register_method(name: str, signature: inspect.Signature) -> None:
     _methods[name] = signature
     look_up.__signature__ = signature  # type: ignore[attr-defined]
     # Numba's strict check would compare annotations too, which classes need not share.
-    overload_method(types.BaseNamedTuple, name, jit_options={"forceinline": True, **_PART}, strict=False)(look_up)
+    options = {"jit_options": {"forceinline": True, **_PART}, "strict": False}
+    overload_method(types.BaseNamedTuple, f"gpuclust.{name}", **options)(look_up)
 
 
-class _LabelledFiles(caching.IndexDataCacheFile):
-    """Each file of code says what it was compiled from, because the index can name the wrong one.
+@infer_getattr
+class _Methods(AttributeTemplate):
+    """Numba gives a method to all named tuples or to none. So ours have names that no program can spell, and only
+    our own classes are led to them."""
 
-    Numba writes the index first, and reuses the files' names. A full disk then leaves an older version's code under
-    the new index, and two processes that compile at once can leave each other's.
-    """
+    key = types.BaseNamedTuple
 
-    def save(self, key: Any, data: Any) -> None:
-        super().save(key, ((self._version, self._source_stamp, key), data))
-
-    def load(self, key: Any) -> Any:
-        label, data = super().load(key) or (None, None)
-        return data if label == (self._version, self._source_stamp, key) else None
-
-    def _load_index(self) -> dict[Any, str]:
-        with contextlib.suppress(Exception):  # It may be damaged, or name a class that has since moved.
-            return super()._load_index()
-        return {}
-
-
-class _Cache(caching.FunctionCache):
-    """Numba's cache, which also notices edits to the modules that a kernel imports, and survives a full disk."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        stamp = sorted(_stamp(module) for module in _imports(function.__module__, set()))
-        self._cache_file = _LabelledFiles(self.cache_path, self._impl.filename_base, stamp)
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        # The base class first sets up the whole compiler, which takes longer than all else at start-up.
-        with contextlib.suppress(Exception):  # A damaged or outdated pickle can raise anything. Compile again.
-            return self._load_overload(sig, target_context)
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        try:
-            with contextlib.suppress(OSError):
-                super().save_overload(sig, data)
-        except RuntimeError as error:
-            # LLVM hands over its code in a callback. Ctrl-C lands there after a long wait, and ctypes drops it.
-            if str(error).startswith("no compiled object yet"):
-                raise KeyboardInterrupt from None
-            raise
-
-
-def _imports(module: str, found: set[str]) -> set[str]:
-    """Add a module of this package to `found`, with all those that it takes names from."""
-    if module.startswith("gpuclust.") and module not in found:
-        found.add(module)
-        for value in list(vars(sys.modules[module]).values()):
-            _imports(value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", None) or "", found)
-    return found
-
-
-@cache
-def _stamp(module: str) -> tuple[int, int]:
-    status = Path(inspect.getfile(sys.modules[module])).stat()
-    return status.st_mtime_ns, status.st_size
+    def generic_resolve(self, kind: Any, name: str) -> Any:
+        cls = kind.instance_class
+        ours = cls.__module__.startswith("gpuclust.") or issubclass(cls, tuple(_classes))
+        if ours and name in _methods and name not in kind.fields:
+            return self.context.resolve_getattr(kind, f"gpuclust.{name}")
+        return None

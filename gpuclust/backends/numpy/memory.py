@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
 
 _GROUPS, _OWN_GROUP = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
-# By controller (unnamed in version 2): the file with the limit, and the statistic that counts against it.
-_CONTROLLERS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
+# By controller (unnamed in version 2): the files with limits, and the statistic that counts against them.
+# Past `memory.high` a process is not killed, but it is slowed almost to a stop.
+_CONTROLLERS = {"": (("memory.max", "memory.high"), "anon"), "memory": (("memory.limit_in_bytes",), "total_rss")}
 
 
 def free() -> int:
@@ -45,8 +47,11 @@ def _group_limits() -> Iterator[tuple[int, int]]:
     for line in _OWN_GROUP.read_text().splitlines() if _OWN_GROUP.exists() else ():
         _, controller, own = line.split(":", 2)
         if controller in _CONTROLLERS:
-            (limit, used), group = _CONTROLLERS[controller], Path(own.lstrip("/"))
-            for folder in (_GROUPS / controller / part for part in (group, *group.parents)):
+            files, used = _CONTROLLERS[controller]
+            group = Path(own.lstrip("/"))
+            for part, file in product((group, *group.parents), files):
+                folder = _GROUPS / controller / part
                 with suppress(OSError, ValueError):  # A container hides the outer groups, and no limit reads "max".
+                    limit = int((folder / file).read_text())
                     statistics = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                    yield int((folder / limit).read_text()), int(statistics[used])
+                    yield limit, int(statistics[used])

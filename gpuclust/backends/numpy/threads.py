@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,6 +14,8 @@ from typing import Any, TypeVar
 
 import joblib
 import numpy as np
+
+from gpuclust.backends import blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -25,9 +28,16 @@ wanted = np.zeros(1, np.int64)  # Set when `run` needs the threads that are watc
 
 
 def count() -> int:
-    """Return the cores that this process may use, or `OMP_NUM_THREADS` if that is set."""
-    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
-    return int(limit) if limit.isdigit() and int(limit) > 0 else _cores()
+    """Return the cores that this process may use, or the threads that the user has asked of OpenMP or Numba."""
+    asked = filter(None, (blas.threads_in("OMP_NUM_THREADS"), blas.threads_in("NUMBA_NUM_THREADS")))
+    return int(min(min(asked, default=_cores()), blas.users_limit(), _numbas_limit()))
+
+
+def _numbas_limit() -> float:
+    """Return what `numba.set_num_threads` was given. `get_num_threads` would start Numba's own threads."""
+    parallel: Any = sys.modules.get("numba.np.ufunc.parallel")
+    threads = parallel._get_num_threads() if hasattr(parallel, "_get_num_threads") else 0
+    return threads if threads and threads < parallel.NUM_THREADS else math.inf
 
 
 def split(n: int, work_each: float, most: float = math.inf, multiple: int = 1) -> list[slice]:
@@ -62,8 +72,8 @@ def run(task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     helpers = []
     try:
         with suppress(RuntimeError):  # Python is exiting, or can start no more threads.
-            for _ in range(min(threads, len(items)) - 1):
-                helpers.append(pool(threads).submit(_work_through, waiting))
+            for _ in range(blas.most_callers(min(threads, len(items))) - 1):
+                helpers.append(pool(threads).submit(blas.under_same_limits(_work_through), waiting))
         _work_through(waiting)
     finally:
         errors = list(filter(None, (helper.exception() for helper in helpers if not helper.cancel())))  # Waits for all.
@@ -91,6 +101,7 @@ def pool(threads: int) -> ThreadPoolExecutor:
 
 
 _cores = cache(joblib.cpu_count)  # It honours CPU affinity and a container's quota.
+blas.reserve_buffers()  # For the small products that any algorithm may make.
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=pool.cache_clear)
