@@ -185,7 +185,9 @@ def _libraries() -> _Libraries:
 def _find_libraries(*imported: bool) -> _Libraries:
     """Search again after each import that brings a BLAS or an OpenMP runtime."""
     controller = ThreadpoolController()
-    shared, local, defaults, buffer = [], [], [], 0
+    shared: list[LibController] = []
+    local: list[LibController] = []
+    defaults, buffer = [], 0
     for library in controller.lib_controllers:
         layer = getattr(library, "threading_layer", None)
         if library.user_api == "openmp":

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.cli import spool
-from gpuclust.cli.tables.names import folded
+from gpuclust.cli.tables.names import folded, shortened
 from gpuclust.cli.tables.numbers import NEARLY_ALL, Numbers, has_fractions, read_numbers
 from gpuclust.cli.tables.table import Table
 
@@ -81,7 +81,7 @@ def as_numbers(table: Table, position: int, numbers: Numbers) -> Column:
             fix += " If the line is a header, drop what is above the rows with --skip."
         raise ValueError(
             f"Column {name!r} of {table.label} should hold numbers, but {table.locate(row)} has "
-            f"{_shortened(cell)!r}{others}. {fix}"
+            f"{shortened(cell)!r}{others}. {fix}"
         )
     words = ["decimal commas"] * (numbers.notation.decimal == ",") + [f"in {sign}" for sign in numbers.notation.sign]
     return Column(numbers.values, remark=", ".join(words))
@@ -105,7 +105,7 @@ def _lookalikes(words: Iterable[str]) -> str:
     seen: dict[str, str] = {}
     for word in words:
         if (other := seen.setdefault(folded(word).rstrip("."), word)) != word:
-            return f"with {_shortened(other)!r} and {_shortened(word)!r} kept apart"
+            return f"with {shortened(other)!r} and {shortened(word)!r} kept apart"
     return ""
 
 
@@ -170,8 +170,4 @@ def _words(name: str) -> list[str]:
 
 
 def _odd_cell(table: Table, position: int, numbers: Numbers) -> str:
-    return repr(_shortened(table.cell(numbers.first_odd, position)))
-
-
-def _shortened(cell: str, most: int = 40) -> str:
-    return cell if len(cell) <= most else cell[: most - 1] + "…"
+    return repr(shortened(table.cell(numbers.first_odd, position)))

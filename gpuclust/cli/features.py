@@ -22,12 +22,12 @@ from gpuclust.cli.tables.arrays import Matrix
 from gpuclust.cli.tables.names import counted, find, find_all, listed
 from gpuclust.cli.tables.numbers import read_numbers
 from gpuclust.cli.tables.table import Table
+from gpuclust.cli.tables.totals import refuse_totals
 
 _TEXT_METRICS = ("gower", "hamming")
 _UNSCALED_METRICS = (*_TEXT_METRICS, "jaccard", "haversine", "precomputed")
 _EMBEDDED_METRICS = ("cosine", "correlation", "haversine", "mahalanobis")
 _SCALINGS = {"standard": "standardised", "robust": "scaled by quartiles", "range": "scaled to 0–1", "none": "as it is"}
-_FEWEST_UNDER_A_TOTAL, _FEWEST_TO_PROVE_A_TOTAL = 5, 10
 
 
 @dataclass
@@ -208,7 +208,7 @@ def _from_table(table: Table, store: NDArray, used: list[Column], recipe: Recipe
     if recipe.degrees:
         _check_degrees(table, values, recipe.names)
     elif table.may_have_footer:
-        _check_no_totals(table, [column.values for column in used if column.categories is None])
+        refuse_totals(table, [column.values for column in used if column.categories is None])
     if blank.all():
         raise ValueError(f"No row of {table.label} has a value in {listed(recipe.names)}. Give it rows with features.")
     if not blank.any():
@@ -228,21 +228,6 @@ def _check_degrees(source: Source, values: NDArray, names: list[str]) -> None:
                 f"Column {name!r} of {source.label} has {column[rows[0]]:g} at {source.locate(int(rows[0]))}, but a "
                 f"{kind} is within ±{limit} degrees. Check that --lat and --lon are not swapped."
             )
-
-
-def _check_no_totals(table: Table, numbers: list[NDArray]) -> None:
-    """A row of totals would take a cluster of its own, and upset the scaling of all the others."""
-    last = [column for column in numbers if not np.isnan(column[-1])]
-    if table.n_rows <= _FEWEST_UNDER_A_TOTAL or not last:
-        return
-    outside = [c for c in last if abs(c[-1]) > max(np.fmax.reduce(c[:-1]), -np.fmin.reduce(c[:-1]))]
-    totals = [column for column in outside if np.isclose(column[-1], np.nansum(column[:-1]), rtol=1e-3, atol=0)]
-    # The other columns may end in averages. A sum of a few counts can be chance, but hardly a sum of many numbers.
-    if 2 * len(totals) > len(last) or any(np.count_nonzero(abs(c) > 0) > _FEWEST_TO_PROVE_A_TOTAL for c in totals):
-        raise ValueError(
-            f"The last row of {table.label}, at {table.locate(table.n_rows - 1)}, holds the totals of the others. "
-            "Pass --skip-footer 1 to drop it, or --skip-footer 0 to keep it."
-        )
 
 
 def _learn_scaling(features: Features, scale: str, *, fill: bool, lasting: bool) -> None:

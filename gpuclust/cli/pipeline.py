@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
@@ -119,7 +119,7 @@ def _run(
     """No file takes its place until all of them are whole."""
     source_file = Path("/dev/stdin") if file == tables.STANDARD_INPUT else file  # It may be redirected from a file.
     with ExitStack() as stack:
-        drafts = _drafts(stack, results, save, (source_file, *inputs))
+        drafts = stack.enter_context(files.drafts(_places(results, save), (source_file, *inputs)))
         with terminal.busy("Reading"):
             source = stack.enter_context(tables.opened(file, reading))
         if isinstance(source, Table) and source.dialect and source.dialect.guessed:
@@ -129,8 +129,6 @@ def _run(
         with terminal.busy("Writing"):
             told = summary.summarise(source, made, fit, warned)
             _write(drafts, results, save, source, made, fit, told)
-            for draft in drafts.values():
-                draft.flush()  # So that a full disk shows before the first of them is renamed.
     return told
 
 
@@ -139,34 +137,21 @@ def _tell(told: summary.Summary, results: Results) -> None:
         (summary.print_json if results.json else summary.show)(told)
 
 
-def _drafts(stack: ExitStack, results: Results, save: Path | None, inputs: tuple[Path, ...]) -> dict[str, BinaryIO]:
+def _places(results: Results, save: Path | None) -> dict[str, Path]:
+    """Return the files to write, by option."""
     if results.output:
         output.check_format(results.output)
     if results.plot:
         pictures.format_of(results.plot)
-    drafts: dict[str, BinaryIO] = {}
-    options: dict[Path, str] = {}
-    for option, path in {
-        "-o": results.output,
-        "--save": save,
-        "--plot": results.plot,
-        "--report": results.report,
-    }.items():
-        if path is None:
-            continue
-        if path == STANDARD_OUTPUT:
-            if option != "-o":
-                raise ValueError(f"Only -o can write to standard output. Give {option} a file's name.")
-            drafts[option] = sys.stdout.buffer
-            continue
-        drafts[option] = stack.enter_context(files.writing(path, option=option, inputs=inputs))
-        if (other := options.setdefault(path.resolve(), option)) != option:
-            raise ValueError(f"{other} and {option} both name {path}. Give each its own file.")
-    return drafts
+    paths = {"-o": results.output, "--save": save, "--plot": results.plot, "--report": results.report}
+    for option, path in paths.items():
+        if path == STANDARD_OUTPUT and option != "-o":
+            raise ValueError(f"Only -o can write to standard output. Give {option} a file's name.")
+    return {option: path for option, path in paths.items() if path and path != STANDARD_OUTPUT}
 
 
 def _write(
-    drafts: dict[str, BinaryIO],
+    drafts: dict[str, Path],
     results: Results,
     save: Path | None,
     source: Source,
@@ -182,21 +167,24 @@ def _write(
         )
         if fit.is_soft and shares is None:
             told.written.append("Give -o a .csv or .parquet file to get the memberships too.")
-        told.written += output.write(source, results.output, drafts["-o"], made.spread(fit.labels, NO_CLUSTER), shares)
+        labels = made.spread(fit.labels, NO_CLUSTER)
+        told.written += output.write(source, results.output, drafts.get("-o"), labels, shares)
     if save:
         from gpuclust import persistence
 
-        persistence.write(drafts["--save"], fit.model, vars(made.recipe))
+        with drafts["--save"].open("wb") as file:
+            persistence.write(file, fit.model, vars(made.recipe))
         told.written.append(f"Wrote the model to {save}")
     if results.plot:
-        pictures.write(drafts["--plot"], next(pictures.of(made, fit)), pictures.format_of(results.plot))
+        with drafts["--plot"].open("wb") as file:
+            pictures.write(file, next(pictures.of(made, fit)), pictures.format_of(results.plot))
         told.written.append(f"Wrote the picture to {results.plot}")
     if results.report:
         from gpuclust.cli import report
 
-        drafts["--report"].write(report.page(told, pictures.of(made, fit)))
+        drafts["--report"].write_bytes(report.page(told, pictures.of(made, fit)))
         told.written.append(f"Wrote the report to {results.report}")
-    if not drafts:
+    if not drafts and not results.output:
         told.written.append("Wrote nothing. Add -o FILE to get each row's cluster.")
 
 

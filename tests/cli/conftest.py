@@ -1,9 +1,30 @@
 import json
+import os
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import pytest
 
-from gpuclust.cli import main
+LIBRARIES = ("chardet", "clevercsv", "duckdb", "jinja2", "matplotlib", "PIL", "rich", "typer")
+
+
+def missing():
+    names = [name for name in LIBRARIES if not find_spec(name)]
+    if "typer" not in names and not hasattr(__import__("typer"), "TyperException"):
+        names.append("a newer typer")
+    return ", ".join(names)
+
+
+class Unrunnable(pytest.Module):
+    def collect(self):
+        pytest.skip(f"the command needs {missing()}")
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    """Skip this folder's files without importing them. CI must have every library, so there they fail."""
+    if missing() and os.environ.get("CI") != "true":
+        return Unrunnable.from_parent(parent, path=module_path)
+    return None
 
 
 class Outcome(NamedTuple):
@@ -15,6 +36,8 @@ class Outcome(NamedTuple):
 @pytest.fixture
 def run(capsys, monkeypatch, tmp_path):
     """Run the command in an empty folder."""
+    from gpuclust.cli import main
+
     monkeypatch.chdir(tmp_path)
     for name in ("FORCE_COLOR", "TTY_COMPATIBLE"):
         monkeypatch.delenv(name, raising=False)

@@ -5,6 +5,7 @@ import io
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 _rng = np.random.default_rng(0)
 GROUPS = np.arange(60) % 3
@@ -37,9 +38,8 @@ def put_columns(name="in.csv", **columns):
 
 
 def put_workbook(name="in.xlsx", **sheets):
-    from openpyxl import Workbook
-
-    book = Workbook()
+    pytest.importorskip("python_calamine")
+    book = pytest.importorskip("openpyxl").Workbook()
     book.remove(book.active)
     for title, rows in sheets.items():
         sheet = book.create_sheet(title)

@@ -1,10 +1,13 @@
 import gzip
+import os
 from pathlib import Path
 
 import duckdb
 import numpy as np
+import psutil
 import pytest
 
+from gpuclust.cli.tables import output
 from tests.cli.sheets import HEADER, ROWS, as_text, cells_of, labels_of, put, put_workbook, respelt
 
 AWKWARD = [
@@ -126,3 +129,42 @@ def test_a_late_fault_leaves_every_file_as_it_was(refused, monkeypatch):
     monkeypatch.setattr("gpuclust.persistence.write", full)
     put("old", "out.csv")
     assert "No space" in refused("kmeans", put(as_text([HEADER, *ROWS])), "-k", 3, "-o", "out.csv", "--save", "m.npz")
+
+
+def test_duckdb_is_never_sent_to_a_file_that_is_open(told, monkeypatch):
+    """Windows would refuse it."""
+    copy, clashes = output._copy, []
+
+    def watched(table, results, columns, parts, options):
+        clashes.append({file.path for file in psutil.Process().open_files()} & set(map(os.path.realpath, parts)))
+        copy(table, results, columns, parts, options)
+
+    monkeypatch.setattr(output, "_copy", watched)
+    told("kmeans", put(as_text()), "-k", 3, "-o", "out.parquet")
+    assert clashes == [set()]
+
+
+@pytest.mark.parametrize("step", ["open", "replace"])
+@pytest.mark.parametrize("held", ["out.csv", "old.npz"])
+def test_a_file_that_another_program_holds_leaves_every_file_as_it_was(refused, monkeypatch, step, held):
+    """As on Windows. The program may have it from the start, or take it during the fit."""
+    open_file, replace = Path.open, Path.replace
+
+    def check(path):
+        if Path(path).name == held:
+            raise PermissionError(13, "The process cannot access the file")
+
+    def opening(path, mode="r", *arguments, **options):
+        if mode != "rb":
+            check(path)
+        return open_file(path, mode, *arguments, **options)
+
+    def replacing(path, target):
+        check(target)
+        return replace(path, target)
+
+    words = ["kmeans", put(as_text()), "-k", 3, "-o", put("old", "out.csv"), "--save", put("old", "old.npz")]
+    monkeypatch.setattr(Path, step, opening if step == "open" else replacing)
+    line = refused(*words, "--plot", "new.svg")
+    assert f"Cannot write {held}" in line
+    assert "close the program" in line

@@ -90,6 +90,10 @@ SAME = {
     "a NUL in a cell": CLEAN.replace("Müller 3,", "Müller\0,"),
     "no header": as_text(ROWS),
     "a byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16 with no mark": as_text(separator="\t").encode("utf-16-le"),
+    "spaces before quotes": as_text(quoting=csv.QUOTE_ALL).replace('","', '",   "').replace("ë M", "ë, M"),
+    "years for names": as_text([["name", 2021, 2022, 2023], *ROWS]),
+    "the names that pandas makes up": as_text([range(3), *([row[1], f"{row[2]}.0", row[3]] for row in ROWS)]),
     "UTF-16": as_text(separator="\t").encode("utf-16"),
 }
 
@@ -99,20 +103,81 @@ def test_forms_that_give_the_clean_result(is_clean, form):
     assert is_clean(put(SAME[form]))["warnings"] == []
 
 
+TOTALS = f"{WIDTH.sum():.1f},{MASS.sum()},{SHIFT.sum():.1f}\n"
+AVERAGES = f"{WIDTH.mean():.1f},{MASS.mean():.0f},{SHIFT.mean():.0f}\n"
+NOTED = {
+    "a title": ("Birds of 2024\n" + CLEAN, "line 1 ('Birds of 2024') above"),
+    "a title with commas": ("Birds, wild, tame, ringed, found\n" + CLEAN, "above the table"),
+    "a title as wide as the table": ("Birds, wild, tame, ringed\n\n" + CLEAN, "above the table"),
+    "a title from a spreadsheet": ("Birds,,,\n,,,\n" + CLEAN, "line 1 ('Birds') above"),
+    "a title over semicolons": ("Birds, 2024\n" + as_text(separator=";"), "above the table"),
+    "details of the export": ("Source,survey\nDate,2024-01-31\n" + CLEAN, "and 1 more line above"),
+    "many comments": ("# A remark\n" * 30 + CLEAN, "and 29 more lines above"),
+    "names of groups": ("Who,Size,,\n" + CLEAN, "above the table"),
+    "units": (with_line(2, "-,cm,g,m/s\n"), "line 2 ('-, cm, g, m/s'), as units"),
+    "one unit": (with_line(2, "-,-,$,-\n"), "as units"),
+    "a note with a number": (CLEAN + "Source: a survey, 2024\n", "under the table"),
+    "a line for Excel": ("sep=;\n" + as_text(separator=";"), "Excel"),
+    "a line for Excel with a rare separator": ("sep=^\r\n" + as_text(separator="^"), "Excel"),
+    "joined files": (with_line(30, LINES[0]), "1 repeat of the header"),
+    "totals": (CLEAN + f"Total,{TOTALS}\n", "line 62 (Total)"),
+    "totals with no name": (CLEAN + f",{TOTALS}", "line 62, which sums up"),
+    "one total": (CLEAN + f"TOTAL:,,{MASS.sum()},\n", "line 62"),
+    "totals and averages": (CLEAN + f"\nSumme,{TOTALS}Mean,{AVERAGES}", "line 64 (Mean)"),
+    "a total among averages": (CLEAN + f"All,{WIDTH.mean()},{MASS.sum()},{SHIFT.mean()}\n", "line 62"),
+    "notes": (CLEAN + "\nCounted in spring, by the coast\nSource: a survey\n", "2 lines under the table"),
+    "a note from a spreadsheet": (CLEAN + "Source: a survey,,,\n", "'Source: a survey'"),
+    "everything": (f"sep=,\nBirds\n{CLEAN}Total,{TOTALS}\n* Rounded\n", "line 64 (Total)"),
+}
+
+
+@pytest.mark.parametrize("form", NOTED)
+def test_forms_that_give_the_clean_file_and_a_note(told, form):
+    content, note = NOTED[form]
+    told("kmeans", put(CLEAN), "-k", 3, "-o", "clean.csv")
+    assert note in " ".join(told("kmeans", put(content), "-k", 3, "-o", "out.csv")["notes"])
+    separator = Path("out.csv").read_text("utf-8")[len("name")]
+    assert cells_of("out.csv", separator) == cells_of("clean.csv")
+
+
+def test_a_title_over_text_or_over_no_header(is_clean, told):
+    assert is_clean(put("Birds\n" + as_text(ROWS)))["rows"] == 60
+    put("Fungi\ncap,gill,ring\na,x,p\nb,y,p\na,y,q\n")
+    assert list(told("medoids", "in.csv", "-k", 2)["columns"]) == ["cap", "gill", "ring"]
+
+
+def test_the_header_that_r_writes(is_clean):
+    assert list(is_clean(put(as_text([HEADER[1:], *ROWS], " ")))["columns"]) == ["x0", *HEADER[1:]]
+
+
+@pytest.mark.parametrize("row", ["Total,9.6,8100,-1150", "Average,1.4,4900,2400", ",5.5,8000,600", "Zoë,,,"])
+def test_a_last_row_of_data_is_kept_whatever_its_name(told, row):
+    assert told("kmeans", put(f"{CLEAN}{row}\n"), "-k", 3)["rows"] == 61
+
+
+def test_a_typical_last_row_of_a_category_called_average_is_kept(told):
+    assert told("kmeans", put(with_line(5, "Average,1,2,3\n") + f"Average,{AVERAGES}"), "-k", 3)["rows"] == 62
+
+
+def test_totals_named_in_a_column_of_numbers_and_totals_that_are_asked_for(told):
+    text = as_text([["year", "mass"], *zip(range(1900, 2020, 2), MASS, strict=True), ["Total", MASS.sum()]])
+    assert means_of(told("kmeans", put(text), "-k", 2)) == pytest.approx({"year": 1959, "mass": MASS.mean()})
+    assert told("kmeans", put(CLEAN + f"Total,{TOTALS}"), "-k", 3, "--skip-footer", 0)["rows"] == 61
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#VALUE!", "#NAME?", "#¡DIV/0!", "#WERT!", "#NV", "Err:502"])
+def test_a_spreadsheets_error_is_an_empty_cell(told, error):
+    clean = told("kmeans", put(with_line(9, "a,1,,3\n")), "-k", 3)
+    found = told("kmeans", put(with_line(9, f"a,1,{error},3\n")), "-k", 3)
+    assert found.pop("notes") == [f"Took 1 spreadsheet error in 'mass', such as {error}, as empty."]
+    assert {**found, "notes": []} == clean
+
+
 ASKED = {
-    "a title": ("Birds of 2024\n\n" + CLEAN, "1 cell at line 1", "--skip 2"),
-    "a title from a spreadsheet": ("Birds,,,\n,,,\n" + CLEAN, "only 1 of its 4 columns", "--skip 2"),
-    "details of the export": ("Source,survey\nDate,2024-01-31\n" + CLEAN, "2 cells at line 1", "--skip 2"),
-    "names of groups": ("Who,Size,,\n" + CLEAN, "only 2 of its 4 columns", "--skip 1"),
-    "a line for Excel": ("sep=;\n" + as_text(separator=";"), "at line 1", "--skip 1"),
-    "totals": (CLEAN + f"All,{WIDTH.sum():.1f},{MASS.sum()},{SHIFT.sum():.1f}\n\n", "line 62", "--skip-footer 1"),
-    "a total among averages": (
-        CLEAN + f"All,{WIDTH.mean()},{MASS.sum()},{SHIFT.mean()}\n",
-        "line 62",
-        "--skip-footer 1",
-    ),
-    "years for names": (as_text([["name", 2021, 2022, 2023], *ROWS]), "names or data", "--header"),
-    "the names that pandas makes up": (as_text([range(3), *(row[1:] for row in ROWS)]), "line 1", "--header"),
+    "totals with a name like any other": (CLEAN + f"Zoë,{TOTALS}", "line 62", "--skip-footer 1"),
+    "rising numbers for names": (as_text([["name", 10, 20, 50], *ROWS]), "names or data", "--header"),
+    "those under a title": ("Birds,,,\n" + as_text([["name", 10, 20, 50], *ROWS]), "line 2", "--header"),
+    "a header with few names": ("name,width,,\n" + as_text(ROWS), "only 2 of its 4 columns", "--header"),
 }
 
 
@@ -139,12 +204,12 @@ def test_forms_whose_message_leads_to_the_clean_result(refused, is_clean, form):
             with_line(9, '\n"a\nb",1,2,3\nc,about 4,2,3\n'),
             "Column 'width' of in.csv should hold numbers, but line 12 has",
         ),
-        (with_line(9, "a,1,#DIV/0!,3\n"), "line 9 has '#DIV/0!'"),
         (with_line(9, "a,1,inf,3\n"), "line 9 has 'inf'"),
         (with_line(9, "a,1,1_000,3\n"), "line 9 has '1_000'"),
         (with_line(9, 'a,"1,5",2,3\n'), "one decimal mark"),
-        (with_line(2, "-,cm,g,mm\n"), "line 2 has 'cm'"),
-        (with_line(30, LINES[0]), "line 30 has 'width'"),
+        (with_line(2, "Bob,sick,sick,sick\n"), "line 2 has 'sick'"),
+        ("Birds\n" + with_line(30, LINES[0]).replace("Zoë Müller 40,", "a,x"), "line 44 has 'x"),
+        ("width\n" + "1,5\n2,25\n3,5\n" * 9, "1 cell at line 1"),
         (gzip.compress(CLEAN.encode(), mtime=0), "the suffix of its format"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 40 else "",
@@ -202,9 +267,21 @@ def test_windows_encodings_come_back_byte_for_byte(is_clean, told, refused, enco
     assert duckdb.sql("SELECT name FROM 'out.parquet'").fetchall()[0] == (f"{word} 0",)
 
 
-def test_a_code_page_that_is_plainly_not_western_must_be_named(is_clean, refused):
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("n_rows", range(996, 1001))
+def test_one_line_of_cp1252_among_numbers_of_any_length(told, n_rows):
+    text = "Größe,Gewicht\n" + "".join(f"{i % 7}.5,{i % 11 + 10}.\n" for i in range(n_rows))
+    assert list(told("kmeans", put(text.encode("cp1252")), "-k", 2)["columns"]) == ["Größe", "Gewicht"]
+
+
+def test_one_true_minus_in_utf8(told):
+    summary = told("kmeans", put("a,b\n" + "1.5,2\n3,7\n" * 15 + "−3,4\n"), "-k", 2)
+    assert means_of(summary)["a"] == pytest.approx(64.5 / 31)
+    assert summary["warnings"] == []
+
+
+def test_a_named_code_page(is_clean):
     put(CLEAN.replace("Zoë Müller", "Москва").encode("cp1251"))
-    assert "--encoding, such as cp1251" in refused("kmeans", "in.csv", "-k", 3)
     assert is_clean("in.csv", "--encoding", "cp1251")["warnings"] == []
 
 
@@ -264,8 +341,19 @@ def test_parquet_types(told, refused):
     assert "is not text" in refused("kmeans", "in.parquet", "-k", 2, "--skip", 1)
 
 
+def test_columns_that_differ_only_in_case(told):
+    arrow, parquet = map(pytest.importorskip, ("pyarrow", "pyarrow.parquet"))
+    long = "w" * 200
+    columns = {"nest": [{"a": [1]}] * 60, "a": WIDTH, "A": SHIFT, long: MASS, long.upper(): GROUPS}
+    parquet.write_table(arrow.table(columns), "in.parquet")
+    summary = told("kmeans", "in.parquet", "-k", 3, "--columns", "A", "-o", "out.parquet")
+    assert means_of(summary) == pytest.approx({"A": SHIFT.mean()})
+    assert parquet.read_table("out.parquet").drop_columns("cluster").to_pydict() == arrow.table(columns).to_pydict()
+
+
 @pytest.mark.parametrize("name", ["in.parquet", "in.xlsx", "in.npz"])
 def test_a_file_that_is_not_what_its_suffix_says(refused, name):
+    pytest.importorskip("python_calamine")
     assert f"{name} is not a whole" in refused("kmeans", put(CLEAN, name), "-k", 3)
 
 
@@ -275,30 +363,53 @@ def test_a_format_that_is_not_read(refused):
 
 def test_workbooks(is_clean, refused, told):
     put_workbook(birds=TYPED, titled=[["Birds"], [], *([None, *row] for row in TYPED)])
-    assert "Took the sheet 'birds', of 2" in is_clean("in.xlsx")["notes"][0]
-    told("kmeans", "in.xlsx", "-k", 3, "-o", "out.csv")
+    assert "2 sheets with a table. Give --sheet one of: birds, titled" in refused("kmeans", "in.xlsx", "-k", 3)
+    told("kmeans", "in.xlsx", "-k", 3, "--sheet", "birds", "-o", "out.csv")
     assert [row[2] for row in cells_of("out.csv")[1:]] == list(map(str, MASS))
     assert "birds, titled" in refused("kmeans", "in.xlsx", "-k", 3, "--sheet", "fish")
-    assert "--skip 2" in refused("kmeans", "in.xlsx", "-k", 3, "--sheet", "titled")
+    is_clean("in.xlsx", "--sheet", "titled")
     is_clean("in.xlsx", "--sheet", "titled", "--skip", 2)
 
 
-def test_a_workbooks_errors_and_typed_thousands(refused):
-    put_workbook(birds=[HEADER, ["two\nlines", 1, 2, 3], ["a", 1, "#DIV/0!", 3], *TYPED[1:]])
-    assert "row 3 has '#DIV/0!'" in refused("kmeans", "in.xlsx", "-k", 3)
+def test_the_sheet_with_the_table_is_found(is_clean):
+    facts = [["About"], ["Author", "Zoë"], ["Year", 2024], ["Place", "Tromsø"], ["Version", 2]]
+    put_workbook(notes=[["Read this first"], ["Masses are in grams."]], facts=facts, empty=[], birds=TYPED)
+    book = (openpyxl := pytest.importorskip("openpyxl")).load_workbook("in.xlsx")
+    book.create_chartsheet("chart", 0).add_chart(openpyxl.chart.BarChart())
+    book.copy_worksheet(book["birds"]).sheet_state = "hidden"
+    book.save("in.xlsx")
+    assert "Took the sheet 'birds', of 6" in is_clean("in.xlsx")["notes"][0]
+
+
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("days", [1e10, -1e15])
+def test_a_duration_out_of_range(is_clean, days):
+    put_workbook(birds=[[*HEADER, "flight"], *([*row, days if i == 5 else 0.5] for i, row in enumerate(TYPED[1:]))])
+    book = pytest.importorskip("openpyxl").load_workbook("in.xlsx")
+    for cell in book["birds"]["E"]:
+        cell.number_format = "[h]:mm:ss"
+    book.save("in.xlsx")
+    assert "E7" in is_clean("in.xlsx")["warnings"][0]
+
+
+def test_a_workbooks_errors_and_typed_thousands(refused, told):
+    put_workbook(birds=[HEADER, ["a", 1, "#DIV/0!", 3], *TYPED[1:]])
+    assert "#DIV/0!" in told("kmeans", "in.xlsx", "-k", 3)["notes"][0]
+    put_workbook(birds=[HEADER, ["two\nlines", 1, 2, 3], ["a", 1, "heavy", 3], *TYPED[1:]])
+    assert "row 3 has 'heavy'" in refused("kmeans", "in.xlsx", "-k", 3)
     put_workbook(prices=[["price", "weight"], ["1.052", 0.25], [326, 0.5], ["4.300", 1.125]])
     assert "--decimal" in refused("kmeans", "in.xlsx", "-k", 2)
 
 
 def test_archives_of_arrays(is_clean, refused):
     x = np.column_stack([WIDTH, MASS, SHIFT])
-    np.savez("one.npz", X=x, y=GROUPS)
+    np.savez("one.npz", X=x, y=GROUPS, names=np.array(HEADER, object), cells=np.array(ROWS))
     assert is_clean("one.npz")["notes"] == ["Took the array 'X'."]
     np.savez("two.npz", a=x[:5], b=x)
     assert "--array, from: a, b" in refused("kmeans", "two.npz", "-k", 3)
     is_clean("two.npz", "--array", "b")
     np.savez("pickled.npz", X=np.array([[{}]]))
-    assert "not a whole .npz file of numbers" in refused("kmeans", "pickled.npz", "-k", 1)
+    assert "holds values of type object" in refused("kmeans", "pickled.npz", "-k", 1)
 
 
 def test_what_numpy_writes_as_text(is_clean):

@@ -17,6 +17,7 @@ from gpuclust.cli.tables.arrays import Matrix, read_archive, read_array
 from gpuclust.cli.tables.parquet import read_parquet
 from gpuclust.cli.tables.table import Table, database
 from gpuclust.cli.tables.text import STANDARD_INPUT, read_text
+from gpuclust.cli.tables.totals import without_totals
 from gpuclust.cli.tables.workbook import read_workbook
 
 Source = Table | Matrix
@@ -47,4 +48,5 @@ def opened(path: Path, reading: Reading) -> Iterator[Source]:
         yield _ARRAYS[suffix](path, reading)
         return
     with TemporaryDirectory(prefix="gpuclust-") as scratch, database(Path(scratch)) as db:
-        yield _TABLES.get(suffix, read_text)(db, path, reading, Path(scratch))
+        table = _TABLES.get(suffix, read_text)(db, path, reading, Path(scratch))
+        yield without_totals(table) if table.may_have_footer else table

@@ -52,19 +52,29 @@ def read_array(path: Path, reading: Reading) -> Matrix:
 
 
 def read_archive(path: Path, reading: Reading) -> Matrix:
-    """Read the array that `--array` names, or else the only one that has rows and columns."""
+    """Read the array that `--array` names, or else the only one that has rows and columns of numbers."""
     try:
         with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
             names = list(archive)
-            arrays = {name: np.asarray(archive[name]) for name in names if reading.part in (None, name)}
+            arrays = {name: _member(archive, name) for name in names if reading.part in (None, name)}
     except _DAMAGE as error:
         raise _damaged(path, error, "savez") from error
-    fitting = [name for name, array in arrays.items() if array.ndim == 2 or len(arrays) == 1]
+    fitting = [name for name, x in arrays.items() if (x.ndim == 2 and x.dtype.kind in "biuf") or len(arrays) == 1]
     if len(fitting) != 1:
         fault = f"no array {reading.part!r}" if reading.part else f"{len(fitting)} arrays of (rows, features)"
         raise ValueError(f"{path} has {fault}. Choose one with --array, from: {listed(names)}.")
     (name,) = fitting
     return Matrix(str(path), arrays[name], [f"Took the array {name!r}."] if len(names) > 1 else [])
+
+
+def _member(archive: NpzFile, name: str) -> NDArray:
+    """Return an array of the archive. One of Python objects, which is never unpickled, comes back empty."""
+    try:
+        return np.asarray(archive[name])
+    except ValueError as error:
+        if "allow_pickle" not in str(error):
+            raise
+        return np.empty(0, object)
 
 
 def _damaged(path: Path, error: Exception, function: str) -> ValueError:

@@ -1,35 +1,29 @@
-"""From lines of cells to a table. Where the layout is in doubt, the user is asked: nothing is skipped on a guess."""
+"""From lines of cells to a table. Whatever is left out is told, and where the layout is in doubt the user is asked."""
 
 from __future__ import annotations
 
 import csv
 import mmap
-import re
-from collections import Counter
+import os
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice, pairwise
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from gpuclust.cli.options import Reading
-from gpuclust.cli.tables.names import by_position, counted
-from gpuclust.cli.tables.numbers import MISSING_WORDS
+from gpuclust.cli.tables import layout
+from gpuclust.cli.tables.layout import Record
+from gpuclust.cli.tables.names import by_position, counted, shortened
 from gpuclust.cli.tables.table import Table, execute_long, file_literal, literal
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _HEAD = 50  # Rows that are looked at to tell a header from data or a title.
+_TAIL = 20  # Lines that are searched for notes under the table.
 _LONGEST_ROW = 2_000_000  # In bytes.
 _MOST_REJECTS = 100_000
-_NUMBER = re.compile(r"[-+]?[\d.,]*\d[.,]?([eE][-+]?\d+)?")
-
-
-class Record(NamedTuple):
-    position: int  # Among all the records, empty ones too.
-    number: int  # Of its line, as the user would count.
-    cells: list[str]  # Trimmed.
 
 
 @dataclass
@@ -41,26 +35,36 @@ class Grid:
     separator: str
     reading: Reading
     unit: str = "line"  # Or "row", where a cell with line breaks does not move the count.
+    notes: list[str] = field(default_factory=list)
 
     def load(self, db: DuckDBPyConnection) -> Table:
-        self._drop_footer()
-        head = list(islice(self._filled(), _HEAD))
-        if not head:
-            raise ValueError(f"{self.label} is empty{' after --skip' if self.reading.skip else ''}. Give a table.")
-        self._check_top(head)
+        self._drop_last_lines(self.reading.skip_footer or 0)
+        if self.reading.skip_footer is None:
+            self._drop_notes()
+        head = self._below_titles(self._head())
         named = self._has_header(head) if self.reading.header is None else self.reading.header
-        width = len(head[0].cells)
-        self._fill(db, width, skip=head[0].position + named)
+        header = head[0].cells if named else by_position(len(head[0].cells))
+        skip = head[0].position + named
+        if named and head[1:] and layout.holds_units(head[1:]):
+            self.notes.append(f"Left out {self._quoted(head[1])}, as units.")
+            skip = head[1].position + 1
+        self._fill(db, len(header), skip)
+        repeats = named and layout.names_numbers(head) and self._drop_repeats(db, header)
 
         def locate(row: int) -> str:
-            return self._where(next(islice(self._filled(), row + named, None)))
+            rows = (r for r in self._filled() if r.position >= skip and not (repeats and r.cells == header))
+            return self._where(next(islice(rows, row, None)))
 
-        header = head[0].cells if named else by_position(width)
-        table = Table(db, self.label, header, locate, decimal=self.reading.decimal, named=named)
-        table.may_have_footer = self.reading.skip_footer is None
         if not named and self.reading.header is None:
-            table.notes.append(f"Took {self._where(head[0])} as data, as it holds numbers; --header makes it names.")
+            self.notes.append(f"Took {self._where(head[0])} as data, as it holds numbers; --header makes it names.")
+        table = Table(db, self.label, header, locate, decimal=self.reading.decimal, named=named, notes=self.notes)
+        table.may_have_footer = self.reading.skip_footer is None
         return table
+
+    def _head(self) -> list[Record]:
+        if head := list(islice(self._filled(), _HEAD)):
+            return head
+        raise ValueError(f"{self.label} is empty{' after --skip' if self.reading.skip else ''}. Give a table.")
 
     def _fill(self, db: DuckDBPyConnection, width: int, skip: int) -> None:
         columns = [f"c{column}" for column in range(width)]
@@ -95,55 +99,80 @@ class Grid:
     def _filled(self) -> Iterator[Record]:
         return (record for record in self._records() if any(record.cells))
 
-    def _drop_footer(self) -> None:
-        if not self.reading.skip_footer or not self.path.stat().st_size:
-            return
-        with self.path.open("r+b") as file:
-            with mmap.mmap(file.fileno(), 0) as text:
-                end, left = len(text), self.reading.skip_footer
-                while left and end:
-                    start = text.rfind(b"\n", 0, end - 1) + 1
-                    left -= bool(text[start:end].strip(f' \t\n"{self.separator}'.encode()))
-                    end = start
-            file.truncate(end)
+    def _drop_repeats(self, db: DuckDBPyConnection, header: list[str]) -> bool:
+        """Drop the copies of the header that joining files leaves, and tell whether there were any."""
+        names = [(f"c{column}", literal(name.replace("\0", ""))) for column, name in enumerate(header) if name]
+        tests = [f"trim({column}) = {name}" for column, name in names[:_HEAD]]
+        is_header = " AND ".join(["{} = {}".format(*names[0]), *tests])  # The plain test is the quick one.
+        if count := db.execute(f"SELECT count(*) FROM cells WHERE {is_header}").fetchall()[0][0]:
+            execute_long({db: f"CREATE OR REPLACE TABLE cells AS FROM cells WHERE ({is_header}) IS NOT TRUE"})
+            self.notes.append(f"Left out {counted(count, 'repeat')} of the header.")
+        return bool(count)
 
-    def _check_top(self, head: list[Record]) -> None:
-        """Refuse a first row that is narrower than the rest, or mostly blank: a title, or names of groups."""
-        first, usual = head[0], Counter(len(record.cells) for record in head[::-1]).most_common(1)[0][0]
-        used = [column for column in range(usual) if any(any(r.cells[column : column + 1]) for r in head)]
-        # Pandas and R leave the first column without a name.
-        full = [r for r in head if len(r.cells) == usual and 3 * sum(not r.cells[c] for c in used[1:]) < len(used)]
-        if used and len(first.cells) <= used[-1]:
-            start = (full or head[1:])[0]
+    def _drop_notes(self) -> None:
+        head, tail = self._head(), []
+        for start, line in islice(self._lines_from_end(), _TAIL):
+            if not start or line.count('"') % 2:  # It is the first line, or ends a cell of several.
+                break
+            cells = next(csv.reader([line], delimiter=self.separator, skipinitialspace=True), [])
+            tail.append([cell.strip(" \t") for cell in cells])
+        if count := layout.notes_at_end(tail[::-1], layout.usual_width(head)):
+            first = next(filter(None, list(filter(any, tail))[count - 1]))
+            self._drop_last_lines(count)
+            self.notes.append(f"Left out {counted(count, self.unit)} under the table, from {shortened(first)!r} on.")
+
+    def _drop_last_lines(self, count: int) -> None:
+        """Empty lines do not count."""
+        starts = (start for start, line in self._lines_from_end() if line.strip(f' \t\n"{self.separator}'))
+        if found := list(islice(starts, count)):
+            del starts  # Windows cannot cut a file that is mapped.
+            os.truncate(self.path, found[-1])
+
+    def _lines_from_end(self) -> Iterator[tuple[int, str]]:
+        """Yield each line with its offset."""
+        if end := self.path.stat().st_size:
+            with self.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+                while end:
+                    start = text.rfind(b"\n", 0, end - 1) + 1
+                    yield start, text[start : min(end, start + _LONGEST_ROW)].decode(errors="ignore")
+                    end = start
+
+    def _below_titles(self, head: list[Record]) -> list[Record]:
+        """Return the rows from the table's first on. Refuse a short or mostly blank one that may be part of it."""
+        first, start = head[0], layout.first_full_row(head)
+        if not start:
+            return head
+        if self.reading.header is not False and layout.lacks_first_name(head):
+            self.notes.append("Took the first column for the names of the rows, as the header is one cell short.")
+            return [first._replace(cells=["", *first.cells]), *head[1:]]
+        if layout.are_titles(head, start, self.reading.header):
+            more = f" and {counted(start - 1, f'more {self.unit}')}" if start > 1 else ""
+            self.notes.append(f"Left out {self._quoted(first)}{more} above the table.")
+            return head[start:]
+        width = len(head[start].cells)
+        fix = f"If the table starts at {self._where(head[start])}, pass --skip {head[start].number - 1}"
+        if len(first.cells) < width:
             raise ValueError(
-                f"{self.label} has {counted(len(first.cells), 'cell')} at {self._where(first)}, but {usual} further "
-                f"down. If the table starts at {self._where(start)}, pass --skip {start.number - 1}; "
-                "if the cells are split wrongly, pass --separator."
+                f"{self.label} has {counted(len(first.cells), 'cell')} at {self._where(first)}, but {width} further "
+                f"down. {fix}; if the cells are split wrongly, pass --separator."
             )
-        sparse = full and len(first.cells) == usual and full[0] is not first
-        if sparse and self.reading.header is None and any(map(_is_word, first.cells)):
+        if len(first.cells) == width and self.reading.header is None and any(map(layout.is_word, first.cells)):
             raise ValueError(
-                f"{self.label} names only {sum(map(bool, first.cells))} of its {len(used)} columns at "
-                f"{self._where(first)}. If the table starts at {self._where(full[0])}, pass --skip "
-                f"{full[0].number - 1}; otherwise pass --header or --no-header."
+                f"{self.label} names only {len(first.filled)} of its {width} columns at {self._where(first)}. "
+                f"{fix}; otherwise pass --header or --no-header."
             )
+        return head
 
     def _has_header(self, head: list[Record]) -> bool:
-        first = head[0].cells
-        below = [[record.cells[c] for record in head[1:] if c < len(record.cells)] for c in range(len(first))]
-        if any(_is_word(name) and _are_numbers(cells) for name, cells in zip(first, below, strict=True)):
-            return True
-        numbers = list(filter(_NUMBER.fullmatch, first))
-        if numbers:
-            # Years, or the 0, 1, 2 that pandas writes, could be either.
-            if not all(map(str.isdecimal, numbers)) or any(int(a) >= int(b) for a, b in pairwise(numbers)):
-                return False
-        elif 2 * sum(name in cells for name, cells in zip(first, below, strict=True)) <= len(first):
-            return True
-        raise ValueError(
-            f"It is not clear whether {self._where(head[0])} of {self.label} ({', '.join(first[:4])}) holds names or "
-            "data. Pass --header or --no-header."
-        )
+        if (named := layout.has_header(head)) is None:
+            raise ValueError(
+                f"It is not clear whether {self._where(head[0])} of {self.label} ({', '.join(head[0].cells[:4])}) "
+                "holds names or data. Pass --header or --no-header."
+            )
+        return named
+
+    def _quoted(self, record: Record) -> str:
+        return f"{self._where(record)} ({shortened(', '.join(record.filled))!r})"
 
     def _where(self, record: Record) -> str:
         return f"{self.unit} {record.number:,}"
@@ -159,11 +188,3 @@ class Grid:
             f"{self.label} has a quote that is not closed, or a row of over {_LONGEST_ROW:,} bytes, at {where}. "
             'Correct that line: inside quotes, a quote is written "".'
         )
-
-
-def _is_word(cell: str) -> bool:
-    return cell.lower() not in MISSING_WORDS and not _NUMBER.fullmatch(cell)
-
-
-def _are_numbers(cells: list[str]) -> bool:
-    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > sum(map(_is_word, cells))

@@ -51,5 +51,9 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def shortened(cell: str, most: int = 40) -> str:
+    return cell if len(cell) <= most else cell[: most - 1] + "…"
+
+
 def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

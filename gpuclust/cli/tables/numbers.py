@@ -15,9 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.cli import spool
+from gpuclust.cli.tables.names import counted
 from gpuclust.cli.tables.table import Table, literal
 
 MISSING_WORDS = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", ".", "-", "--", "–", "—")
+SPREADSHEET_ERROR = r"#[^#]{2,20}[!?]|#N/?[A-Z]|#{3,}|Err:\d{3}"  # Such as #DIV/0!, in any language.
 NEARLY_ALL = 0.8
 _SAMPLE, _FEWEST_SAMPLED, _SAMPLE_CELLS = 1000, 50, 2**16
 _COLUMNS_A_QUERY = 256  # Of text. DuckDB takes the square of this to plan a list of them.
@@ -86,9 +88,19 @@ def read_numbers(table: Table, places: dict[int, NDArray[np.float64]]) -> dict[i
     for notation in set(notations.values()):
         alike = {column: numbers for column, numbers in again.items() if numbers.notation == notation}
         _fetch(table, alike, partial(_written_with, notation.decimal, literal(notation.sign)))
+    _note_errors(table, [c for c in sorted(unread & again.keys()) if again[c].count + again[c].odd < table.n_rows])
     if votes == {","}:
         table.decimal = table.decimal or ","  # Memberships are written to match.
     return found | again
+
+
+def _note_errors(table: Table, columns: list[int]) -> None:
+    for column in columns:
+        cell = _text(column)
+        count, example = table.value(f"SELECT (count(*), min({cell})) FROM cells WHERE {_is_error(cell)}")
+        if count:
+            errors = counted(count, "spreadsheet error")
+            table.notes.append(f"Took {errors} in {table.names[column]!r}, such as {example.strip()}, as empty.")
 
 
 def _examine(table: Table, columns: set[int], found: dict[int, Numbers]) -> dict[int, _Evidence]:
@@ -111,7 +123,8 @@ def _sample(table: Table, ids: list[int], size: int, found: dict[int, Numbers]) 
     rows = table.db.execute(rf"""
         WITH sample AS (
             SELECT id, cell, mode(regexp_extract(cell, '[\p{{Sc}}%]')) OVER (PARTITION BY id) AS sign
-            FROM ({" UNION ALL ".join(f"({part})" for part in parts)}) WHERE NOT {_is_empty("cell")})
+            FROM ({" UNION ALL ".join(f"({part})" for part in parts)})
+            WHERE NOT ({_is_empty("cell")} OR {_is_error("cell")}))
         SELECT id, min(sign), count(*), count(point), count(comma), min(cell) FILTER (point <> comma)
         FROM (SELECT *, {_written_with(".", "sign", "cell")} AS point, {_written_with(",", "sign", "cell")} AS comma
               FROM sample)
@@ -196,7 +209,8 @@ def _written_with(mark: str, sign: str, cell: str) -> str:
     number = f"""coalesce(
         CASE WHEN NOT contains({cell}, '{other}') THEN coalesce({as_written}, {tidied}) END,
         CASE WHEN regexp_full_match({text}, {literal(grouped)}) THEN {ungrouped} END)"""
-    return _or_empty(f"CASE WHEN contains({cell}, {sign}) THEN {number} END", cell)
+    signed = _or_empty(f"CASE WHEN contains({cell}, {sign}) THEN {number} END", cell)
+    return f"coalesce({signed}, CASE WHEN {_is_error(cell)} THEN 'nan'::DOUBLE END)"
 
 
 def _or_empty(number: str, cell: str) -> str:
@@ -205,3 +219,7 @@ def _or_empty(number: str, cell: str) -> str:
 
 def _is_empty(cell: str) -> str:
     return f"({cell} IS NULL OR lower(trim({cell}, {_BLANKS})) IN {_MISSING})"
+
+
+def _is_error(cell: str) -> str:
+    return f"regexp_full_match(trim({cell}, {_BLANKS}), {literal(SPREADSHEET_ERROR)})"

@@ -5,8 +5,9 @@ from __future__ import annotations
 import codecs
 import csv
 import io
+import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from itertools import chain, pairwise
 from pathlib import Path
@@ -20,6 +21,7 @@ from gpuclust.cli import spool
 from gpuclust.cli.tables import OTHER_FORMATS, Source
 from gpuclust.cli.tables.arrays import Matrix
 from gpuclust.cli.tables.names import counted, distinct_names
+from gpuclust.cli.tables.parquet import exact_names
 from gpuclust.cli.tables.table import Dialect, Table, cursor, database, execute_long, identifier, literal
 from gpuclust.cli.tables.text import BLOCK, COMPRESSORS
 
@@ -61,22 +63,29 @@ def has_cells(source: Source, path: Path) -> bool:
     return _format(path, "labels" if isinstance(source, Matrix) and path != STANDARD_OUTPUT else "text") != "labels"
 
 
-def write(source: Source, path: Path, file: BinaryIO, labels: NDArray, memberships: NDArray | None) -> list[str]:
-    """Write to `file` in the format that `path` asks for, and return what the user should be told."""
+def write(source: Source, path: Path, draft: Path | None, labels: NDArray, memberships: NDArray | None) -> list[str]:
+    """Write to `draft`, or else to standard output, in the format of `path`. Return what the user should be told."""
     if not has_cells(source, path):
-        np.save(file, np.maximum(labels, -1, out=spool.empty(labels.shape, labels.dtype)))
+        with _opened(draft) as file:
+            np.save(file, np.maximum(labels, -1, out=spool.empty(labels.shape, labels.dtype)))
         return [f"Wrote the labels to {path}"]
 
     notes = []
     with TemporaryDirectory(prefix="gpuclust-") as scratch, _as_table(source, Path(scratch)) as table:
         results = _results(labels, memberships)
         header = [*table.header, *_free_names(table.names, list(results.columns))]
-        if _format(path) == "parquet":
-            _write_parquet(table, header, results, Path(file.name))
+        if draft and _format(path) == "parquet":
+            _write_parquet(table, header, results, draft)
         else:
-            notes = _write_text(table, header, results, path, Path(scratch), file)
+            with _opened(draft) as file:
+                notes = _write_text(table, header, results, path, Path(scratch), file)
+                file.flush()
     added = f"{header[len(table.header)]!r}{'' if memberships is None else ' and the memberships'}"
     return [*notes, f"Wrote the rows with {added} to {'standard output' if path == STANDARD_OUTPUT else path}"]
+
+
+def _opened(draft: Path | None) -> AbstractContextManager[BinaryIO]:
+    return draft.open("wb") if draft else nullcontext(sys.stdout.buffer)
 
 
 def _format(path: Path, default: str = "text") -> str:
@@ -121,12 +130,12 @@ def _free_names(taken: list[str], wanted: list[str]) -> list[str]:
 
 def _write_parquet(table: Table, header: list[str], results: _Results, draft: Path) -> None:
     values = [*(f"c{column}" for column in range(len(table.header))), *results.columns.values()]
-    names = map(identifier, distinct_names(header))
     height = max(_GROUP_ROWS[0], min(spool.room() // (_BYTES_A_CELL * len(values)), _GROUP_ROWS[1]))
-    columns = [f"{value} AS {name}" for value, name in zip(values, names, strict=True)]
     words = int(_DICTIONARY_SHARE * min(height, table.n_rows))
     options = f"ROW_GROUP_SIZE {height}, DICTIONARY_SIZE_LIMIT {words}, USE_TMP_FILE false"
-    _copy(table, results, columns, [draft], f"FORMAT parquet, {options}")
+    with exact_names(draft, distinct_names(header)) as names:
+        columns = [f"{value} AS {identifier(name)}" for value, name in zip(values, names, strict=True)]
+        _copy(table, results, columns, [draft], f"FORMAT parquet, {options}")
 
 
 def _write_text(

@@ -31,7 +31,7 @@ class Dialect:
     """How a text file is spelt. Results are written in the input's dialect, so that they open as it did."""
 
     separator: str = ","
-    encoding: str = "utf_8"
+    encoding: str = "utf-8"
     newline: str = "\n"
     guessed: bool = False  # The encoding is a code page, which the bytes cannot prove, and the user did not name it.
 

@@ -6,15 +6,17 @@ import bz2
 import codecs
 import gzip
 import lzma
+import mmap
 import re
 import shutil
 import sys
 import zlib
 from collections.abc import Callable
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gpuclust.cli import spool
 from gpuclust.cli.options import Reading
 from gpuclust.cli.tables.grid import Grid
 from gpuclust.cli.tables.table import Dialect, Table
@@ -30,7 +32,8 @@ COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open
 _SAMPLE, _LONGEST_SAMPLE = 2**14, 2**17  # CleverCSV refuses a longer cell, and any NUL.
 _LEAST_LINES = 5
 # Among more code pages, a short text is often given the wrong one. Text in the others gets an error, or a warning.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 _WORD = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
 
 
@@ -43,12 +46,14 @@ def read_text(db: DuckDBPyConnection, path: Path, reading: Reading, scratch: Pat
         raise ValueError(
             f"Cannot read {label}: {error}. Check that it is whole, and is what its suffix says."
         ) from None
-    encoding = reading.encoding or _encoding_of(plain, label)
-    newline = _transcode(plain, copy, encoding, reading.skip, label)
-    separator = reading.separator or _separator_of(copy)
+    encoding = reading.encoding or _encoding_of(plain)
+    newline, hinted = _transcode(plain, copy, encoding, reading.skip, label)
+    notes = [f"Took line {reading.skip + 1:,} for Excel's note of the separator."] if hinted else []
+    separator = reading.separator or hinted or _separator_of(copy)
     if separator == " ":
         copy, separator = _with_tabs(copy, scratch / "cells.tsv"), "\t"
-    table = Grid(copy, label, separator, reading).load(db)
+    copy = _with_bare_quotes(copy, scratch / "quoted.csv", separator)
+    table = Grid(copy, label, separator, reading, notes=notes).load(db)
     table.dialect = Dialect(separator, encoding, newline, not reading.encoding and not encoding.startswith("utf"))
     table.loose, table.points_in_doubt = range(len(table.names)), separator == ";"
     return table
@@ -68,35 +73,34 @@ def _unpacked(path: Path, copy: Path) -> Path:
     return copy
 
 
-def _encoding_of(path: Path, label: str) -> str:
-    """Ask charset-normalizer about the first block that is not plain ASCII: only that says anything."""
-    from charset_normalizer import from_bytes
+def _encoding_of(path: Path) -> str:
+    import chardet
 
     with path.open("rb") as file:
-        sample = next(filterfalse(bytes.isascii, iter(lambda: file.read(BLOCK) + file.readline(BLOCK), b"")), b"")
-    guess = from_bytes(sample + bytes(-len(sample) % 4), cp_isolation=_ENCODINGS).best()  # Whole units of UTF-16 or 32.
-    if guess is None:
-        raise ValueError(
-            f"{label} is neither Unicode nor cp1252 text. Name its encoding with --encoding, such as cp1251 or cp932, "
-            "or give the file the suffix of its format: .gz, .bz2, .xz, .parquet, .xlsx, .npy or .npz."
-        )
-    return "utf_8_sig" if guess.encoding == "utf_8" and guess.bom else guess.encoding
+        size = max(1, min(path.stat().st_size, spool.room()))
+        guess = chardet.detect(file.read(size + 1), max_bytes=size, include_encodings=_ENCODINGS, compat_names=False)
+    return (guess["encoding"] or "ascii").replace("ascii", "utf-8")
 
 
-def _transcode(source: Path, target: Path, encoding: str, skip: int, label: str) -> str:
-    """Copy all but the first `skip` lines, and return the line end that the source had."""
+def _transcode(source: Path, target: Path, encoding: str, skip: int, label: str) -> tuple[str, str | None]:
+    """Copy all but the first `skip` lines. Return the source's line end, and what a `sep=` line names."""
     try:
         unmarked = "utf_8_sig" if codecs.lookup(encoding).name == "utf-8" else encoding
         with source.open(encoding=unmarked) as text, target.open("w", encoding="utf-8", newline="") as out:
             for _ in islice(iter(text.readline, ""), skip):
                 pass
+            hint = _EXCEL_HINT.fullmatch(first := text.readline(BLOCK))
+            out.write("\n" if hint else first)
             shutil.copyfileobj(text, out, BLOCK)
-            return "\r\n" if text.newlines == "\r\n" else "\n"
+            return "\r\n" if text.newlines == "\r\n" else "\n", hint[1] if hint else None
     except LookupError:
         raise ValueError(f"No encoding is called {encoding!r}. Give --encoding one like utf-8 or cp1252.") from None
     except UnicodeError:
         line = source.read_bytes().decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
-        raise ValueError(f"{label} is not {encoding} at line {line:,}. Name its encoding with --encoding.") from None
+        raise ValueError(
+            f"{label} is not {encoding} at line {line:,}. Name its encoding with --encoding, such as cp1251 or cp932, "
+            "or give the file the suffix of its format: .gz, .bz2, .xz, .parquet, .xlsx, .npy or .npz."
+        ) from None
 
 
 def _separator_of(path: Path) -> str:
@@ -106,6 +110,7 @@ def _separator_of(path: Path) -> str:
 
     with path.open(encoding="utf-8") as file:
         sample = "".join([*islice(file, _LEAST_LINES), *file.readlines(_SAMPLE)])[:_LONGEST_SAMPLE].replace("\0", "")
+    sample = re.sub(r'([,;|\t]) +"', r'\1"', sample)  # It knows a quote only at the very start of a cell.
     # Left to itself it would also guess at quotes and escapes, and give up where apostrophes make those tie.
     dialects = [SimpleDialect(separator, '"', "") for separator in SEPARATORS]
     scores = ConsistencyDetector().compute_consistency_scores(sample + "\n" * (not sample), dialects)
@@ -116,4 +121,20 @@ def _with_tabs(source: Path, target: Path) -> Path:
     """Put one tab in the place of each run of blanks outside quotes."""
     with source.open(encoding="utf-8") as lines, target.open("w", encoding="utf-8", newline="") as out:
         out.writelines("\t".join(_WORD.findall(line) if '"' in line else line.split()) + "\n" for line in lines)
+    return target
+
+
+def _with_bare_quotes(source: Path, target: Path, separator: str) -> Path:
+    """Take away the spaces around quoted cells, if there is need: DuckDB passes over only one."""
+    if not source.stat().st_size:
+        return source
+    with source.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        if text.find(b'"') < 0 or text.find(b'  "') < 0:
+            return source
+        mark, done = re.escape(separator.encode()), 0
+        with target.open("wb") as out:
+            for cell in re.finditer(rb'(?m)(?:^|(?<=%b)) *("[^"]*(?:""[^"]*)*") *(?=%b|$)' % (mark, mark), text):
+                out.write(text[done : cell.start()] + cell[1])
+                done = cell.end()
+            out.write(text[done:])
     return target
