@@ -14,9 +14,10 @@ from gpuclust.data.arrays import as_pair, as_rows, result_dtype
 from gpuclust.data.chunking import rowwise
 from gpuclust.data.foreign import foreign_matrix, host_job, is_foreign
 from gpuclust.data.job import Job
-from gpuclust.data.metrics import Space, metric_name, place_precomputed, resolve
+from gpuclust.data.metrics import Space, metric_name, resolve
 from gpuclust.data.parameters import check_number
 from gpuclust.data.portions import Portions, in_portions, mapped_rows, read_mapped
+from gpuclust.data.precomputed import as_distances, check_square, place_precomputed
 
 _WITHOUT_THE_MATRIX = "Work on slices of X, or use pairwise_distances_argmin_min or radius_counts, which store none."
 
@@ -221,8 +222,10 @@ def _job(x: Array, y: Array | None, values_a_row: float) -> Job:
 
 
 def _precomputed(X: Any, Y: Any) -> tuple[Job, Array]:
-    matrix = as_rows(X)
+    matrix = as_distances(X)
     if Y is not None and len(Y) != matrix.shape[1]:
         raise ValueError(f'With metric="precomputed", X needs a column for each of the {len(Y)} rows of Y.')
+    if Y is None:
+        check_square(matrix)
     job = Job(matrix, work=0)
-    return job, place_precomputed(job, matrix, square=Y is None)
+    return job, place_precomputed(job, matrix, square=False)  # It is handed back, so any diagonal will do.

@@ -37,8 +37,10 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import EUCLIDEAN, MISSING, SQEUCLIDEAN, Core, Finish, Metric
 from gpuclust.data import coordinates
 from gpuclust.data.arrays import as_floats, as_pair, new_rows, refuse_dask, result_dtype, training_rows
-from gpuclust.data.job import Job, describe, finite_extent, workable
+from gpuclust.data.job import Job, finite_extent, workable
 from gpuclust.data.parameters import check_choice, check_number
+from gpuclust.data.precomputed import as_distances
+from gpuclust.data.precomputed import place_precomputed as place_precomputed
 from gpuclust.data.tables import encode, is_table, mark_missing
 
 MANHATTAN = Metric(Core.ABSOLUTE, Finish.DIVIDE)
@@ -143,6 +145,8 @@ def read_rows(name: str, parameters: dict[str, Any], X: Any, Y: Any = None) -> t
 
     Under gower and hamming, text becomes codes and a table's empty cells become `MISSING`. So does NaN under gower.
     """
+    if name == "precomputed":
+        X = as_distances(X)
     if name not in TABLE_METRICS:
         return *as_pair(X, Y), parameters
     refuse_dask(X, "X")
@@ -190,17 +194,6 @@ def resolve(job: Job, name: str, parameters: dict[str, Any], x: Array, y: Array 
     if name == "hamming":
         return Space(Metric(Core.UNEQUAL, Finish.DIVIDE, float(n_features)), None, parameters)
     return _FIXED_SPACES[name]()  # A model keeps its parameters, so each gets a space of its own.
-
-
-def place_precomputed(job: Job, matrix: Array, *, square: bool) -> Array:
-    """Check and place a dense matrix of distances."""
-    if square and matrix.shape[0] != matrix.shape[1]:
-        raise ValueError(f'With metric="precomputed", X must be a square matrix; got shape {matrix.shape}.')
-    matrix, _ = job.place(matrix, "X")
-    if float(matrix.min()) < 0:
-        where = describe(job.first_true(matrix < 0))
-        raise ValueError(f"Negative values in data: the precomputed distance at {where} is below zero.")
-    return matrix
 
 
 def _minkowski(n_features: int, p: Any = 2, w: Any = None) -> Space:
