@@ -17,17 +17,21 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from numpy.lib.npyio import NpzFile
 from scipy.sparse import coo_array, issparse
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted
 
 import gpuclust
 from gpuclust.backends import to_host
 from gpuclust.data.atomic import replacing
+from gpuclust.data.containers import as_array, is_dask
 from gpuclust.data.fitted import portable
+from gpuclust.data.parameters import check_flag
 from gpuclust.estimator import Estimator
 
 FORMAT = "gpuclust-model"
 VERSION = 1
 
+_REQUESTS = "_metadata_request"  # Where scikit-learn keeps what `set_fit_request` and its like were told.
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 # What the zip, npy and JSON readers raise for bad bytes, and what a header of the wrong shape raises here.
 _DAMAGE = (
@@ -36,11 +40,14 @@ _DAMAGE = (
 )
 
 
-def save(model: Estimator, path: str | os.PathLike[str]) -> None:
+def save(model: Estimator, path: str | os.PathLike[str], *, labels: bool = True) -> None:
     """Write a fitted estimator to exactly `path`, in one step. Arrays on a GPU are saved from the host.
 
-    A parameter that is a function cannot be kept without pickle, and raises `ValueError`.
+    `labels=False` leaves out `labels_`. Nothing else is ever left out: what cannot be kept, such as a parameter that is
+    a function, or labels that went with their Dask cluster, raises `ValueError`.
     """
+    if not check_flag(labels, "labels") and _is_public(model):
+        model = _without_labels(model)
     with replacing(Path(path)) as file:
         write(file, model)
 
@@ -89,12 +96,22 @@ def read(path: Path) -> tuple[Any, dict[str, Any] | None]:
     )
 
 
+def _without_labels(model: Estimator) -> Estimator:
+    if isinstance(model, gpuclust.DBSCAN | gpuclust.HDBSCAN):
+        raise ValueError(f"{type(model).__name__} predicts from its labels_, so they cannot be left out.")
+    bare = type(model)()  # `copy.copy` would fetch the labels.
+    bare.__dict__ = {name: value for name, value in vars(model).items() if name != "labels_"}
+    return bare
+
+
 def _is_public(model: Any) -> bool:
     return isinstance(model, Estimator) and getattr(gpuclust, type(model).__name__, None) is type(model)
 
 
 def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
     """Return JSON for a value. What JSON lacks becomes an object with one key, which names its kind."""
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):  # Tensors and frames can be parameters.
+        value = as_array(value.compute() if is_dask(value) else value, where)
     value = to_host(value)
     if isinstance(value, np.ndarray) and value.dtype == object:
         return {"objects": [list(value.shape), _encode(value.ravel().tolist(), arrays, where)]}
@@ -107,7 +124,7 @@ def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
         return value
     if isinstance(value, list):
         return [_encode(item, arrays, where) for item in value]
-    if isinstance(value, tuple | range):
+    if isinstance(value, tuple | range | set | frozenset):
         return {"tuple": _encode(list(value), arrays, where)}
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
         return {"dict": {key: _encode(item, arrays, f"{where}.{key}") for key, item in value.items()}}
@@ -120,8 +137,9 @@ def _encode(value: Any, arrays: dict[str, Any], where: str) -> Any:
     if issparse(value):
         table = value.tocoo()
         return {"sparse": _encode([table.data, table.row, table.col, tuple(table.shape)], arrays, where)}
-    if hasattr(value, "__array__") and not isinstance(value, np.ndarray | np.generic):  # A data frame as a parameter.
-        return _encode(np.asarray(value), arrays, where)
+    if isinstance(value, MetadataRequest):
+        methods = {name: method.requests for name, method in vars(value).items() if hasattr(method, "add_request")}
+        return _encode({name: requests for name, requests in methods.items() if requests}, arrays, where)
     raise ValueError(
         f"{where} is a {type(value).__name__}, which a model file cannot hold. If it is a parameter that only the fit "
         "needed, replace it with set_params before saving."
@@ -167,6 +185,13 @@ def _estimator(name: str, state: dict[str, Any]) -> Estimator:
     if not (isinstance(kind, type) and issubclass(kind, Estimator)):
         raise ValueError(f"gpuclust {gpuclust.__version__} has no estimator {name!r}")
     model: Any = kind()  # A parameter that is newer than the file keeps its default.
+    requests = state.pop(_REQUESTS, None)
     for attribute, value in state.items():
         setattr(model, attribute, value)
+    if requests is not None:
+        routing = model.get_metadata_routing()
+        for method, aliases in requests.items():
+            for parameter, alias in aliases.items():
+                getattr(routing, method).add_request(param=parameter, alias=alias)
+        setattr(model, _REQUESTS, routing)
     return model

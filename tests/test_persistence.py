@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy.sparse import csr_array, issparse
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
 from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
 
 import gpuclust
 from gpuclust.cli import main
@@ -188,6 +190,40 @@ def test_what_cannot_be_saved_leaves_the_old_file(saved):
     assert [file.read_bytes() for file in saved.parent.iterdir()] == [before]
     gpuclust.save(with_function.set_params(init="random"), saved)
     np.testing.assert_array_equal(gpuclust.load(saved).predict(NEW), with_function.predict(NEW))
+
+
+@pytest.mark.parametrize("name", FITS)
+def test_a_model_whose_first_fit_failed_is_not_saved(path, name):
+    model = sklearn.clone(FITS[name]())
+    with pytest.raises(ValueError, match=r"infinity|finite"):
+        model.fit(X + np.inf)
+    with pytest.raises(NotFittedError):
+        gpuclust.save(model, path)
+    assert not path.exists()
+
+
+def test_requests_for_metadata_are_kept(path):
+    weights = np.arange(len(X)) % 3
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = gpuclust.KMeans(3, random_state=0).set_fit_request(sample_weight="mass")
+        gpuclust.save(model.set_score_request(sample_weight=False).fit(X), path)
+        loaded = gpuclust.load(path)
+        assert str(loaded.get_metadata_routing()) == str(model.get_metadata_routing())
+        make_pipeline(loaded).fit(X, mass=weights)
+    assert loaded.inertia_ == model.fit(X, sample_weight=weights).inertia_
+
+
+def test_the_choice_of_output_is_kept(path):
+    gpuclust.save(gpuclust.PCA(2).set_output(transform="pandas").fit(X), path)
+    assert list(gpuclust.load(path).transform(X).columns) == ["pca0", "pca1"]
+
+
+def test_labels_are_left_out_only_where_predict_does_without_them(path):
+    gpuclust.save(model := FITS["KMeans"](), path, labels=False)
+    assert vars(model).keys() - vars(gpuclust.load(path)).keys() == {"labels_"}
+    np.testing.assert_array_equal(gpuclust.load(path).predict(X), model.labels_)
+    with pytest.raises(ValueError, match="DBSCAN predicts from its labels_"):
+        gpuclust.save(FITS["DBSCAN"](), path, labels=False)
 
 
 def test_a_missing_folder_is_named(tmp_path):

@@ -1,16 +1,16 @@
 """Gower and hamming, on tables with text and missing cells."""
 
+import datetime
 import subprocess
 import sys
 
 import numpy as np
 import pandas as pd
-import polars
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, squareform
 
-from gpuclust import pairwise_distances, pairwise_distances_argmin_min, pdist, radius_counts
+from gpuclust import KMedoids, linkage, pairwise_distances, pairwise_distances_argmin_min, pdist, radius_counts
 from tests.oracle import distances as oracle
 from tests.samples import sample
 
@@ -101,6 +101,7 @@ def test_text_columns_of_pandas_keep_their_missing_cells(dtype):
 
 
 def test_polars():
+    polars = pytest.importorskip("polars")
     cells = mixed(25, 5)
     frame = polars.DataFrame(cells.tolist(), orient="row").cast({"column_0": polars.Categorical})
     assert_allclose(pairwise_distances(frame, metric="gower"), oracle.gower(cells, cells, spans(cells)), rtol=1e-9)
@@ -117,8 +118,94 @@ def test_which_columns_hold_categories():
     assert_array_equal(pairwise_distances([["a"], ["b"]], [["b"], ["c"]], "gower", categories=[[]]), [[1, 1], [0, 1]])
 
 
-def test_large_whole_numbers_stay_distinct_under_hamming():
-    assert_array_equal(pdist(pd.DataFrame({"id": [2**60, 2**60 + 1, 2**60], "a": "x"}), "hamming"), [0.5, 0, 0.5])
+def table_in(library, columns):
+    if library == "lists":
+        return [list(row) for row in zip(*columns.values(), strict=True)]
+    module = pytest.importorskip(library)
+    if library == "pandas":
+        return pd.DataFrame({name: pd.array(cells) for name, cells in columns.items()})
+    return module.table(columns) if library == "pyarrow" else module.DataFrame(columns)
+
+
+LIBRARIES = ["lists", "pandas", "polars", "pyarrow"]
+WIDE = [2**60, 2**60 + 1, 2**60]
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("other", [0.5, "x", 7])
+def test_wide_integers_stay_distinct_under_hamming(library, other):
+    table = table_in(library, {"id": [*WIDE, None], "a": [other] * 4})
+    assert_array_equal(pdist(table, "hamming"), [0.5, 0, 0.5, 0.5, 0.5, 0.5])
+    assert_array_equal(pdist(table_in(library, {"id": WIDE, "a": [other] * 3}), "hamming"), [0.5, 0, 0.5])
+
+
+@pytest.mark.parametrize("x", [np.array(WIDE), -np.array(WIDE), np.array(WIDE, np.uint64) + np.uint64(2**63)])
+def test_wide_integers_in_an_array(backend, x):
+    x = x[:, None]
+    for rows in x, backend.asarray(x):
+        assert type(found := pdist(rows, "hamming")) is type(rows)
+        assert found.tolist() == [1, 0, 1]
+    assert linkage(x, metric="hamming")[:, 2].tolist() == [0, 1]
+    model = KMedoids(2, "hamming", init=[0, 1]).fit(x)
+    assert model.predict(x[1:]).tolist() == model.labels_[1:].tolist()
+    assert sorted(model.cluster_centers_.ravel()) == sorted(x[:2, 0].tolist())
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("other", [0.5, 7])
+def test_wide_integers_reach_a_function_whole(library, other):
+    table = table_in(library, {"id": WIDE, "a": [other] * 3})
+    assert_array_equal(pdist(table, lambda a, b: abs(a[0] - b[0])), [1, 0, 1])
+
+
+def test_bytes_do_not_wrap_around_in_a_function():
+    assert pdist(np.array([[3], [250]], np.uint8), lambda a, b: abs(a - b).sum()) == 247
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda days: datetime.date(2020, 1, 1 + days),
+        lambda days: datetime.datetime(2020, 1, 1 + days, 3),
+        lambda days: datetime.datetime(2020, 1, 1 + days, tzinfo=datetime.UTC),
+        lambda days: datetime.timedelta(days),
+        lambda hours: datetime.time(hours),
+    ],
+    ids=["dates", "datetimes", "zoned", "durations", "times of day"],
+)
+def test_time_objects_are_quantities(library, make):
+    table = table_in(library, {"t": [make(0), make(1), make(4), None], "b": [1.0] * 4})
+    assert_allclose(pdist(table, "gower"), [1 / 8, 1 / 2, 0, 3 / 8, 0, 0])
+    with pytest.raises(ValueError, match=r"Na[NT] at row 3"):
+        pdist(table)
+
+
+def test_a_model_takes_dates_in_any_form():
+    days = np.array(["2020-01-01", "2020-01-02", "2024-01-01", "2024-01-03"], "M8[D]")[:, None]
+    for metric in "gower", "hamming", "euclidean":
+        model = KMedoids(2, metric, init=[0, 2]).fit(days)
+        for form in days.astype("M8[ns]"), days.tolist(), days.astype("M8[s]").astype(object):
+            assert_array_equal(model.transform(form), model.transform(days))
+
+
+def test_nanoseconds_count():
+    moments = np.datetime64("2020-01-01", "ns") + np.array([[0], [1], [0]])
+    assert_array_equal(pdist(moments, "hamming"), [1, 0, 1])
+    assert_allclose(pdist(moments - moments[0]), [1e-9, 0, 1e-9])
+
+
+def test_dates_that_a_model_has_kept_as_categories_still_match():
+    days, kept = [[datetime.date(2020, 1, 1)], [datetime.date(2020, 1, 2)]], [["2020-01-01", "2020-01-02"]]
+    assert_array_equal(pairwise_distances(days, [["2020-01-02"]], "gower", categories=kept), [[1], [0]])
+
+
+def test_arrows_names_and_dictionaries():
+    pa = pytest.importorskip("pyarrow")
+    table = pa.table({"code": [1, 2, 5], "town": pa.array(["Ayr", None, "Ayr"]).dictionary_encode()})
+    assert_allclose(pdist(table, "gower", categorical=["code"]), [1, 0.5, 1])
+    assert_allclose(pdist(table, "hamming"), [1, 0.5, 1])
+    assert KMedoids(2, "gower").fit(table).feature_names_in_.tolist() == ["code", "town"]
 
 
 def test_times_are_quantities():

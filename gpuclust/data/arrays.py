@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, validate_data
 
-from gpuclust.backends import as_cupy, is_on_device
 from gpuclust.backends.protocol import Array
+from gpuclust.data.cells import as_numbers
+from gpuclust.data.containers import is_dask as is_dask
+from gpuclust.data.containers import is_frame, sparse_matrix_of
+from gpuclust.data.containers import refuse_dask as refuse_dask
 from gpuclust.data.sparse import as_sparse_rows
 
 FLOATS = (np.float64, np.float32, np.float16)
@@ -18,51 +20,25 @@ _NARROW = (np.dtype(np.float32), np.dtype(np.float16))
 MOST_ROWS = 2**31 - 1  # In one chunk.
 
 
-def is_dask(array: Any) -> bool:
-    """Tell whether this is one of Dask's collections, without importing Dask."""
-    return type(array).__module__.startswith("dask")
-
-
-def refuse_dask(array: Any, name: str) -> None:
-    if is_dask(array):
-        raise ValueError(
-            f"{name} is a Dask collection, which this method cannot take. KMeans, FuzzyCMeans, GaussianMixture and PCA "
-            f"fit Dask rows. Otherwise bring {name}, or a sample of it, into memory with .compute()."
-        )
-
-
 def as_floats(array: Any, name: str) -> Array:
-    """Return a NumPy or CuPy array of floats. Integers become float64; a device array stays on the device."""
+    """Return a NumPy or CuPy array of floats. Integers become float64; a device array stays on the device.
+
+    `Job.place` finds NaN and infinity later, where the array is going.
+    """
     if type(array) is np.ndarray and array.dtype in FLOATS:
         return array
-    refuse_dask(array, name)
-    if is_on_device(array):
-        array = as_cupy(array)
-        if array.dtype.kind == "c":
-            raise ValueError(f"Complex data not supported: {name} has dtype {array.dtype}.")
-        return array if array.dtype in FLOATS else array.astype(np.float64)
-    if np.ma.is_masked(array):
-        array = array.astype(np.float64).filled(np.nan)  # Converting alone would reveal the masked values.
-    return check_array(
-        array,
-        dtype=FLOATS,
-        input_name=name,
-        ensure_all_finite=False,  # `Job.place` finds these where the array is going, and says where they are.
-        ensure_2d=False,
-        allow_nd=True,
-        ensure_min_samples=0,
-        ensure_min_features=0,
-    )
+    numbers = as_numbers(array, name)
+    return numbers if numbers.dtype in FLOATS else numbers.astype(np.float64)
 
 
 def as_rows(array: Any, name: str = "X", *, sparse: bool = False, chunked: bool = False) -> Array:
-    """Return floats of shape (rows, features), with at least one of each. `sparse` lets SciPy's matrices through.
+    """Return floats of shape (rows, features), with at least one of each. `sparse` lets sparse rows through.
 
     `chunked` is for rows that go to `gpuclust.data.chunking`. It lets Dask's arrays and frames through, and leaves a
     memmap of integers as it is, to be converted a chunk at a time.
     """
-    if sparse and issparse(array):
-        return as_sparse_rows(array)
+    if sparse and (matrix := sparse_matrix_of(array)) is not None:
+        return as_sparse_rows(matrix)
     if chunked and isinstance(array, np.memmap) and array.dtype.kind in "biuf":
         rows = array
     elif chunked and is_dask(array):
@@ -87,9 +63,18 @@ def as_rows(array: Any, name: str = "X", *, sparse: bool = False, chunked: bool 
 def as_pair(X: Any, Y: Any, name: str = "Y") -> tuple[Array, Array]:
     """Return two sets of rows with the same features. A `Y` of None stays None."""
     x, y = as_rows(X), None if Y is None else as_rows(Y, name)
-    if y is not None and y.shape[1] != x.shape[1]:
-        raise ValueError(f"X has {x.shape[1]} features, but {name} has {y.shape[1]}.")
+    check_widths(x, y, name)
     return x, y
+
+
+def check_widths(x: Array, y: Array | None, name: str = "Y") -> None:
+    """Kernels read both operands at one width, and would run past the end of a narrower one."""
+    if y is None:
+        return
+    if len(y.shape) != 2 or not y.shape[0]:
+        raise ValueError(f"{name} must hold at least one row of {x.shape[1]} features; got shape {y.shape}.")
+    if y.shape[1] != x.shape[1]:
+        raise ValueError(f"X has {x.shape[1]} features, but {name} has {y.shape[1]}.")
 
 
 def training_rows(estimator: BaseEstimator, X: Any, *, sparse: bool = False, chunked: bool = False) -> Array:
@@ -111,7 +96,7 @@ def new_rows(estimator: BaseEstimator, X: Any, *, sparse: bool = False, chunked:
 
 def _check_columns(estimator: BaseEstimator, X: Any, rows: Array, reset: bool) -> None:
     """Call on scikit-learn only where there are names or a fault: its check takes longer than a small `predict`."""
-    if hasattr(X, "columns"):
+    if is_frame(X):
         validate_data(estimator, X._meta if is_dask(X) else X, skip_check_array=True, reset=reset)
     elif hasattr(estimator, "feature_names_in_") or getattr(estimator, "n_features_in_", None) != rows.shape[1]:
         validate_data(estimator, rows, skip_check_array=True, reset=reset)

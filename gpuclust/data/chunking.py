@@ -14,12 +14,14 @@ from numpy.typing import DTypeLike
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import FLOATS, MOST_ROWS
+from gpuclust.data.arrays import FLOATS
 from gpuclust.data.job import Job, as_weights
 from gpuclust.data.rows import Chunk, DistantRows, Result, Rows, answer
 from gpuclust.data.stream import Stream
 
-SEEDED_WHOLE = 1 / 8  # Rows that take no more than this share of the backend's whole memory are expected to fit.
+# K-means++ needs all the rows at once. These limits, on their `footprint`, are the same on every machine.
+SEEDED_WHOLE = 2**28  # For a memmap, which is often one because memory is short.
+_TIMES_MORE_FOR_ARRAYS = 8  # For host rows on their way to a GPU.
 
 
 def in_chunks(job: Job, x: Array, sample_weight: Any = None, beside: Array | None = None) -> Rows:
@@ -57,7 +59,7 @@ class StreamedRows(DistantRows):
 
     def __init__(self, job: Job, x: Array, sample_weight: Any, beside: Array | None) -> None:
         self._source = job.backend, x, to_host(as_weights(sample_weight, len(x)))
-        self._stream = Stream(*self._source)
+        self._stream, self._mapped = Stream(*self._source), isinstance(x, np.memmap)
         super().__init__(job, x, sample_weight is not None, beside)
 
     def map(self, step: Callable[..., Result], *args: Any) -> list[Result]:
@@ -73,9 +75,18 @@ class StreamedRows(DistantRows):
         return self._stream.whole()
 
     def for_seeding(self) -> Chunk | None:
-        if self.n_rows > MOST_ROWS or self._stream.footprint > SEEDED_WHOLE * self.backend.total_memory():
+        if self._stream.footprint > SEEDED_WHOLE * (1 if self._mapped else _TIMES_MORE_FOR_ARRAYS):
             return None
-        return self.at_hand() or self._stream.fetch(0, self.n_rows)
+        if (chunk := self.at_hand()) is not None:
+            return chunk
+        self._stream.release()
+        try:
+            return self._stream.fetch(0, self.n_rows)
+        except MemoryError as error:
+            raise MemoryError(
+                f"Seeding needs all {self.n_rows:,} rows at once, in about {self._stream.footprint / 1e9:,.2f} GB, and "
+                f"the {self.backend.name} backend has too little free ({error}). Free some, or pass starting centres."
+            ) from None
 
     def _widen(self) -> None:
         del self._stream  # The next one counts on its memory.

@@ -13,7 +13,8 @@ from scipy.sparse import issparse
 
 from gpuclust.backends import to_host, use_backend
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_pair, refuse_dask
+from gpuclust.data.arrays import as_pair
+from gpuclust.data.containers import as_array, without_tensor
 from gpuclust.data.job import Job
 
 _BOOLEAN = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
@@ -28,7 +29,7 @@ def is_foreign(metric: Any) -> bool:
 def foreign_matrix(metric: Any, parameters: dict[str, Any], X: Any, Y: Any = None) -> Array:
     """Return the float64 distances from the rows of `X` to those of `Y`, or of `X` itself, on the host."""
     job = host_job()
-    x, y = (_items(X), None if Y is None else _items(Y)) if callable(metric) else _numbers(job, metric, X, Y)
+    x, y = (as_items(X), None if Y is None else as_items(Y, "Y")) if callable(metric) else _numbers(job, metric, X, Y)
     n, m = len(x), len(x if y is None else y)
     job.require(12 * n * m, f"A matrix of {n:,} × {m:,} distances", _WAY_OUT)
     if metric == "nan_euclidean":
@@ -48,7 +49,8 @@ def foreign_matrix(metric: Any, parameters: dict[str, Any], X: Any, Y: Any = Non
 
 
 def made_dense(X: Any) -> Any:
-    """Return a sparse matrix as an array, if that fits, and anything else as it is."""
+    """Return a sparse matrix as an array, if that fits, and anything else but a tensor as it is."""
+    X = without_tensor(X)
     if not issparse(X):
         return X
     size = 3 * np.prod(X.shape, dtype=float) * max(X.dtype.itemsize, 4)
@@ -72,13 +74,18 @@ def _nan_euclidean(x: Array, y: Array, squared: bool = False) -> Array:
     return matrix if squared else np.sqrt(matrix, out=matrix)
 
 
-def _items(X: Any) -> Any:
-    """A function may compare anything, such as words or rows with gaps. Numbers reach it as floats."""
-    refuse_dask(X, "X")
+def as_items(X: Any, name: str = "X") -> Any:
+    """Return what a function is to compare, which may be anything, such as words or rows with gaps.
+
+    Integers reach it as int64 if that holds them, so that the difference of two bytes does not wrap around.
+    """
+    X = without_tensor(X)
     if issparse(X):
         return list(X.tocsr())
-    items = np.asarray(to_host(X))
-    return items.astype(np.float64) if items.dtype.kind in "iu" else items
+    items = to_host(as_array(X, name))
+    if items.dtype.kind in "iu" and items.max(initial=0) < 2**63:
+        return items.astype(np.int64, copy=False)
+    return items
 
 
 def _numbers(job: Job, metric: str, X: Any, Y: Any) -> tuple[Array, Array | None]:

@@ -14,7 +14,7 @@ from gpuclust.backends.choice import Workload
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.sparse import SparseRows
 from gpuclust.backends.protocol.sums import Extent
-from gpuclust.data.arrays import as_floats, is_dask, result_dtype
+from gpuclust.data.arrays import as_floats, check_widths, is_dask, result_dtype
 from gpuclust.data.sparse import SparseView
 
 # Beyond these, sums of squares leave the range of float64.
@@ -62,11 +62,17 @@ class Job:
 
     def place(self, array: Array, name: str) -> tuple[Array, Extent]:
         """Bring floats to the backend, and check that they are finite and of a workable size."""
-        dtype = array.dtype if array.dtype in self.backend.row_dtypes else np.dtype(np.float32)
+        dtype = np.dtype(array.dtype if array.dtype in self.backend.row_dtypes else result_dtype(array))
         if self.backend.name == "cuda" and not is_on_device(array):
             self.require(array.size * dtype.itemsize, name, 'Use float32, fewer rows, or use_backend("numpy").')
         array = self.move(array, dtype)
         return array, workable(finite_extent(self.backend, array, name, self.first_row if name == "X" else 0), name)
+
+    def place_beside(self, x: Array, y: Array, name: str) -> tuple[Array, Extent]:
+        """Do as `place` does, for floats that the rows `x` will be compared with. They must have its width."""
+        y = as_floats(y, name)
+        check_widths(x, y, name)
+        return self.place(y, name)
 
     def place_pair(
         self, x: Array, y: Array | None, name: str = "Y", *, for_values: bool = False
@@ -77,7 +83,7 @@ class Job:
         """
         x, extent = self.place(x, "X")
         if y is not None:
-            y, other = self.place(y, name)
+            y, other = self.place_beside(x, y, name)
             extent = extent.union(other)
         if result_dtype(x, y) == np.float64 or not (extent.moderate if for_values else extent.bounded):
             x = self.move(x, np.float64)

@@ -36,7 +36,8 @@ from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import EUCLIDEAN, MISSING, SQEUCLIDEAN, Core, Finish, Metric
 from gpuclust.data import coordinates
-from gpuclust.data.arrays import as_floats, as_pair, new_rows, refuse_dask, result_dtype, training_rows
+from gpuclust.data.arrays import as_floats, as_pair, check_widths, new_rows, result_dtype, training_rows
+from gpuclust.data.containers import is_frame, refuse_dask
 from gpuclust.data.job import Job, finite_extent, workable
 from gpuclust.data.parameters import check_choice, check_number
 from gpuclust.data.precomputed import as_distances
@@ -73,6 +74,7 @@ class Space:
 
     def place(self, job: Job, x: Array, y: Array | None = None, *, for_values: bool = False) -> tuple[Array, Array]:
         """Check rows and place them, as `Job.place_pair` does, in the coordinates where `metric` applies."""
+        check_widths(x, y)
         if self.coordinates is not None:
             x = self.coordinates(job, job.place(x, "X")[0], "X")
             y = None if y is None else self.coordinates(job, job.place(y, "Y")[0], "Y")
@@ -88,6 +90,7 @@ class Space:
         Where a few rows meet many, the float64 directions of the many would dwarf the result. So they come in blocks.
         Haversine's two columns never do.
         """
+        check_widths(x, y)
         distances, (n, d), m = job.backend.distances, x.shape, len(x if y is None else y)
         change, height = self.coordinates, max(_BLOCK_VALUES // d, max(n, m) // 16, 1)
         if y is None or not (change and self.spherical) or max(n, m) < 2 * height or 2 * min(n, m) >= d:
@@ -165,7 +168,7 @@ def read_training_rows(
 ) -> tuple[Array, dict[str, Any]]:
     """Do as `read_rows`, and record the width and column names of `X` on the estimator."""
     rows, _, parameters = read_rows(name, parameters, X)
-    if hasattr(X, "columns"):
+    if is_frame(X):
         validate_data(estimator, X, skip_check_array=True)
         return rows, parameters
     return training_rows(estimator, rows), parameters
@@ -176,14 +179,15 @@ def read_new_rows(estimator: BaseEstimator, name: str, parameters: dict[str, Any
     check_is_fitted(estimator)
     if name in TABLE_METRICS and "categories" not in parameters and is_table(X):
         parameters = {"categories": [None] * estimator.n_features_in_}  # It was fitted on numbers.
-    if hasattr(X, "columns"):
+    if is_frame(X):
         validate_data(estimator, X, skip_check_array=True, reset=False)
     rows = read_rows(name, parameters, X)[0]
-    return rows if hasattr(X, "columns") else new_rows(estimator, rows)
+    return rows if is_frame(X) else new_rows(estimator, rows)
 
 
 def resolve(job: Job, name: str, parameters: dict[str, Any], x: Array, y: Array | None = None) -> Space:
     """Make the space of any `metric_name` but "precomputed". Parameters left out are learned from the rows."""
+    check_widths(x, y)
     n_features = x.shape[1]
     if name == "minkowski":
         return _minkowski(n_features, **parameters)
@@ -201,7 +205,7 @@ def _minkowski(n_features: int, p: Any = 2, w: Any = None) -> Space:
     metric = {1: MANHATTAN, 2: EUCLIDEAN, math.inf: CHEBYSHEV}.get(p, Metric(Core.POWER, Finish.ROOT, p))
     if w is None:
         return Space(metric, partial(coordinates.stretched, 1.0) if metric.core == Core.POWER else None, {"p": p})
-    w = np.array(to_host(w), np.float64)
+    w = np.array(to_host(as_floats(w, "w")), np.float64)
     if w.shape != (n_features,) or not np.all(np.isfinite(w) & (w >= 0)):
         raise ValueError(f"w must hold {n_features} finite weights, none below zero.")
     return Space(metric, partial(coordinates.stretched, np.where(w > 0, w ** (1 / p), 0)), {"p": p, "w": w})

@@ -57,11 +57,11 @@ def place_precomputed(job: Job, matrix: Array, *, square: bool, symmetric: bool 
     if square:
         check_square(matrix)
     matrix = job.place(matrix, "X")[0]
-    if square:
+    if off_zero := square and bool(matrix.diagonal().any()):
         refuse_similarities(matrix)
+        _check_diagonal(matrix)
     placed = without_negatives(job, matrix)
-    if square and bool(placed.diagonal().any()):
-        _check_diagonal(placed)
+    if off_zero:
         placed = _copy(job, matrix) if placed is matrix else placed
         job.backend.xp.fill_diagonal(placed, 0)
     if symmetric:

@@ -89,7 +89,7 @@ class Rows:
         """Check and place rows. `beside` is what they will be compared with, if that does not come from them."""
         dtype = result_dtype(x, beside)
         x, extent = job.place(x, "X")
-        joint = extent if beside is None else extent.union(job.place(beside, "The centres")[1])
+        joint = extent if beside is None else extent.union(job.place_beside(x, beside, "the array of centres")[1])
         if dtype == np.float64 or not joint.bounded:
             x = job.move(x, np.float64)
         return cls([Chunk(job.backend, x, job.place_weights(sample_weight, len(x)))], extent, dtype)
@@ -120,7 +120,10 @@ class Rows:
         return self.chunks[0] if len(self.chunks) == 1 else None
 
     def for_seeding(self) -> Chunk | None:
-        """Return all the rows as one chunk, or None. Free memory has no say in which, so it cannot change a start."""
+        """Return all the rows as one chunk, or None where they are too many.
+
+        Their size alone decides, so that memory cannot change a start. Where they do not fit, it raises `MemoryError`.
+        """
         return self.at_hand()
 
     def as_centers(self, values: Array) -> Array:
@@ -166,7 +169,7 @@ class DistantRows(Rows):
         self.backend_name = "+".join(sorted(set(names)))
         self._weight_extent = workable_weights(reduce(Extent.union, weights)) if weighted else None
         if beside is not None:
-            joint = joint.union(job.place(beside, "The centres")[1])
+            joint = joint.union(job.place_beside(x, beside, "the array of centres")[1])
         if self.center_dtype != np.float64 and (self.dtype == np.float64 or not joint.bounded):
             self.center_dtype = np.float64
             self._widen()

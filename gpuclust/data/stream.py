@@ -78,6 +78,10 @@ class Stream:
         """Return all the rows as one chunk, if that is how they have stayed."""
         return self._staying[0] if self._staying and len(self._staying[0].x) == len(self._x) else None
 
+    def release(self) -> None:
+        """Let go of the chunks that stay. The next pass fetches them again."""
+        self._staying.clear()
+
     def fetch(self, begin: int, end: int) -> Chunk:
         """Bring these rows to the backend, for as long as the caller keeps them."""
         move, part = self.backend.asarray, slice(begin, end)

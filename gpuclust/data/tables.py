@@ -11,10 +11,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import issparse
 
-from gpuclust.backends import cuda_backend, is_on_device, to_host
+from gpuclust.backends import cuda_backend, is_on_device, to_device, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import MISSING
 from gpuclust.data.arrays import as_rows
+from gpuclust.data.cells import is_missing
+from gpuclust.data.containers import (
+    EXACT_INTEGERS,
+    as_array,
+    cells_of,
+    column_names,
+    columns_of,
+    has_wide_integers,
+    is_frame,
+    type_name,
+)
+from gpuclust.data.times import TIME_TYPES, has_nanoseconds, seconds, seconds_of
 
 Category: TypeAlias = str | int | float
 Categories: TypeAlias = list[list[Category] | None]
@@ -22,10 +34,11 @@ Categories: TypeAlias = list[list[Category] | None]
 
 
 def is_table(X: Any) -> bool:
-    """Tell whether `X` is a data frame, or an array or nested list of more than numbers."""
-    if is_on_device(X) or issparse(X):
-        return False
-    return hasattr(X, "columns") or np.asarray(X).dtype.kind in "OSUT"
+    """Tell whether `X` is a data frame, or an array or nested list of more than float64 can hold."""
+    if is_frame(X) or issparse(X):
+        return is_frame(X)
+    cells = as_array(X)
+    return cells.dtype.kind in "OSUTMm" or has_wide_integers(cells)
 
 
 def mark_missing(rows: Array) -> Array:
@@ -38,11 +51,11 @@ def encode(tables: Sequence[Any], categories: Any, categorical: Any, *, exact: b
     """Return float64 rows for the tables X and, if there is one, Y; and the categories that their codes stand for.
 
     Without `categories`, a column holds categories if it has any text, has a categorical dtype, or is listed in
-    `categorical`; with `exact`, also if float64 would merge its whole numbers. With `categories`, values that they
+    `categorical`; with `exact`, also if float64 would merge its values. With `categories`, values that they
     lack get further codes, after all the known ones.
     """
     columns = [_columns(table, name) for table, name in zip(tables, "XY", strict=False)]
-    width, names = len(columns[0]), [list(table.columns) for table in tables if hasattr(table, "columns")]
+    width, names = len(columns[0]), [known for known in map(column_names, tables) if known is not None]
     if len(columns[-1]) != width:
         raise ValueError(f"X has {width} features, but Y has {len(columns[-1])}.")
     if names and names[0] != names[-1]:
@@ -53,10 +66,11 @@ def encode(tables: Sequence[Any], categories: Any, categorical: Any, *, exact: b
     listed = set() if categorical is None else _positions(categorical, labels)
     rows, learned = [np.empty((len(table[0]), width), order="F") for table in columns], []
     for f, parts in enumerate(zip(*columns, strict=True)):
-        cells = [_Cells(part, f"Column {labels[f]!r} of {name}") for part, name in zip(parts, "XY", strict=False)]
+        places = (f"Column {labels[f]!r} of {name}" for name in "XY")
+        cells = [_Cells(part, where, exact) for part, where in zip(parts, places, strict=False)]
         if categories is not None:
             known = None if categories[f] is None else [_plain(value) for value in categories[f]]
-        elif f in listed or any(c.are_categories(exact) for c in cells) or all(c.are_missing() for c in cells):
+        elif f in listed or any(c.are_categories() for c in cells) or all(c.are_missing() for c in cells):
             known = _in_order(cells)
         else:
             known = None
@@ -64,7 +78,8 @@ def encode(tables: Sequence[Any], categories: Any, categorical: Any, *, exact: b
         for table, part in zip(rows, cells, strict=True):
             table[:, f] = part.quantities() if codes is None else part.coded(codes)
         learned.append(None if codes is None else list(codes))
-    return [as_rows(table, name) for table, name in zip(rows, "XY", strict=False)], learned
+    encoded = zip(rows, tables, strict=True)
+    return [to_device(codes) if is_on_device(table) else codes for codes, table in encoded], learned
 
 
 def decode(rows: Array, categories: Categories | None) -> Array:
@@ -85,26 +100,26 @@ def _xp(rows: Array) -> Any:
 class _Cells:
     """One column: an array of numbers, or else its distinct values and an index into them."""
 
-    def __init__(self, column: Any, where: str) -> None:
-        self.where = where
-        dtype = column.dtype
-        called = "" if isinstance(dtype, np.dtype) else str(dtype).lower()  # NumPy is slow to name its own.
-        self.declared = called.startswith(("categor", "enum"))
+    def __init__(self, column: Any, where: str, exact: bool) -> None:
+        self.where, self._exact = where, exact
+        called = type_name(column)
+        self.declared = called.startswith(("categor", "enum", "dictionary"))
         self.numbers: NDArray[Any] | None = None
         if called in ("str", "string") and hasattr(column, "factorize"):
-            index, values = column.factorize()  # pandas does it several times sooner, and gives missing cells −1.
-            self._values, self._index = [*map(_plain, values), None], index
-            return
-        kind = getattr(dtype, "kind", "")
-        cells = np.asarray(column, f"{kind}8[us]" if kind in ("M", "m") else None)
-        if cells.dtype.kind in "Mm":
-            cells = (cells - np.zeros((), cells.dtype)) / np.timedelta64(1, "s")
-        if cells.dtype.kind == "c":
-            raise ValueError(f"Complex data not supported: {where} has dtype {cells.dtype}.")
-        if cells.dtype.kind in "biuf":
-            self.numbers = cells
+            self._index, values = column.factorize()  # pandas does it several times sooner. Missing cells get −1.
+            self._objects = [*values, None]
         else:
-            self._values, self._index = _factorized(cells.tolist(), where)
+            cells = cells_of(column)
+            if cells.dtype.kind in "Mm" and not (exact and has_nanoseconds(cells)):
+                cells = seconds(cells)
+            if cells.dtype.kind == "c":
+                raise ValueError(f"Complex data not supported: {where} has dtype {cells.dtype}.")
+            if cells.dtype.kind in "biuf" and cells.ndim == 1:
+                self.numbers = cells
+                return
+            self.declared |= cells.dtype.kind in "Mm"
+            self._objects, self._index = _factorized(list(cells) if cells.dtype.kind in "Mm" else cells.tolist(), where)
+        self._values = [_plain(value) for value in self._objects]
 
     def distinct(self) -> tuple[list[Any], NDArray[Any]]:
         if self.numbers is None:
@@ -112,12 +127,15 @@ class _Cells:
         values, index = np.unique(self.numbers, return_inverse=True)
         return [_plain(value) for value in values.tolist()], index
 
-    def are_categories(self, exact: bool) -> bool:
-        if self.numbers is None:
-            wide = any(isinstance(value, int) and abs(value) > 2**53 for value in self._values)
-            return self.declared or (exact and wide) or any(isinstance(value, str) for value in self._values)
-        whole = self.numbers.dtype.kind in "iu"
-        return self.declared or (exact and whole and max(int(self.numbers.max()), -int(self.numbers.min())) > 2**53)
+    def are_categories(self) -> bool:
+        if self.numbers is not None:
+            return self.declared or (self._exact and has_wide_integers(self.numbers))
+        wide = self._exact and any(isinstance(value, int) and abs(value) >= EXACT_INTEGERS for value in self._values)
+        return self.declared or wide or self._first_text() is not None
+
+    def _first_text(self) -> int | None:
+        pairs = enumerate(zip(self._values, self._objects, strict=True))
+        return next((i for i, (value, given) in pairs if isinstance(value, str) and not _is_time(given)), None)
 
     def are_missing(self) -> bool:
         return bool(np.isnan(self.numbers).all()) if self.numbers is not None else set(self._values) <= {None}
@@ -129,11 +147,18 @@ class _Cells:
     def quantities(self) -> NDArray[Any]:
         if self.numbers is not None:
             return mark_missing(self.numbers.astype(np.float64))
-        for i, value in enumerate(self._values):
-            if isinstance(value, str):
-                row = np.argmax(self._index == i)
-                raise ValueError(f"{self.where} should hold numbers, but has the text {value!r} at row {row}.")
-        return np.array([MISSING if value is None else value for value in self._values], np.float64)[self._index]
+        if (i := self._first_text()) is not None:
+            row = np.argmax(self._index == i)
+            raise ValueError(f"{self.where} should hold numbers, but has the text {self._values[i]!r} at row {row}.")
+        numbers = [
+            MISSING if value is None else seconds_of(given) if _is_time(given) else value
+            for value, given in zip(self._values, self._objects, strict=True)
+        ]
+        return np.array(numbers, np.float64)[self._index]
+
+
+def _is_time(value: Any) -> bool:
+    return isinstance(value, TIME_TYPES)
 
 
 def _factorized(cells: list[Any], where: str) -> tuple[list[Any], NDArray[Any]]:
@@ -141,16 +166,14 @@ def _factorized(cells: list[Any], where: str) -> tuple[list[Any], NDArray[Any]]:
         places = {value: i for i, value in enumerate(dict.fromkeys(cells))}
     except TypeError as error:
         raise ValueError(f"{where} has a cell that is neither text nor a number ({error}).") from error
-    return [_plain(value) for value in places], np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
+    return list(places), np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
 
 
 def _columns(table: Any, name: str) -> list[Any]:
-    if hasattr(table, "iloc") and table.ndim == 2:
-        shape, columns = table.shape, [column for _, column in table.items()]
-    elif hasattr(table, "get_columns"):
-        shape, columns = table.shape, table.get_columns()
+    if is_frame(table):
+        shape, columns = table.shape, columns_of(table)
     else:
-        cells = to_host(as_rows(table, name)) if not is_table(table) else np.asarray(table, object)
+        cells = to_host(as_array(table, name))
         shape, columns = cells.shape, list(cells.T) if cells.ndim == 2 else []
     as_rows(np.broadcast_to(0.0, shape), name)  # The rules on shape are those of arrays.
     return columns
@@ -158,9 +181,10 @@ def _columns(table: Any, name: str) -> list[Any]:
 
 def _plain(value: Any) -> Any:
     """Return a cell as text or a number, which a model file can hold; or None for None, NaN, NA and NaT."""
-    same = value == value
-    if value is None or not (same is True or same is np.True_):
+    if is_missing(value):
         return None
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return str(value) if has_nanoseconds(value) else seconds_of(value)
     if isinstance(value, Integral | np.bool_):
         return int(value)
     if isinstance(value, Real | Decimal):

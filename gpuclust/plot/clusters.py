@@ -11,6 +11,8 @@ from matplotlib.lines import Line2D
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows
+from gpuclust.data.containers import as_array, column_names, is_dask
+from gpuclust.data.foreign import made_dense
 from gpuclust.plot.plane import MOST_MARKERS, Plane, draw_centers, draw_image, marker_area, scatter
 from gpuclust.plot.style import GREY, INK, PALETTE, hues_of, legend_beside, new_axes, shortened
 from gpuclust.quality.partition import Partition
@@ -27,13 +29,14 @@ def clusters(X: Any, labels: Any, centers: Any = None, *, ax: Axes | None = None
     if hasattr(labels, "labels_"):
         centers = getattr(labels, "cluster_centers_", None) if centers is None else centers
         labels = labels.labels_
-    x = as_rows(X)
+    x = as_rows(made_dense(X))
+    labels = to_host(labels.compute() if is_dask(labels) else as_array(labels, "labels"))
     partition = Partition.of(labels, len(x))
     if partition.names.dtype.kind == "i" and (partition.names < -1).any():  # HDBSCAN's rows that are not finite.
-        labels = np.asarray(to_host(labels)).ravel()
+        labels = labels.ravel()
         x = as_rows(to_host(x)[labels >= -1])
         partition = Partition.of(labels[labels >= -1], len(x))
-    plane = Plane(x, getattr(X, "columns", None))
+    plane = Plane(x, column_names(X))
     spots = None if centers is None else plane.project(centers, "centers")
     ax, points, (codes, names, sizes) = new_axes(ax), plane.points, partition
     hues, noise, as_image = _hues(points, partition), codes < 0, len(points) > MOST_MARKERS

@@ -11,10 +11,14 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from scipy.cluster.hierarchy import leaves_list
 
+from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
+from gpuclust.data import containers
+from gpuclust.data.arrays import as_rows
+from gpuclust.data.foreign import made_dense
 from gpuclust.hierarchy.linkage import linkage
 from gpuclust.plot.plane import checked_rows
-from gpuclust.plot.style import checked_names, new_axes, shortened
+from gpuclust.plot.style import GREY, checked_names, new_axes, shortened
 from gpuclust.plot.tree import Tree
 
 _MOST_LEAVES, _MOST_BANDS, _MOST_NAMED = 150, 400, 60
@@ -35,17 +39,26 @@ def heatmap(
 
     A data frame gives its own names. The tree and the colour bar take their room from `ax`. Branches are coloured as
     in `dendrogram`. Where there are more rows than a page has lines, neighbouring ones are averaged.
+    Given `Z`, `X` may have missing cells, which are grey.
     """
-    x, is_frame = checked_rows(X, "X"), hasattr(X, "columns")
-    n, d = x.shape
-    rows = checked_names(getattr(X, "index", None) if is_frame and row_names is None else row_names, n, "row_names")
-    columns = checked_names(X.columns if is_frame and column_names is None else column_names, d, "column_names")
+    x = to_host(as_rows(made_dense(X)))
+    (n, d), missing = x.shape, np.isnan(x)
+    if missing.all():
+        raise ValueError("X has no value to draw: every cell is missing.")
+    x = checked_rows(np.where(missing, 0, x) if Z is not None and missing.any() else x, "X")
+    index = X.index if containers.is_frame(X) and hasattr(X, "iloc") else None
+    rows = checked_names(index if row_names is None else row_names, n, "row_names")
+    columns = checked_names(containers.column_names(X) if column_names is None else column_names, d, "column_names")
     tree = Tree(linkage(x, "ward") if Z is None else Z, _MOST_LEAVES, n_clusters, distance)
     if len(tree.matrix) != n - 1:
         raise ValueError(f"Z joins {len(tree.matrix) + 1:,} rows, but X has {n:,}.")
     order = leaves_list(tree.matrix.astype(np.float64))
     edges = np.linspace(0, n, min(n, _MOST_BANDS) + 1).astype(int)
-    bands = np.add.reduceat(x.take(order, axis=0), edges[:-1], dtype=np.float64) / np.diff(edges)[:, None]
+    sums = np.add.reduceat(x.take(order, axis=0), edges[:-1], dtype=np.float64)
+    counts = np.diff(edges)[:, None]
+    if missing.any():
+        counts = counts - np.array([missing[rows].sum(axis=0) for rows in np.split(order, edges[1:-1])])
+    bands = sums / np.where(counts, counts, np.nan)
 
     ax = new_axes(ax, (7, float(np.clip(2.5 + 0.14 * n, 4, 9 if n <= _MOST_NAMED else 6))))
     if (room := ax.get_subplotspec()) is None:
@@ -54,11 +67,12 @@ def heatmap(
     side, bar = ax.figure.add_subplot(grid[1, 0]), ax.figure.add_subplot(grid[0, 1])
     ax.set_subplotspec(grid[1, 1])
 
-    low, high = np.quantile(bands, [0.005, 0.995]) if bands.size > 1000 else (bands.min(), bands.max())
+    low, high = np.nanquantile(bands, [0.005, 0.995] if bands.size > 1000 else [0, 1])
     colors: dict[str, Any] = {"cmap": "viridis", "vmin": low, "vmax": high}
     if low < 0 < high:  # Blue and red stay apart for colour-blind readers, and white is zero.
         colors = {"cmap": "RdBu_r", "vmin": -max(-low, high), "vmax": max(-low, high)}
     image = ax.imshow(bands, aspect="auto", extent=(0, d, n, 0), interpolation="nearest", **colors)
+    image.set_cmap(image.get_cmap().with_extremes(bad=GREY))
     ax.yaxis.tick_right()
     _name(ax.yaxis, rows, order)
     crowded = d * max(len(str(name)) for name in columns[:_MOST_NAMED]) > 40

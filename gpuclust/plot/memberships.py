@@ -14,6 +14,8 @@ from matplotlib.patches import Ellipse
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows
+from gpuclust.data.containers import column_names, is_frame
+from gpuclust.data.foreign import made_dense
 from gpuclust.plot.plane import MOST_MARKERS, Plane, checked_rows, draw_centers, draw_image, marker_area, scatter
 from gpuclust.plot.style import INK, PALETTE, colors_of, new_axes
 
@@ -27,8 +29,8 @@ def memberships(X: Any, model: Any, centers: Any = None, *, ax: Axes | None = No
     `model` is a fitted `FuzzyCMeans` or `GaussianMixture`, or else an (n, k) array of memberships. A mixture also gets
     ellipses at one and two standard deviations. More than two features are projected by PCA, with the ellipses.
     """
-    x = as_rows(X)
-    plane, (labels, strengths, k) = Plane(x, getattr(X, "columns", None)), _strongest(X, x, model)
+    x = as_rows(made_dense(X))
+    plane, (labels, strengths, k) = Plane(x, column_names(X)), _strongest(X, x, model)
     centers = getattr(model, "means_", getattr(model, "cluster_centers_", None)) if centers is None else centers
     spots = None if centers is None else plane.project(centers, "centers")
     ax, palette, least = new_axes(ax), colors_of(np.arange(k)), 1 / max(k, 2)
@@ -55,7 +57,7 @@ def memberships(X: Any, model: Any, centers: Any = None, *, ax: Axes | None = No
 def _strongest(X: Any, x: Array, model: Any) -> tuple[Array, Array, int]:
     """Return each row's likeliest cluster, its membership there, and the number of clusters."""
     if hasattr(model, "predict_proba"):
-        rows = X if hasattr(X, "columns") else x  # The model checks the names of the columns.
+        rows = X if is_frame(X) else x  # The model checks the names of the columns.
         blocks = (to_host(model.predict_proba(rows[i : i + _BLOCK_ROWS])) for i in range(0, len(x), _BLOCK_ROWS))
     elif hasattr(model, "fit"):
         raise ValueError(f"{type(model).__name__} gives no memberships. Draw it with plot.clusters.")

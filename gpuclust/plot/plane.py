@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows
+from gpuclust.data.foreign import made_dense
 from gpuclust.data.job import Job
 from gpuclust.decomposition.pca import PCA
 from gpuclust.plot.style import INK, shortened
@@ -30,7 +31,7 @@ class Plane:
         ]
         self.origin, self.axes = np.zeros(d), np.eye(d, 2)
         if d > 2 and n > 1:
-            model = PCA(2)
+            model = PCA(2).set_output(transform="default")
             self.points = to_host(model.fit_transform(x)).astype(np.float64)
             self.origin, self.axes = to_host(model.mean_), to_host(model.components_).T
             shares = to_host(model.explained_variance_ratio_)
@@ -61,7 +62,7 @@ class Plane:
 
 def checked_rows(rows: Any, name: str) -> Array:
     """Return finite rows on the host."""
-    rows = to_host(as_rows(rows, name))
+    rows = to_host(as_rows(made_dense(rows), name))
     return to_host(Job(rows, work=0).place(rows, name)[0])
 
 

@@ -125,19 +125,22 @@ def test_a_saved_model_holds_its_labels(client, tmp_path):
         assert_array_equal(copy.labels_, model.labels_)
 
 
-def test_a_model_is_saved_whole_under_another_scheduler_and_without_labels_after_its_own(cluster, tmp_path):
+def test_a_model_is_saved_whole_under_another_scheduler_and_after_its_own_only_without_labels(cluster, tmp_path):
     x = sample("blobs", 200, 3)
     with cluster.get_client():
         model = KMeans(3, random_state=0).fit(cut(x))
         with dask.config.set(scheduler="synchronous"):
             gpuclust.save(model, tmp_path / "before")
-    with pytest.warns(UserWarning, match=r"without labels_.*client has closed.*predict\(X\)"):
-        gpuclust.save(model, tmp_path / "after")
+    for keep in (lambda: gpuclust.save(model, tmp_path / "after")), lambda: pickle.dumps(model):
+        with pytest.raises(ValueError, match=r"labels_ was on .* client has closed.*labels=False"):
+            keep()
+    assert not (tmp_path / "after").exists()
+    gpuclust.save(model, tmp_path / "after", labels=False)
     before, after = (gpuclust.load(tmp_path / name) for name in ("before", "after"))
     assert vars(before).keys() - vars(after).keys() == {"labels_"}
     assert_array_equal(after.predict(x), before.labels_)
-    with pytest.warns(UserWarning, match="without labels_"):
-        assert_array_equal(pickle.loads(pickle.dumps(model)).predict(x), before.labels_)
+    del model.labels_
+    assert_array_equal(pickle.loads(pickle.dumps(model)).predict(x), before.labels_)
 
 
 def test_faults_are_placed_in_the_whole(client):

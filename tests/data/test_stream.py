@@ -12,6 +12,7 @@ import gpuclust
 from gpuclust import PCA, FuzzyCMeans, GaussianMixture, KMeans
 from gpuclust.backends import cuda_backend
 from gpuclust.data import chunking, stream
+from gpuclust.data.job import Job
 from gpuclust.data.rows import Chunk
 from tests.data.chunked import (
     MODELS,
@@ -24,7 +25,7 @@ from tests.data.chunked import (
 )
 from tests.samples import sample
 
-USUAL_SHARE = chunking.SEEDED_WHOLE
+USUAL_LIMIT = chunking.SEEDED_WHOLE
 
 
 @pytest.fixture(autouse=True)
@@ -87,21 +88,29 @@ def test_variances_keep_their_digits_across_chunks(leave_on_host, mapped):
 @pytest.mark.parametrize("init", ["k-means++", "random", lambda x, k, random_state: x[-k:]])
 def test_a_small_memmap_is_seeded_like_an_array(monkeypatch, leave_on_host, mapped, init, free):
     x = sample("normal", 300, 4)
-    monkeypatch.setattr(chunking, "SEEDED_WHOLE", USUAL_SHARE)
+    monkeypatch.setattr(chunking, "SEEDED_WHOLE", USUAL_LIMIT)
     leave_on_host(free)
     one, other = (KMeans(9, init=init, n_init=1, random_state=0).fit(rows) for rows in (x, mapped(x)))
     assert_array_equal(one.cluster_centers_, other.cluster_centers_)
 
 
-def test_seeding_that_runs_out_of_memory_goes_on_in_chunks_and_says_so(monkeypatch, mapped):
-    x, least = many_blobs(600, 6)
-    expected = KMeans(6, random_state=0).fit(mapped(x))
-    monkeypatch.setattr(chunking, "SEEDED_WHOLE", USUAL_SHARE)
-    monkeypatch.setattr(chunking.StreamedRows, "at_hand", Mock(side_effect=MemoryError))
-    with pytest.warns(RuntimeWarning, match="starts differently"):
-        model = KMeans(6, random_state=0).fit(mapped(x))
-    assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
-    assert model.inertia_ <= least * 1.001
+def test_a_cap_on_memory_does_not_change_a_start(backend, leave, monkeypatch, mapped):
+    x = mapped(sample("normal", 300, 4))
+    monkeypatch.setattr(chunking, "SEEDED_WHOLE", USUAL_LIMIT)
+    expected = KMeans(9, random_state=0).fit(x)
+    leave(15_000)
+    monkeypatch.setattr(type(backend), "total_memory", lambda self: 15_000, raising=False)
+    assert_array_equal(KMeans(9, random_state=0).fit(x).labels_, expected.labels_)
+
+
+def test_rows_that_do_not_fit_for_seeding_are_refused(monkeypatch, leave_on_host, mapped):
+    x = mapped(sample("normal", 300, 4))
+    monkeypatch.setattr(chunking, "SEEDED_WHOLE", USUAL_LIMIT)
+    leave_on_host(3000)
+    rows = chunking.in_chunks(Job(x, work=0), x)
+    monkeypatch.setattr(stream.Stream, "fetch", Mock(side_effect=MemoryError))
+    with pytest.raises(MemoryError, match="Seeding needs all 300 rows"):
+        rows.for_seeding()
 
 
 @pytest.mark.parametrize("seed", range(5))

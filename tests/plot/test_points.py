@@ -5,6 +5,8 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
+import sklearn
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
@@ -24,6 +26,34 @@ def color_at(ax, point):
 
 def legend(ax):
     return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def drawn_points(ax):
+    return np.vstack([collection.get_offsets() for collection in ax.collections])
+
+
+@pytest.mark.parametrize("draw", [plot.clusters, plot.memberships])
+def test_scikit_learns_choice_of_output_changes_nothing(draw):
+    x = two_groups(30, 4)
+    model = gpuclust.FuzzyCMeans(2, random_state=0).fit(x)
+    with sklearn.config_context(transform_output="pandas"):
+        found = drawn_points(draw(x, model))
+    assert_array_equal(found, drawn_points(draw(x, model)))
+
+
+def test_an_arrow_table_names_the_axes():
+    pa, x = pytest.importorskip("pyarrow"), two_groups(10, 2)
+    table = pa.table({"length": x[:, 0], "width": x[:, 1]})
+    words = pa.array(np.where(x[:, 0] > x[:, 0].mean(), "long", "short"))
+    for ax in plot.clusters(table, words), plot.memberships(table, gpuclust.FuzzyCMeans(2).fit(table)):
+        assert (ax.get_xlabel(), ax.get_ylabel()) == ("length", "width")
+    assert [label.get_text() for label in plot.heatmap(table).axes[0].get_xticklabels()] == ["length", "width"]
+
+
+def test_sparse_rows_are_drawn_as_dense_ones():
+    x = two_groups(10, 3)
+    model = gpuclust.KMeans(2, random_state=0).fit(x)
+    assert_allclose(*(drawn_points(plot.clusters(rows, model)) for rows in (x, scipy.sparse.csr_array(x))))
 
 
 def test_plot_is_there_after_a_plain_import_and_loads_only_then():

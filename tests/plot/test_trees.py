@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuclust
 from gpuclust import plot
-from gpuclust.plot.style import INK, PALETTE
+from gpuclust.plot.style import GREY, INK, PALETTE
 from tests.samples import sample, two_groups
 
 
@@ -68,6 +68,24 @@ def test_a_long_heat_map_averages_rows_and_stays_in_its_place():
     assert_allclose(bands.mean(axis=0), x.mean(axis=0))
     assert np.count_nonzero(np.diff(bands[:, 0] > 10)) == 1
     assert all(ax.get_position().x0 > left.get_position().x1 for ax in figure.axes[1:])
+
+
+def test_a_heat_map_shows_missing_cells_under_a_given_tree():
+    x = two_groups(10, 3)
+    tree = gpuclust.linkage(x)
+    x[3, 1] = x[:, 2] = np.nan
+    image = plot.heatmap(x, tree).axes[0].images[0]
+    assert_array_equal(image.get_array().filled(np.nan), x[scipy_trees.leaves_list(tree)])
+    assert_array_equal(image.get_cmap().get_bad(), GREY)
+    assert np.isfinite(image.get_clim()).all()
+    with pytest.raises(ValueError, match="NaN at row 0, column 2"):
+        plot.heatmap(x)
+
+
+def test_a_long_heat_map_averages_the_cells_that_are_there():
+    tree, x = gpuclust.linkage(two_groups(2000, 2)), np.full((len(two_groups(2000, 2)), 2), 7.0)
+    x[scipy_trees.leaves_list(tree)[::2], 0] = np.nan
+    assert_array_equal(plot.heatmap(x, tree).axes[0].images[0].get_array().filled(0), 7)
 
 
 def test_icicles_have_the_area_of_their_stability():
