@@ -37,6 +37,8 @@ def _of_frame(frame: Any, labels: list[Any], name: str) -> NDArray[Any]:
         dtypes = set(frame.dtypes)
         if dtypes and all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
             return frame.to_numpy(np.result_type(*dtypes))  # Often a view.
+    elif hasattr(frame, "get_columns") and frame.width and all(dtype.is_float() for dtype in frame.dtypes):
+        return frame.to_numpy()  # Polars uses all the cores, and turns nulls into NaN.
     columns = []
     for label, column in zip(labels, columns_of(frame), strict=True):
         where, cells = f"Column {label!r} of {name}", cells_of(column)
@@ -81,6 +83,7 @@ def _number(value: Any, row: int, where: str) -> float:
     try:
         return np.nan if is_missing(value) else float(value)
     except ValueError:
-        raise ValueError(f"{where} should hold numbers, but has the text {value!r} at row {row}. {_FOR_TEXT}") from None
+        found = f"the text {value!r} at row {row}, which gpuclust could not convert"
+        raise ValueError(f"{where} should hold numbers, but has {found}. {_FOR_TEXT}") from None
     except (TypeError, OverflowError) as error:
         raise UnreadableError(f"{where} has a cell at row {row} that cannot be read as a number: {error}.") from None

@@ -35,7 +35,7 @@ def refuse_dask(array: Any, name: str) -> None:
 def is_frame(X: Any) -> bool:
     """Tell whether `X` is a data frame of pandas, Polars or Dask, or a table of Arrow's."""
     kind = type(X)  # A frame or a series would answer for its labels too.
-    return hasattr(kind, "columns") and hasattr(kind, "shape")
+    return hasattr(kind, "columns") and any(hasattr(kind, way) for way in ("iloc", "iter_columns", "itercolumns"))
 
 
 def column_names(X: Any) -> list[Any] | None:
@@ -47,7 +47,7 @@ def column_names(X: Any) -> list[Any] | None:
 def columns_of(frame: Any) -> list[Any]:
     if _is_arrow(frame):
         return frame.columns
-    return [column for _, column in frame.items()] if hasattr(frame, "iloc") else frame.get_columns()
+    return [column for _, column in frame.items()] if hasattr(frame, "iloc") else list(frame.iter_columns())
 
 
 def type_name(column: Any) -> str:

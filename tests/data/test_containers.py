@@ -80,6 +80,7 @@ WIDE = {
     "pandas sparse about 3": lambda: frame(pd.SparseDtype(float, 3)),
     "pandas partly sparse": lambda: frame({"a": pd.SparseDtype(float, 0)}),
     "polars": lambda: polars(np.int32),
+    "polars float64": lambda: polars(np.float64),
     "arrow": lambda: arrow(np.int64),
     "arrow batch": lambda: arrow(np.float64).combine_chunks().to_batches()[0],
     "torch integers": lambda: tensor("uint8"),
