@@ -23,7 +23,7 @@ _FLOAT32_ERROR = 2e-6  # Of 1 − similarity, however small the result.
 class Rounding(NamedTuple):
     """What float32 arithmetic can leave in a matrix. It may have been used whatever the dtype is now."""
 
-    entry: float  # Below zero, or between an entry and its mirror.
+    entry: float  # Below zero.
     diagonal: float  # Larger, since it is often the square root of an error.
 
     @classmethod
@@ -35,7 +35,8 @@ class Rounding(NamedTuple):
             sample[np.arange(len(sample)), _sampled_rows(len(distances))] = 0
         sample = sample[(sample > 0) & (sample < np.inf)]
         usual = float(np.median(sample)) if len(sample) else 0.0
-        entry = max(1e-4 * usual, min(_FLOAT32_ERROR, 1e-2 * usual))
+        least = 8 * float(np.finfo(distances.dtype).eps)  # Where most rows are equal, the median is an error too.
+        entry = max(least, 1e-4 * usual, min(_FLOAT32_ERROR, 1e-2 * usual))
         return cls(entry, max(entry, 2e-3 * usual))
 
 
@@ -122,9 +123,11 @@ def check_symmetric(matrix: Array, block_side: int) -> None:
 
 def is_distance_matrix(x: Array, block_side: int) -> bool:
     """Tell whether rows would pass as a symmetric matrix of distances, not all of them zero."""
-    if x.shape[0] != x.shape[1] or not 0 < float(x.max()) < np.inf:
+    if x.shape[0] != x.shape[1] or not (largest := float(x.max())) < np.inf:
         return False
     rounding = Rounding.of(x)
+    if largest <= 10 * rounding.diagonal:
+        return False
     if float(x.min()) < -rounding.entry or float(x.diagonal().max()) > rounding.diagonal:
         return False
     return _first_asymmetry(x, block_side) is None

@@ -54,6 +54,19 @@ def test_rounding_is_tolerated(name):
     assert_array_equal(rounded, before)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("n_others", [0, 3])
+def test_rounding_is_tolerated_where_most_rows_are_equal(dtype, n_others):
+    noise = np.random.default_rng(0).integers(-2, 3, (60, 60)) * np.finfo(dtype).eps
+    x = X[np.minimum(np.arange(60), n_others)]
+    matrix = (cdist(x, x, "cosine") + noise).astype(dtype)
+    assert place_precomputed(Job(matrix, work=0), matrix, square=True, symmetric=True).min() == 0
+
+
+def test_tiny_points_are_not_taken_for_distances():
+    assert not is_distance_matrix(1e-9 * X[:32].astype("f4"), 16)
+
+
 def test_rounding_is_set_to_zero(backend):
     matrix = np.array([[3e-16, -2e-16, 1], [-2e-16, -4e-16, 1], [1, 1 + 1e-7, 0]])
     placed = place_precomputed(Job(matrix, work=0), backend.asarray(matrix), square=True, symmetric=True)
