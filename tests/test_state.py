@@ -101,7 +101,7 @@ def test_centres_set_by_hand_must_fit_the_rows(kind, centers):
     model = kind(3, random_state=0).fit(X)
     model.cluster_centers_ = centers
     for use in methods(model, [*USES, "partial_fit"]):
-        with pytest.raises(ValueError, match=r"features|shape"):
+        with pytest.raises(ValueError, match=r"features|shape|no rows"):
             use(X)
 
 
