@@ -13,17 +13,20 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import is_on_device, to_device, to_host
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
 from gpuclust.data.foreign import is_foreign, made_dense
+from gpuclust.data.job import Job
+from gpuclust.data.metrics import Space
 from gpuclust.data.parameters import check_choice, check_count, check_flag, check_number
 from gpuclust.density.dbscan import ALGORITHMS
-from gpuclust.density.flat import as_table, flatten, outlier_scores
 from gpuclust.density.points import Points, read, read_new, rows_of
 from gpuclust.density.reachability import reach, reachability_tree
 from gpuclust.estimator import Estimator
-from gpuclust.hierarchy.spanning import sorted_edges
 from gpuclust.progress import progress
-from gpuclust.sequential.condensed import condense, select
+from gpuclust.sequential.condensed import condense
+from gpuclust.sequential.flat import as_table, flatten
+from gpuclust.sequential.selection import select
 from gpuclust.warn import warn
 
 NOISE, INFINITE, MISSING = -1, -2, -3
@@ -67,7 +70,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         From 0, at the densest place of a cluster, to 1.
     condensed_tree_ : structured NumPy array with the fields parent, child, value and cluster_size
         A line says that a child leaves its parent at λ = `value`, the inverse of a distance. Numbers below n_samples
-        are rows, and n_samples is the root.
+        are rows, and n_samples is the root. It is built when it is first read.
     selected_nodes_ : NumPy array of shape (n_clusters,)
         The number in `condensed_tree_` of each label's cluster.
     centroids_, medoids_ : arrays of shape (n_clusters, n_features)
@@ -126,32 +129,43 @@ class HDBSCAN(ClusterMixin, Estimator):
         farthest = parameters.pop("max_distance", math.inf) if self.metric == "precomputed" else math.inf
         farthest = check_number(farthest, "max_distance", strict=True, finite=False)
         name, parameters, x = read(X, self.metric, parameters, self)
-        faults = np.zeros(x.shape[0], np.int64) if name == "precomputed" else _faults(x)
-        finite = np.flatnonzero(faults == 0).astype(np.int32)
-        if len(finite) < max(2, min_samples):
+        n, faults = x.shape[0], None if name == "precomputed" else _faults(x)
+        finite = slice(None) if faults is None else np.flatnonzero(faults == 0).astype(np.int32)
+        x = x if faults is None else rows_of(x, _beside(x, finite))
+        if x.shape[0] < max(2, min_samples):
             raise ValueError(
-                f"n_samples={len(finite)} finite rows are too few: HDBSCAN needs 2, and min_samples={min_samples}."
+                f"n_samples={x.shape[0]} finite rows are too few: HDBSCAN needs 2, and min_samples={min_samples}."
             )
-        x = x if name == "precomputed" else rows_of(x, _beside(x, finite))
 
         with progress(check_flag(self.verbose, "verbose")) as report:
             points = Points.place(name, parameters, x)
-            a, b, heights, self._floors = reachability_tree(points, min_samples, alpha, report)
-        heights[heights == np.inf] = farthest
-        self._edges = sorted_edges(finite.take(a), finite.take(b), heights)
-        if self._edges[2][-1] == np.inf:
+            a, b, heights, self._floors = reachability_tree(points, min_samples, alpha, farthest, report)
+        job, space = points.job, points.space
+        del points  # The index makes way for the rows that are kept.
+        self._edges = (a, b, heights) if isinstance(finite, slice) else (finite.take(a), finite.take(b), heights)
+        if heights[-1] == np.inf:
             warn("X has too few finite distances to connect all the rows.", UserWarning)
-        tree = condense(*self._edges, len(faults), size)
-        flat, job = flatten(tree, select(tree.clusters, *selection), selection[1]), points.job
+        tree = condense(*self._edges, n, size)
+        flat = flatten(tree, select(tree.clusters, *selection), selection[1])
+        self._store_centers(job, space, x, flat.labels[finite], flat.probabilities[finite])
+        if faults is not None:
+            np.copyto(flat.labels, faults, where=faults < 0)
+            flat.probabilities[faults == MISSING] = flat.outlier_scores[faults == MISSING] = np.nan
 
-        self.labels_ = job.deliver(np.where(faults < 0, faults, flat.labels))
-        self.probabilities_ = job.deliver(np.where(faults == MISSING, np.nan, flat.probabilities))
-        self.outlier_scores_ = job.deliver(np.where(faults == MISSING, np.nan, outlier_scores(tree)))
-        self.condensed_tree_, self.selected_nodes_, self.backend_ = as_table(tree), flat.nodes, job.backend.name
-        self._metric, self._parameters, self._rows = name, points.space.parameters, None if points.is_given else x
+        self.labels_, self.probabilities_ = job.deliver(flat.labels), job.deliver(flat.probabilities)
+        self.outlier_scores_ = job.deliver(flat.outlier_scores)
+        self.selected_nodes_, self.backend_ = flat.nodes, job.backend.name
+        self._tree = tree.clusters.parents, tree.clusters.sizes, tree.clusters.births, tree.homes, tree.heights
+        self._rows = None if name == "precomputed" else x.copy() if faults is None else x
+        self._metric, self._parameters = name, space.parameters
         self._min_samples, self._alpha, self._reaches = min_samples, alpha, flat.reaches
-        self._store_centers(points, x, flat.labels[finite], flat.probabilities[finite])
+        vars(self).pop("condensed_tree_", None)
         return self
+
+    @cached_property
+    def condensed_tree_(self) -> Array:
+        check_is_fitted(self)
+        return as_table(*self._tree)
 
     def predict(self, X: Any) -> Array:
         """Give each row the label of the training row that it reaches first, if that is inside the cluster, or −1.
@@ -160,11 +174,11 @@ class HDBSCAN(ClusterMixin, Estimator):
         """
         check_is_fitted(self)
         x = read_new(self, self._metric, self._parameters, X)
-        if self._metric == "precomputed":
+        labels = None if self._metric == "precomputed" else _faults(x)
+        if labels is None:
             return self._predict(x)
-        labels = _faults(x)
         if len(finite := np.flatnonzero(labels == 0)):
-            labels[finite] = to_host(self._predict(x if len(finite) == x.shape[0] else x[_beside(x, finite)]))
+            labels[finite] = to_host(self._predict(x[_beside(x, finite)]))
         return _beside(x, labels)
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Array:
@@ -210,33 +224,35 @@ class HDBSCAN(ClusterMixin, Estimator):
         labels[heights > np.append(self._reaches, 0)[labels]] = NOISE
         return meeting.deliver(meeting.points.job.move(labels))
 
-    def _store_centers(self, points: Points, x: Array, labels: Array, strengths: Array) -> None:
+    def _store_centers(self, job: Job, space: Space, x: Array, labels: Array, strengths: Array) -> None:
+        for stale in ("centroids_", "medoids_"):
+            vars(self).pop(stale, None)
         if self.store_centers is None:
             return
         x = made_dense(x)
-        job, rows, order = points.job, to_host(x), np.argsort(labels, kind="stable")
+        rows, order = to_host(x), np.argsort(labels, kind="stable")
         members = np.split(order, np.searchsorted(labels[order], np.arange(labels.max() + 1)))[1:]
         if self.store_centers != "medoid":
             centroids = [np.average(rows[some], axis=0, weights=strengths[some]) for some in members]
             self.centroids_ = job.deliver(np.reshape(centroids, (-1, x.shape[1])))
         if self.store_centers != "centroid":
-            placed = points.space.place(job, x, for_values=True)[0]
-            medoids = [some[_medoid(points, placed[job.move(some)], job.move(strengths[some]))] for some in members]
+            placed = space.place(job, x, for_values=True)[0]
+            medoids = [some[_medoid(job, space, placed[job.move(some)], job.move(strengths[some]))] for some in members]
             self.medoids_ = job.deliver(rows[np.array(medoids, int)].astype(np.float64))
 
 
-def _medoid(points: Points, x: Array, weights: Array) -> int:
+def _medoid(job: Job, space: Space, x: Array, weights: Array) -> int:
     """Return the row with the least weighted sum of distances to the others."""
-    backend, metric, step = points.job.backend, points.space.metric, max(1, _CELLS // len(x))
+    backend, metric, step = job.backend, space.metric, max(1, _CELLS // len(x))
     x = backend.asarray(x, np.float64)
     blocks = (backend.distances.matrix(x[i : i + step], x, metric, np.float64) for i in range(0, len(x), step))
     return int(backend.xp.concatenate([block @ weights for block in blocks]).argmin())
 
 
-def _faults(x: Array) -> Array:
-    """Return on the host the label of each row that is not finite, and 0 for the rest."""
+def _faults(x: Array) -> Array | None:
+    """Return on the host the label of each row that is not finite, and 0 for the rest; or None if all are finite."""
     if sparse.issparse(x) or (math.isfinite(float(x.min())) and math.isfinite(float(x.max()))):
-        return np.zeros(x.shape[0], np.int64)
+        return None
     has_nan, has_infinity = (to_host(mask.any(axis=1)) for mask in (x != x, abs(x) == np.inf))
     return np.where(has_nan, MISSING, np.where(has_infinity, INFINITE, 0))
 

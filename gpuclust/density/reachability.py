@@ -14,15 +14,21 @@ from gpuclust.backends.protocol.neighbors import Seekers, Targets
 from gpuclust.data.indexed import distances_of
 from gpuclust.density.neighbors import kth_sums
 from gpuclust.density.points import Meeting, Points
+from gpuclust.hierarchy.ordering import by_height
 from gpuclust.hierarchy.spanning import boruvka, list_length
 from gpuclust.progress import Report
 
 _ALWAYS_LISTED, _MOST_LISTED = 32, 2**23  # Neighbours of one row, and of all of them.
 
 
-def reachability_tree(points: Points, min_samples: int, alpha: float, report: Report) -> tuple[Array, ...]:
-    """Return host arrays: the rows and heights of the spanning tree's edges, and each row's floor for `reach`."""
-    indexed, metric = points.indexed, points.space.metric
+def reachability_tree(
+    points: Points, min_samples: int, alpha: float, farthest: float, report: Report
+) -> tuple[Array, ...]:
+    """Return host arrays: the rows and heights of the spanning tree's edges, and each row's floor for `reach`.
+
+    The edges are sorted by height. `farthest` stands in for an infinite one.
+    """
+    indexed, metric, xp = points.indexed, points.space.metric, points.job.backend.xp
     if points.is_given:
         _check_symmetric(indexed.index.x)
     # Some rows beyond the core distance settle most of the first rounds. Short lists are right too, only slower.
@@ -33,9 +39,14 @@ def reachability_tree(points: Points, min_samples: int, alpha: float, report: Re
     report("Core distances", 0, 1)
     lists = indexed.nearest(k)
     cores = indexed.kth_sums(lists, min_samples) if k >= min_samples else kth_sums(points, [min_samples]).ravel()
-    floors = _stretched(points.job.backend.xp, cores, metric, alpha)
+    floors = _stretched(xp, cores, metric, alpha)
     a, b, weights = boruvka(indexed, lists, floors, report)
-    return a, b, _heights(np, weights, metric, alpha), to_host(indexed.by_row(floors))
+    del lists
+    heights = _heights(xp, weights, metric, alpha)
+    if farthest < np.inf:
+        heights[heights == np.inf] = farthest
+    order, heights = by_height(xp, heights)
+    return tuple(map(to_host, (a.take(order), b.take(order), heights, indexed.by_row(floors))))
 
 
 def reach(meeting: Meeting, floors: Array, min_samples: int, alpha: float) -> tuple[Array, Array]:
@@ -63,8 +74,10 @@ def _stretched(xp: Any, sums: Array, metric: Metric, alpha: float) -> Array:
 
 
 def _heights(xp: Any, weights: Array, metric: Metric, alpha: float) -> Array:
-    beyond = xp.maximum(weights - 4, 0) if metric.finish == Finish.ARC else 0
-    return (distances_of(xp, weights, metric) + beyond) / alpha
+    distances = distances_of(xp, weights, metric)
+    if metric.finish == Finish.ARC:
+        distances += xp.maximum(weights - 4, 0)
+    return distances if alpha == 1 else distances / alpha
 
 
 def _check_symmetric(matrix: Any) -> None:

@@ -6,8 +6,6 @@ import heapq
 from typing import Any, Self
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import breadth_first_order
 from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 
@@ -22,9 +20,9 @@ from gpuclust.hierarchy.connectivity import agglomerate_along
 from gpuclust.hierarchy.cuts import check_stop, first_merges
 from gpuclust.hierarchy.inputs import looks_like_distances
 from gpuclust.hierarchy.linkage import METHODS, NOT_POINTS, agglomerate, check_metric, check_two_rows
-from gpuclust.hierarchy.merging import Edges
 from gpuclust.progress import progress
 from gpuclust.sequential.dendrogram import linkage_matrix
+from gpuclust.sequential.forest import away_from_first_row
 from gpuclust.warn import warn
 
 # Under these metrics, scikit-learn hands single linkage to SciPy. Under the others it runs Prim's algorithm itself.
@@ -116,20 +114,23 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
                 (job, edges), n_components = agglomerate(x, method, name, parameters, report), 1
             else:
                 job, edges, n_components = agglomerate_along(connectivity, x, method, name, parameters)
-        matrix = sided = linkage_matrix(*edges)
-        if method == Method.SINGLE and connectivity is not None:
-            sided = linkage_matrix(*edges, sided=True)
-        elif method == Method.SINGLE and name not in _SCIPY_METRICS:
-            sided = linkage_matrix(*_away_from_first_row(edges), sided=True)
-        children = sided[:, :2].astype(np.intp)
+        a, b, heights = edges
+        if method == Method.SINGLE and connectivity is None and name not in _SCIPY_METRICS:
+            a, b = away_from_first_row(a, b)  # As Prim's algorithm crosses them.
+        sided = method == Method.SINGLE and (connectivity is not None or name not in _SCIPY_METRICS)
+        matrix = linkage_matrix(a, b, heights, sided=sided)
+        children = matrix[:, :2].astype(np.intp)
+        if sided:
+            np.minimum(*children.T, out=matrix[:, 0])
+            np.maximum(*children.T, out=matrix[:, 1])
 
         if self.n_clusters is None:
-            k = 1 + int(np.count_nonzero(edges.heights >= threshold))
+            k = 1 + int(np.count_nonzero(heights >= threshold))
         labels, nodes = first_merges(matrix, k)
         numbers = np.empty(2 * n - 1, np.intp)
         numbers[np.sort(nodes) if stops_early else _heap_order(children, k)] = np.arange(k)
         self.labels_, self.linkage_ = job.deliver(numbers[nodes][labels]), job.deliver(matrix)
-        self.children_, self.distances_ = job.deliver(children), job.deliver(edges.heights)
+        self.children_, self.distances_ = job.deliver(children), job.deliver(heights)
         self.n_clusters_, self.n_leaves_, self.n_connected_components_ = k, n, n_components
         self.backend_ = job.backend.name
         return self
@@ -147,14 +148,6 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.metric == "precomputed"
         return tags
-
-
-def _away_from_first_row(edges: Edges) -> Edges:
-    """Turn a spanning tree's edges the way that Prim's algorithm crosses them, starting from row 0."""
-    a, b, heights = edges
-    tree = csr_array((np.ones(len(a)), (a.astype(np.int32), b.astype(np.int32))), (len(a) + 1,) * 2)
-    forward = breadth_first_order(tree, 0, directed=False)[1][b] == a
-    return Edges(np.where(forward, a, b), np.where(forward, b, a), heights)
 
 
 def _heap_order(children: Array, k: int) -> list[int]:

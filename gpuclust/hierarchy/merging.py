@@ -11,7 +11,7 @@ from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.backends.protocol.linkage import Centers, Clusters, Merges, Method
 from gpuclust.data.indexed import IndexedRows
-from gpuclust.hierarchy.spanning import sorted_edges
+from gpuclust.hierarchy.ordering import by_height, sorted_edges
 from gpuclust.progress import Report
 from gpuclust.sequential.forest import join_groups
 
@@ -66,7 +66,7 @@ def span_matrix(backend: Backend, values: Array, starts: Array, report: Report) 
         chosen, numbers, sizes = join_groups(sizes, groups[rows], groups[nearest[rows]])
         rows, groups = rows[chosen], numbers[groups]
         edges.append((rows, nearest[rows], lengths[rows]))
-    return Edges(*sorted_edges(*map(np.concatenate, zip(*edges, strict=True))))
+    return Edges(*sorted_edges(np, *map(np.concatenate, zip(*edges, strict=True))))
 
 
 def _merge_all(xp: Any, clusters: Clusters, rows: Array, method: Method, report: Report) -> list[Merges]:
@@ -98,8 +98,8 @@ def _edges(backend: Backend, history: list[Merges], method: Method) -> Edges:
     xp = backend.xp
     a, b, costs = (xp.concatenate(parts) for parts in zip(*history, strict=True))
     if method.is_reducible:  # Rounds merge out of turn. Stability keeps a union after its parts where costs tie.
-        order = xp.argsort(costs, kind="stable")
-        a, b, costs = a[order], b[order], costs[order]
+        order, costs = by_height(xp, costs)
+        a, b = a.take(order), b.take(order)
     return Edges(*map(backend.to_host, (a, b, xp.sqrt(costs) if method.has_centers else costs)))
 
 

@@ -16,6 +16,7 @@ from gpuclust.backends.protocol.distances import Core, Metric
 from gpuclust.backends.protocol.neighbors import Seekers, Targets
 from gpuclust.data.indexed import IndexedRows, distances_of
 from gpuclust.data.job import Job
+from gpuclust.hierarchy.ordering import sorted_edges
 from gpuclust.progress import Report, silent
 from gpuclust.sequential.forest import join_groups
 
@@ -24,13 +25,14 @@ _MOST_PRIM_TERMS = 8e6  # Up to here, meeting every pair is quicker than setting
 
 def spanning_tree(job: Job, x: Array, metric: Metric, report: Report = silent) -> tuple[Array, Array, Array]:
     """Return host arrays `(a, b, distances)`: the n − 1 edges between placed rows, shortest first."""
-    n, d = x.shape
+    backend, (n, d) = job.backend, x.shape
     if n * (n + 64) / 2 * (d + 3) * (100 if metric.core == Core.POWER else 1) <= _MOST_PRIM_TERMS:
-        a, b, sums = map(job.backend.to_host, job.backend.linkage.span(x, metric))
+        a, b, sums = backend.linkage.span(x, metric)
     else:
-        indexed = IndexedRows.of(job.backend, x, metric)
+        indexed = IndexedRows.of(backend, x, metric)
         a, b, sums = boruvka(indexed, indexed.nearest(list_length(d)), None, report)
-    return sorted_edges(a, b, distances_of(np, sums, metric))
+    a, b, heights = map(backend.to_host, sorted_edges(backend.xp, a, b, distances_of(backend.xp, sums, metric)))
+    return a, b, heights
 
 
 def list_length(n_features: int) -> int:
@@ -38,25 +40,10 @@ def list_length(n_features: int) -> int:
     return min(5 + n_features, 16)
 
 
-def sorted_edges(a: Array, b: Array, heights: Array) -> tuple[Array, Array, Array]:
-    """Sort edges by height and then by their rows."""
-    # Plain integers sort several times faster than `argsort` does, so a key is a height's leading bits and its place.
-    shift = len(heights).bit_length()
-    keys = abs(heights).view(np.int64) & -1 << shift | np.arange(len(heights))
-    keys.sort()
-    order, same = keys & (1 << shift) - 1, (keys[1:] ^ keys[:-1]) < 1 << shift
-    a, b, heights = np.minimum(a, b).take(order), np.maximum(a, b).take(order), heights.take(order)
-    if np.count_nonzero(same):
-        tied = np.flatnonzero(np.append(same, False) | np.append(False, same))
-        order = tied[np.lexsort((a[tied].astype(np.int64) << 32 | b[tied], heights[tied]))]
-        a[tied], b[tied], heights[tied] = a[order], b[order], heights[order]
-    return a, b, heights
-
-
 def boruvka(
     indexed: IndexedRows, lists: tuple[Array, Array], floors: Array | None, report: Report = silent
 ) -> tuple[Array, Array, Array]:
-    """Return host arrays of the tree's rows and weights. An edge weighs the greatest of its sum and its ends' floors.
+    """Return the rows and weights of the tree's edges. An edge weighs the greatest of its sum and its ends' floors.
 
     `lists` come from `indexed.nearest`, and `floors` go by position.
     """
@@ -83,5 +70,5 @@ def boruvka(
         rows = rows.take(backend.asarray(chosen))
         edges.append((indexed.rows.take(rows), indexed.rows.take(found.take(rows)), weights.take(rows)))
         groups = backend.asarray(numbers).take(groups)
-    a, b, sums = (to_host(xp.concatenate(column)) for column in zip(*edges, strict=True))
+    a, b, sums = (xp.concatenate(column) for column in zip(*edges, strict=True))
     return a, b, sums

@@ -1,19 +1,40 @@
-"""HDBSCAN's condensed tree: the life of each cluster as the distance falls, and the choice among the clusters.
+"""HDBSCAN's condensed tree: the life of each cluster as the distance falls.
 
 All edges of one height are cut together, so the tree is a function of the rows and not of their order. A *height* is
 a mutual reachability distance, and λ is its inverse.
+
+One pass goes up through the edges with two union-find forests. The first joins rows into groups that are too small to
+be clusters. A group *settles* when it joins a cluster or becomes one: its root then names that cluster, and it never
+changes again. The second forest joins the clusters, and is small enough to stay in cache.
 """
 
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.numpy import team
 from gpuclust.backends.numpy.jit import inline, kernel
+from gpuclust.backends.numpy.simd import item, prefetch, put
+from gpuclust.backends.numpy.team import Share, delegated
 from gpuclust.backends.protocol import Array
-from gpuclust.sequential.forest import root_of
+from gpuclust.sequential.forest import fetch_ahead, marked_root, root_of, spans
+
+_GROWING = np.dtype(
+    [
+        ("height", np.float64),  # The latest at which it was met.
+        ("size", np.int32),
+        ("size_below", np.int32),  # Below that height. `mass` and `peak` cover only these rows.
+        ("mass", np.float64),
+        ("peak", np.float64),
+        ("death", np.float64),
+        ("parent", np.int32),
+        ("has_children", np.int32),
+    ]
+)
+_BRIEF, _OLD, _NEW_PARENT = range(3)  # Of two clusters that meet, the one of the higher kind takes in the other.
 
 
 class Clusters(NamedTuple):
@@ -21,12 +42,10 @@ class Clusters(NamedTuple):
 
     parents: Array  # −1 for the root.
     sizes: Array  # At birth.
+    births: Array  # The height at which it parts from its parent, and infinity for the root.
     deaths: Array  # The height at which it splits, or its last rows leave.
     masses: Array  # The sum over its rows of the λ at which they leave it.
-
-    @property
-    def births(self) -> Array:
-        return np.append(self.deaths[self.parents[:-1]], math.inf)
+    peaks: Array  # The least height above zero at which it loses rows. Copies of a row are infinitely dense.
 
 
 class Condensed(NamedTuple):
@@ -35,143 +54,149 @@ class Condensed(NamedTuple):
     heights: Array  # The height at which it leaves that cluster.
 
 
-class _Components(NamedTuple):
-    """Union-find over the rows. The rest holds for roots."""
-
-    parents: Array
-    sizes: Array
-    clusters: Array  # −1 while it is too small.
-    heads: Array  # A row in the ring of those that have no home yet, or −1.
-    ring: Array
-
-
 def condense(a: Array, b: Array, heights: Array, n_rows: int, min_cluster_size: int) -> Condensed:
     """Condense a spanning tree whose edges are sorted by height."""
-    rows, room = np.arange(n_rows, dtype=np.int32), 2 * (n_rows // min_cluster_size) + 1
-    components = _Components(rows, np.ones_like(rows), np.full_like(rows, -1), rows.copy(), rows.copy())
-    clusters = Clusters(np.full(room, -1, np.int32), np.zeros(room, np.int64), np.empty(room), np.zeros(room))
-    tree = Condensed(clusters, np.full_like(rows, -1), np.full(n_rows, math.inf))
     least = min(min_cluster_size, len(a) + 1)  # The root is a cluster at any size.
-    count = _condense(a, b, heights, least, components, tree, np.empty((len(a), 2), np.int32))
-    return tree._replace(clusters=Clusters(*(column[:count] for column in clusters)))
+    room, count = 2 * ((len(a) + 1) // least), 0
+    links, exits = np.full(n_rows, -1, np.int32), np.empty(n_rows)
+    tops, growing = np.empty(room, np.int32), np.empty(room, _GROWING)
+    for start, stop in spans(len(a)):
+        count = _ascend(a[start:stop], b[start:stop], heights[start:stop], least, links, exits, tops, growing, count)
+
+    numbers = np.empty(count, np.int32)
+    clusters = Clusters(np.empty(count, np.int32), np.empty(count, np.int32), *np.empty((4, count)))
+    n_lasting = _keep_lasting(growing[:count], tops, numbers, clusters)
+    tree = Condensed(Clusters(*(column[:n_lasting] for column in clusters)), np.empty(n_rows, np.int32), exits)
+    team.spread(_find_homes, n_rows, 200, links, least, numbers, tree)
+    return tree
 
 
 @kernel
-def _condense(a: Array, b: Array, heights: Array, least: int, sets: _Components, tree: Condensed, before: Array) -> int:
-    """Go up through the heights, so that clusters are met in the order of their deaths."""
-    clusters, start, count = tree.clusters, 0, 0
-    while start < len(a):
-        height, stop, first_new = heights[start], start, count
-        while stop < len(a) and heights[stop] == height:
-            before[stop, 0] = sets.clusters[root_of(sets.parents, a[stop])]
-            before[stop, 1] = sets.clusters[root_of(sets.parents, b[stop])]
-            stop += 1
-        for edge in range(start, stop):
-            _merge(sets, root_of(sets.parents, a[edge]), root_of(sets.parents, b[edge]))
-        for edge in range(start, stop):  # One old cluster lives on. Two or more get a new parent.
-            root = root_of(sets.parents, a[edge])
-            for end in range(2):
-                old, own = before[edge, end], sets.clusters[root]
-                if old >= 0 and own < 0:
-                    sets.clusters[root] = old
-                elif old >= 0 and old != own:
-                    if own < first_new:
-                        sets.clusters[root] = clusters.parents[own] = count
-                        count += 1
-                    clusters.parents[old] = sets.clusters[root]
-        for edge in range(start, stop):
-            root = root_of(sets.parents, a[edge])
-            if sets.sizes[root] >= least:
-                if sets.clusters[root] < 0:
-                    sets.clusters[root] = count
-                    count += 1
-                own = sets.clusters[root]
-                if own >= first_new:
-                    clusters.deaths[own] = height
-                if sets.sizes[root] > clusters.sizes[own]:
-                    clusters.masses[own] += (sets.sizes[root] - clusters.sizes[own]) / height
-                    clusters.sizes[own] = sets.sizes[root]
-                _settle(sets, root, tree, height)
-        start = stop
+def _ascend(
+    a: Array, b: Array, heights: Array, least: int, links: Array, exits: Array, tops: Array, growing: Array, count: int
+) -> int:
+    """Take in some edges, and return the new count of clusters, which are numbered in order of their deaths.
+
+    In `links`, a root holds minus its group's size. Once settled, it holds −(`least` + its cluster), and its height is
+    in `exits`.
+    """
+    for edge in range(len(a)):
+        fetch_ahead(links, a, edge, 1)
+        fetch_ahead(links, b, edge, 1)
+        one, other = marked_root(links, item(a, edge), 1), marked_root(links, item(b, edge), 1)
+        large, small = (one, other) if item(links, one) <= item(links, other) else (other, one)
+        large_mark, small_mark, height = -item(links, large), -item(links, small), item(heights, edge)
+        if small_mark >= least:
+            one, other = root_of(tops, large_mark - least), root_of(tops, small_mark - least)
+            count = _join(tops, growing, one, other, height, count)
+        elif large_mark >= least:
+            cluster = root_of(tops, large_mark - least)
+            _grow(growing[np.uint64(cluster)], small_mark, height)
+            put(links, small, -(least + cluster))
+            put(exits, small, height)
+        elif large_mark + small_mark < least:
+            put(links, small, large)
+            put(links, large, -(large_mark + small_mark))
+        else:
+            _found(tops, growing, count, large_mark + small_mark, height)
+            put(links, small, large)
+            put(links, large, -(least + count))
+            put(exits, large, height)
+            count += 1
     return count
 
 
 @inline
-def _merge(sets: _Components, large: int, small: int) -> None:
-    if sets.sizes[large] < sets.sizes[small]:
-        large, small = small, large
-    sets.parents[small], sets.clusters[large] = large, -1
-    sets.sizes[large] += sets.sizes[small]
-    one, other = sets.heads[large], sets.heads[small]
-    if one < 0:
-        sets.heads[large] = other
-    elif other >= 0:
-        sets.ring[one], sets.ring[other] = sets.ring[other], sets.ring[one]
+def _found(tops: Array, growing: Array, number: int, size: int, height: float) -> None:
+    tops[number], new = number, growing[number]
+    new.size, new.size_below, new.parent, new.has_children = size, 0, -1, False
+    new.height, new.death, new.mass, new.peak = height, height, 0.0, math.inf
 
 
 @inline
-def _settle(sets: _Components, root: int, tree: Condensed, height: float) -> None:
-    row = sets.heads[root]
-    while row >= 0 and tree.homes[row] < 0:
-        tree.homes[row], tree.heights[row] = sets.clusters[root], height
-        row = sets.ring[row]
-    sets.heads[root] = -1
+def _grow(cluster: Any, n_rows: int, height: float) -> None:
+    """The rows of one height add to the mass together, so that its rounding does not depend on their order."""
+    if height != cluster.height:
+        _weigh(cluster)
+        cluster.height = height
+    cluster.size += n_rows
 
 
-def select(clusters: Clusters, leaves: bool, epsilon: float, largest: float, allow_root: bool) -> Array:
-    """Return for each cluster the chosen one that holds it, or −1.
-
-    The choice is the leaves, or else the greatest excess of mass among clusters of at most `largest` rows. One that
-    is born below the height `epsilon` then gives way to its first ancestor born above it.
-    """
-    parents, births, count = clusters.parents, clusters.births, len(clusters.parents)
-    if leaves:
-        chosen = np.bincount(parents[:-1], minlength=count) == 0
-        chosen[-1] = False
-    else:
-        chosen = clusters.sizes <= largest
-        chosen[-1] &= allow_root
-        _outweigh(parents, clusters.masses - clusters.sizes / births, np.zeros(count), chosen)
-    holders = np.empty(count, np.int32)
-    _hand_down(parents, chosen, holders)
-    if epsilon:
-        chosen = holders == np.arange(count)
-        _hand_up(parents, births, epsilon, allow_root, chosen, chosen & (births < epsilon))
-        _hand_down(parents, chosen, holders)
-    return holders
+@inline
+def _weigh(cluster: Any) -> None:
+    if cluster.size > cluster.size_below:
+        cluster.mass += (cluster.size - cluster.size_below) / cluster.height
+        cluster.size_below = cluster.size
+        cluster.peak = min(cluster.peak, cluster.height if cluster.height > 0 else math.inf)
 
 
-def least_below(parents: Array, values: Array) -> Array:
-    """Return for each cluster the least value among it and its descendants."""
-    values = values.copy()
-    _least_below(parents, values)
-    return values
+@inline
+def _join(tops: Array, growing: Array, one: int, other: int, height: float, count: int) -> int:
+    """Two old clusters get a parent. One that was founded at this very height never existed on its own."""
+    first, second = _kind(growing[one], height), _kind(growing[other], height)
+    if first == second == _OLD:
+        _found(tops, growing, count, 0, height)
+        _adopt(tops, growing, count, one)
+        _adopt(tops, growing, count, other)
+        return count + 1
+    _adopt(tops, growing, one if first >= second else other, other if first >= second else one)
+    return count
 
 
-@kernel
-def _outweigh(parents: Array, stabilities: Array, below: Array, chosen: Array) -> None:
-    for cluster in range(len(parents)):
-        chosen[cluster] &= stabilities[cluster] >= below[cluster]
-        if parents[cluster] >= 0:
-            below[parents[cluster]] += stabilities[cluster] if chosen[cluster] else below[cluster]
+@inline
+def _kind(cluster: Any, height: float) -> int:
+    _grow(cluster, 0, height)
+    return _OLD if cluster.size_below else _NEW_PARENT if cluster.has_children else _BRIEF
 
 
-@kernel
-def _hand_down(parents: Array, chosen: Array, holders: Array) -> None:
-    for cluster in range(len(parents) - 1, -1, -1):
-        above = holders[parents[cluster]] if parents[cluster] >= 0 else -1
-        holders[cluster] = cluster if above < 0 and chosen[cluster] else above
+@inline
+def _adopt(tops: Array, growing: Array, keeper: int, number: int) -> None:
+    """The rows that a child gained at this height are its parent's. That may leave it none."""
+    parent, child = growing[keeper], growing[number]
+    parent.size += child.size
+    parent.has_children |= child.size_below > 0
+    tops[number], child.parent, child.size = keeper, keeper, child.size_below
 
 
 @kernel
-def _hand_up(parents: Array, births: Array, epsilon: float, allow_root: bool, chosen: Array, rising: Array) -> None:
-    for cluster in range(len(parents) - 1):
-        parent = parents[cluster]
-        if rising[cluster] and (allow_root or parents[parent] >= 0):
-            chosen[parent], rising[parent] = True, births[parent] <= epsilon
+def _keep_lasting(growing: Array, keepers: Array, numbers: Array, clusters: Clusters) -> int:
+    """Number the clusters that kept some rows, and return their count. The others take their keepers' numbers."""
+    count = 0
+    for old in range(len(growing)):
+        keepers[old] = old if growing[old].size else growing[old].parent
+        numbers[old] = count
+        count += growing[old].size > 0
+    for old in range(len(growing)):
+        numbers[old] = numbers[root_of(keepers, old)]
+    for old in range(len(growing)):
+        cluster, new = growing[old], numbers[old]
+        if cluster.size:
+            _weigh(cluster)
+            clusters.parents[new] = numbers[cluster.parent] if cluster.parent >= 0 else -1
+            clusters.births[new] = cluster.height if cluster.parent >= 0 else math.inf
+            clusters.sizes[new], clusters.deaths[new] = cluster.size, cluster.death
+            clusters.masses[new], clusters.peaks[new] = cluster.mass, cluster.peak
+    return count
 
 
 @kernel
-def _least_below(parents: Array, values: Array) -> None:
-    for cluster in range(len(parents) - 1):
-        values[parents[cluster]] = min(values[parents[cluster]], values[cluster])
+def _find_homes(share: Share, links: Array, least: int, numbers: Array, tree: Condensed) -> None:
+    """Give each row the cluster and the height of its group's root. No thread changes that of a settled root."""
+    if delegated(share):
+        return
+    clusters, homes, heights = tree
+    for row in range(share.first, share.end):
+        ahead = max(item(links, min(row + 32, len(links) - 1)), 0)
+        prefetch(links, ahead)
+        prefetch(heights, ahead)
+        root = marked_root(links, row, 1)
+        put(homes, row, -item(links, root) - least)
+        put(heights, row, item(heights, root))
+    for row in range(share.first, share.end):  # With no branch to mispredict here, the cache misses overlap.
+        if item(homes, row) < 0:
+            homes[row], heights[row] = -1, math.inf
+            continue
+        home = item(numbers, item(homes, row))
+        if item(heights, row) == item(clusters.births, home) and item(clusters.parents, home) >= 0:
+            home = item(clusters.parents, home)
+        put(homes, row, home)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from gpuclust.backends.numpy.jit import inline, kernel
+from gpuclust.backends.numpy.simd import item, put
 from gpuclust.backends.protocol import Array
+from gpuclust.sequential.forest import fetch_ahead, marked_root, spans
 
 
 def linkage_matrix(a: Array, b: Array, heights: Array, *, sided: bool = False) -> Array:
@@ -14,9 +16,11 @@ def linkage_matrix(a: Array, b: Array, heights: Array, *, sided: bool = False) -
     The pairs must span n rows without a cycle. They are taken in the order given. Of two clusters, the one with the
     lower number comes first, as in SciPy; or, if `sided`, the one that holds `a[i]`.
     """
-    matrix = np.empty((len(a), 4))
-    matrix[:, 0], matrix[:, 1], matrix[:, 2] = a, b, heights
-    _number(matrix, sided, np.empty(len(a) + 1, np.int32), np.empty(len(a) + 1, np.int64))
+    a, b = np.ascontiguousarray(a, np.int32), np.ascontiguousarray(b, np.int32)
+    heights = np.ascontiguousarray(heights, np.float64)
+    matrix, links = np.empty((len(a), 4)), np.full((len(a) + 1, 2), -1, np.int32)
+    for start, stop in spans(len(a)):
+        _number(a, b, heights, sided, links, matrix, start, stop)
     return matrix
 
 
@@ -28,36 +32,43 @@ def flat_clusters(children: Array, wanted: Array) -> tuple[Array, Array]:
     n = len(children) + 1
     labels, nodes = np.empty(n, np.intp), np.empty(n, np.intp)
     made = np.concatenate([np.ones(n, np.bool_), wanted])
-    k = _flatten(
-        np.array(children, np.intp, order="C"), made, np.arange(2 * n - 1), np.full(2 * n - 1, -1), labels, nodes
-    )
+    tops, numbers = np.arange(2 * n - 1, dtype=np.uint32), np.zeros(2 * n - 1, np.int32)
+    k = _flatten(np.array(children, np.uint32, order="C"), made, tops, numbers, labels, nodes)
     return labels, nodes[:k]
 
 
 @kernel
-def _number(matrix: Array, sided: bool, parents: Array, nodes: Array) -> None:
-    """Turn rows into clusters. A root holds minus its size in `parents`, and its cluster's number in `nodes`."""
-    for row in range(len(parents)):
-        parents[row], nodes[row] = -1, row
-    for i in range(len(matrix)):
-        first, second = _root(parents, int(matrix[i, 0])), _root(parents, int(matrix[i, 1]))
-        if not sided and nodes[first] > nodes[second]:
-            first, second = second, first
-        size = -parents[first] - parents[second]
-        matrix[i, 0], matrix[i, 1], matrix[i, 3] = nodes[first], nodes[second], size
-        large, small = (first, second) if parents[first] <= parents[second] else (second, first)
-        parents[large], parents[small], nodes[large] = -size, large, len(parents) + i
+def _number(
+    a: Array, b: Array, heights: Array, sided: bool, links: Array, matrix: Array, start: int, stop: int
+) -> None:
+    """Union by size, with path compression. In `links`, a root has minus its size, and the merge that made it."""
+    n = len(links)
+    for i in range(start, stop):
+        fetch_ahead(links, a, i, 2)
+        fetch_ahead(links, b, i, 2)
+        one, other = marked_root(links, item(a, i), 2), marked_root(links, item(b, i), 2)
+        first, second = _node(links, one, n), _node(links, other, n)
+        size = -item(links, 2 * one) - item(links, 2 * other)
+        put(matrix, 4 * i, first if sided else min(first, second))
+        put(matrix, 4 * i + 1, second if sided else max(first, second))
+        put(matrix, 4 * i + 2, item(heights, i))
+        put(matrix, 4 * i + 3, size)
+        large = one if item(links, 2 * one) <= item(links, 2 * other) else other
+        for row in (np.int64(item(a, i)), np.int64(item(b, i)), one, other):
+            put(links, 2 * row, large)
+        put(links, 2 * large, -size)
+        put(links, 2 * large + 1, i)
 
 
 @inline
-def _root(parents: Array, row: int) -> int:
-    while parents[row] >= 0:
-        row = parents[row]
-    return row
+def _node(links: Array, root: int, n: int) -> int:
+    merge = item(links, 2 * root + 1)
+    return root if merge < 0 else n + merge
 
 
 @kernel
 def _flatten(children: Array, made: Array, tops: Array, numbers: Array, labels: Array, nodes: Array) -> int:
+    """`numbers` count from 1, so that the many that are never used can stay untouched zeros."""
     n, k = len(labels), 0
     for i in range(n - 1):
         made[n + i] &= made[children[i, 0]] & made[children[i, 1]]
@@ -65,8 +76,8 @@ def _flatten(children: Array, made: Array, tops: Array, numbers: Array, labels: 
         if made[n + i]:
             tops[children[i, 0]] = tops[children[i, 1]] = tops[n + i]
     for row in range(n):
-        if numbers[tops[row]] < 0:
-            numbers[tops[row]], nodes[k] = k, tops[row]
+        if not numbers[tops[row]]:
+            numbers[tops[row]], nodes[k] = k + 1, tops[row]
             k += 1
-        labels[row] = numbers[tops[row]]
+        labels[row] = numbers[tops[row]] - 1
     return k

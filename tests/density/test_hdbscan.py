@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import haversine_distances
 from sklearn.neighbors import kneighbors_graph
 from sklearn.utils.estimator_checks import check_estimator
 
-from gpuclust import HDBSCAN
+from gpuclust import HDBSCAN, load, save
 from gpuclust.backends import cuda_backend
 from tests.oracle import density as oracle
 from tests.oracle.distances import euclidean
@@ -97,6 +97,29 @@ def test_the_condensed_tree_and_the_scores_by_hand():
     rows = [(left, 0, 1, 1), (left, 1, 1, 1), (left, 2, 2, 1), (right, 3, 0.5, 1), (right, 4, 0.5, 1), (6, 5, 20, 1)]
     assert sorted(lines) == sorted([(6, left, 8, 3), (6, right, 8, 2), *rows])
     assert_allclose(model.outlier_scores_, [0, 0, 0.5, 0, 0, 1 - 0.5 / 20])
+
+
+@pytest.mark.parametrize("size", [2, 3, 7])
+def test_whole_levels_of_ties_follow_the_definition_across_calls(monkeypatch, size):
+    monkeypatch.setattr("gpuclust.sequential.forest._EDGES_PER_CALL", 7)
+    for seed in range(10):
+        x = np.random.default_rng(seed).choice([0, 1, 1, 1, 2, 2, 3, 5], (90, 1)).cumsum(axis=0).astype(float)
+        x = np.random.default_rng(seed).permutation(x)
+        for method in "eom", "leaf":
+            model = HDBSCAN(size, 1, cluster_selection_method=method).fit(x)
+            table = model.condensed_tree_
+            assert_array_equal(table["cluster_size"][table["parent"] == 90].sum(), 90)
+            assert not (np.bincount(table["parent"][table["child"] >= 90]) == 1).any()  # No cluster has an only child.
+        assert_array_equal(model.labels_, oracle.hdbscan(euclidean(x, x), size, leaves=True))
+
+
+def test_the_condensed_tree_follows_a_refit_and_a_model_file(tmp_path):
+    model = HDBSCAN(10, store_centers="both")
+    assert not hasattr(model, "condensed_tree_")
+    assert model.fit(four_blobs()).condensed_tree_["parent"].min() == 200
+    save(model.set_params(store_centers=None).fit(four_blobs()[:150]), tmp_path / "model.npz")
+    assert model.condensed_tree_["parent"].min() == 150 and not hasattr(model, "centroids_")
+    assert_array_equal(load(tmp_path / "model.npz").condensed_tree_, model.condensed_tree_)
 
 
 def test_ten_shuffles_give_one_partition():
