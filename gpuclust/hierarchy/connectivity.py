@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array, triu
-from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
+from scipy.sparse.csgraph import connected_components
 from sklearn.utils import check_array
 
 from gpuclust.backends import to_host
@@ -18,7 +18,9 @@ from gpuclust.data.job import Job
 from gpuclust.data.metrics import resolve
 from gpuclust.hierarchy.inputs import place_square
 from gpuclust.hierarchy.merging import Edges
+from gpuclust.hierarchy.ordering import by_height
 from gpuclust.sequential.constrained import merge_along
+from gpuclust.sequential.forest import kruskal
 from gpuclust.warn import warn
 
 _BLOCK_VALUES = 2**21
@@ -95,8 +97,7 @@ def _lengths(job: Job, x: Array, metric: Metric | None, a: Array, b: Array) -> A
 
 
 def _spanning_edges(a: Array, b: Array, lengths: Array, n: int) -> Edges:
-    order, ranks = np.argsort(lengths, kind="stable"), np.empty(len(a))
-    ranks[order] = np.arange(1, len(a) + 1)  # SciPy would take a length of zero for no edge.
-    tree = minimum_spanning_tree(csr_array((ranks, (a.astype(np.int32), b.astype(np.int32))), (n, n)))
-    chosen = order[np.sort(tree.data).astype(np.intp) - 1]
+    order, lengths = by_height(np, lengths)
+    a, b = a.take(order).astype(np.int32), b.take(order).astype(np.int32)
+    chosen = kruskal(a, b, n)
     return Edges(a[chosen], b[chosen], lengths[chosen])

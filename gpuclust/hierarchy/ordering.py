@@ -10,10 +10,11 @@ from gpuclust.backends.protocol import Array
 
 
 def by_height(xp: Any, heights: Array) -> tuple[Array, Array]:
-    """Return the stable order of float64 heights, none below zero, and the heights in that order.
+    """Return the stable order of some heights, none below zero, and the heights in that order, as float64.
 
     Such floats are ordered as their bits are. A key holds a height's leading bits, and its place in the last ones.
     """
+    heights = heights.astype(np.float64, copy=False)
     n_place_bits = len(heights).bit_length()
     place_bits = (1 << n_place_bits) - 1
     keys = _sorted_keys(xp, heights.view(np.int64), place_bits)

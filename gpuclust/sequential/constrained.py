@@ -16,6 +16,7 @@ from gpuclust.backends.protocol.linkage import Centers, Merges, Method
 
 _COMPLETE, _AVERAGE, _WARD = int(Method.COMPLETE), int(Method.AVERAGE), int(Method.WARD)
 _NONE = -1
+_ARC_VALUES = 64  # Following an arc misses the cache, which takes as long as reading so many values.
 
 
 def merge_along(a: Array, b: Array, lengths: Array, x: Array, method: Method) -> Merges:
@@ -29,7 +30,7 @@ def merge_along(a: Array, b: Array, lengths: Array, x: Array, method: Method) ->
     centers = Centers(frozen(x), np.zeros((n + 1, x.shape[1])), np.full(n, n, np.int32), np.ones(n), int(method))
     graph = _Graph(centers, ends, links, firsts, lengths, np.zeros(n, np.int64))
     _link(graph)
-    return Run.start(np.arange(n, dtype=np.int32), np.zeros(n), n - 1).through(graph, n + x.size)
+    return Run.start(np.arange(n, dtype=np.int32), np.zeros(n), n - 1).through(graph)
 
 
 @compiled
@@ -68,9 +69,11 @@ class _Graph(NamedTuple):
             arc = following
         move_center(self.centers, kept, gone)
 
-    def next_partner(self, i: int, born: Array) -> tuple[int, float]:
+    def next_partner(self, i: int, born: Array) -> tuple[int, float, int]:
         partner, best, before, arc = i, math.inf, _NONE, self.firsts[i]
+        n_arcs = 0
         while arc != _NONE:
+            n_arcs += 1
             other = self.ends[arc]
             if other != _NONE:
                 before = arc
@@ -84,7 +87,7 @@ class _Graph(NamedTuple):
             else:
                 self.links[before] = self.links[arc]
             arc = self.links[arc]
-        return partner, best
+        return partner, best, n_arcs * (_ARC_VALUES + self.centers.anchors.shape[1])
 
 
 @kernel

@@ -25,6 +25,14 @@ def join_groups(sizes: Array, own: Array, other: Array) -> tuple[Array, Array, A
     return chosen[: len(sizes) - n_groups], numbers, totals[:n_groups]
 
 
+def kruskal(a: Array, b: Array, n_rows: int) -> Array:
+    """Return a mask of the edges that close no cycle, when they are taken in the order given."""
+    parents, chosen = np.arange(n_rows, dtype=np.int32), np.empty(len(a), np.bool_)
+    for start, stop in spans(len(a)):
+        _kruskal(a[start:stop], b[start:stop], parents, chosen[start:stop])
+    return chosen
+
+
 def away_from_first_row(a: Array, b: Array) -> tuple[Array, Array]:
     """Turn a spanning tree's edges so that each leads away from row 0."""
     neighbors = np.zeros((len(a) + 1, 2), np.int32)
@@ -57,6 +65,14 @@ def _join_groups(sizes: Array, own: Array, other: Array, chosen: Array, parents:
         put(totals, number, item(totals, number) + item(sizes, group))
         n_groups += parent == group
     return n_groups
+
+
+@kernel
+def _kruskal(a: Array, b: Array, parents: Array, chosen: Array) -> None:
+    for edge in range(len(a)):
+        fetch_ahead(parents, a, edge, 1)
+        fetch_ahead(parents, b, edge, 1)
+        chosen[edge] = _unite(parents, item(a, edge), item(b, edge))
 
 
 @kernel

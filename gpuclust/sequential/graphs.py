@@ -28,6 +28,7 @@ from gpuclust.backends.protocol.neighbors import Seekers, Targets
 from gpuclust.sequential.overlaps import Compressed, SparseSums
 
 _SPARE = 16  # Candidates beyond twice the list, after which it is brought up to date.
+_ENTRIES_PER_CALL = 2**26  # Python hears Ctrl-C between calls.
 
 
 class GraphIndex:
@@ -47,7 +48,9 @@ class GraphIndex:
         """Chains follow the rows, which matters where the matrix is not symmetric."""
         firsts = np.full(len(self.order), -2, np.int32)
         firsts[members] = -1
-        _link(_lines(self.x), bound, firsts, np.empty_like(members))
+        lines, waiting, first, n_waiting = _lines(self.x), np.empty_like(members), 0, 0
+        while first < len(firsts):
+            first, n_waiting = _link(lines, bound, firsts, waiting, first, n_waiting, _ENTRIES_PER_CALL)
         return firsts[members]
 
     def smallest(self, x: Any, rows: Array, k: int) -> tuple[Array, Array]:
@@ -152,20 +155,25 @@ def _count(lines: Any, rows: Array, bound: float, weights: Array, counts: Array)
 
 
 @kernel
-def _link(lines: Any, bound: float, firsts: Array, waiting: Array) -> None:
-    """A member holds −1 in `firsts` until it is reached."""
-    for first in range(len(firsts)):
-        if firsts[first] != -1:
-            continue
-        firsts[first], waiting[0], n_waiting = first, first, 1
-        while n_waiting:
+def _link(
+    lines: Any, bound: float, firsts: Array, waiting: Array, first: int, n_waiting: int, budget: int
+) -> tuple[int, int]:
+    """Go on with a depth-first search, and return how far it is. A member holds −1 in `firsts` until it is reached."""
+    while first < len(firsts) and budget > 0:
+        if firsts[first] == -1:
+            firsts[first], waiting[0], n_waiting = first, first, 1
+        if n_waiting:
             n_waiting -= 1
             row = waiting[n_waiting]
-            for place in range(lines.open_row(row)):
+            n_entries = lines.open_row(row)
+            for place in range(n_entries):
                 column, inside = _is_within(lines, row, place, bound)
                 if inside & (firsts[np.uint64(column)] == -1):
                     firsts[column], waiting[n_waiting] = first, column
                     n_waiting += 1
+            budget -= n_entries + 64
+        first += n_waiting == 0
+    return first, n_waiting
 
 
 @kernel

@@ -37,7 +37,7 @@ def merge_centers(centers: Centers, nearest: Array, costs: Array, count: int) ->
     scratch = np.empty(d), np.empty(d, np.float32), np.empty(_DEEPEST, np.int64), np.empty(_DEEPEST)
     moving = _Moving(centers, tree, tree.ranges(lightness), tiles, lanes_lightness, origin, scale, *scratch)
     _copy_all(moving)
-    return Run.start(nearest, costs, count).through(moving, m * d)
+    return Run.start(nearest, costs, count).through(moving)
 
 
 @compiled
@@ -67,7 +67,7 @@ class _Moving(NamedTuple):
                 boxes[node, 0, f], boxes[node, 1, f] = min(low, value), max(high, value)
             node //= 2
 
-    def next_partner(self, i: int, born: Array) -> tuple[int, float]:
+    def next_partner(self, i: int, born: Array) -> tuple[int, float, int]:
         tree, d, mine = self.tree, len(self.point), np.float64(self.lightness[i])
         blur, copy_square = _take_up(self, i)
         # Float32 moves a distance by about 2**-23 |copy|, which is covered as `BLUR` covers float64's rounding.
@@ -76,8 +76,9 @@ class _Moving(NamedTuple):
         partner, best, ceiling, reach, n_leaves = i, math.inf, math.inf, math.inf, len(tree.spans) // 2
         # All under `searched` is done, or on the stack. It climbs to the root, taking in a sibling at each step.
         node = searched = n_leaves + i // tree.leaf
-        low, height = 0.0, 0
+        low, height, n_read = 0.0, 0, 0
         while True:
+            n_read += 4
             begin, end = item(tree.spans, 2 * node), item(tree.spans, 2 * node + 1)
             if begin < end and low <= ceiling * (mine + item(self.ranges, 2 * node + 1)) + blur:
                 if node < n_leaves:
@@ -86,6 +87,7 @@ class _Moving(NamedTuple):
                     self.nodes[height], self.lows[height] = 2 * node + 1 - nearer, max(left, right)
                     node, low, height = 2 * node + nearer, min(left, right), height + 1
                     continue
+                n_read += end - begin
                 for first in range(begin, end, _LANES):
                     shares = load(self.lightness, first) + mine
                     sums = _to_tile(self, first, shares * reach + floor)
@@ -93,6 +95,7 @@ class _Moving(NamedTuple):
                     while near:
                         j = first + lowest(near)
                         cost = center_cost(self.centers, i, j) if j != i else math.inf
+                        n_read += 4
                         if cost < best:
                             partner, best, ceiling = j, cost, cost * padding
                             reach = max(ceiling * squared_scale, 2.0**-90)  # Zero would not rule out what is gone.
@@ -107,7 +110,7 @@ class _Moving(NamedTuple):
                 low = _to_box(self, node)
             else:
                 break
-        return partner, best
+        return partner, best, n_read * d
 
 
 @inline

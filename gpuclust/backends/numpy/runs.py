@@ -3,14 +3,14 @@
 The clusters are a `@compiled` named tuple with two methods:
 
 - `absorb(kept, gone, run)` merges a pair. `run` already lists the merge, and still has the pair's old ages;
-- `next_partner(i, born)` returns the cheapest partner of cluster i and the cost, or `(i, inf)`. It may leave out
-  the clusters that were born after i. One that is gone was born at infinity.
+- `next_partner(i, born)` returns the cheapest partner of cluster i and the cost, or i and infinity. It may leave out
+  the clusters that were born after i. One that is gone was born at infinity. A third number says about how many
+  values were read, by the look and by any merge before it.
 """
 
 from __future__ import annotations
 
 import math
-import time
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,8 @@ from gpuclust.backends.numpy.simd import WIDE_LANES
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges
 
-_SECONDS_PER_CALL, _VALUES_PER_CALL = 0.05, 2**25  # Python hears Ctrl-C between calls.
+_VALUES_PER_CALL = 2**26  # Python hears Ctrl-C between calls.
+_HEAP_VALUES = 64  # What a turn of the heap counts for.
 
 
 class Run(NamedTuple):
@@ -41,20 +42,17 @@ class Run(NamedTuple):
         merges = Merges(np.empty(count, np.int32), np.empty(count, np.int32), np.empty(count))
         return cls(nearest, nearest.astype(np.float64), born, heap, costs[heap], merges, np.zeros(1, np.int64))
 
-    def through(self, clusters: Any, values: int) -> Merges:
-        """Make the merges. A cluster's look reads up to about this many values."""
-        steps = 1 + _VALUES_PER_CALL // values
+    def through(self, clusters: Any) -> Merges:
+        """Make the merges. A look can take a million times longer than the last one, so the work itself is counted."""
         while self.done[0] < len(self.merges.kept):
-            start = time.perf_counter()
-            _advance(clusters, self, steps)
-            steps = 2 * steps if time.perf_counter() - start < _SECONDS_PER_CALL else max(1, steps // 2)
+            _advance(clusters, self, _VALUES_PER_CALL)
         return self.merges
 
 
 @kernel
-def _advance(clusters: Any, run: Run, steps: int) -> None:
+def _advance(clusters: Any, run: Run, budget: int) -> None:
     nearest, seen, born, heap, bounds, merges, done = run
-    for _ in range(steps):
+    while budget > 0:
         i, t = np.int64(heap[0]), done[0]
         j, bound = np.int64(nearest[i]), math.inf
         if born[i] < math.inf:
@@ -64,9 +62,11 @@ def _advance(clusters: Any, run: Run, steps: int) -> None:
                 born[i], born[j], done[0] = len(heap) + t, math.inf, t + 1
                 if t + 1 == len(merges.kept):
                     return
-            j, bound = clusters.next_partner(i, born)
+            j, bound, values = clusters.next_partner(i, born)
+            budget -= values
             nearest[i], seen[i] = j, born[j]
         _replace_top(heap, bounds, bound)
+        budget -= _HEAP_VALUES
 
 
 @inline

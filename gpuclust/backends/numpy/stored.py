@@ -58,7 +58,7 @@ class Stored:
 
     def merge_run(self, count: int) -> Merges:
         m, run = len(self.nearest), Run.start(self.nearest, self.costs, count)
-        self._log, self._born, self._pending = run.through(self._table, 8 * m), run.born, np.full(m, -1)
+        self._log, self._born, self._pending = run.through(self._table), run.born, np.full(m, -1)
         return self._log
 
     def keep(self, survivors: Array) -> Array:
@@ -87,7 +87,7 @@ class _Table(NamedTuple):
         _combine(self, t, ours, theirs, ours)
         self.sizes[kept], self.sizes[gone] = self.sizes[kept] + self.sizes[gone], 0.0
 
-    def next_partner(self, i: int, born: Array) -> tuple[int, float]:
+    def next_partner(self, i: int, born: Array) -> tuple[int, float, int]:
         # Older clusters have not changed since this row was written, so there is nothing to replay.
         row, mine = self.matrix[self.rows[i]], born[i]
         end = min(len(self.rows), int(mine))
@@ -101,7 +101,7 @@ class _Table(NamedTuple):
         for j in range(whole, end):
             if born[j] < mine and row[j] < best:
                 partner, best = j, row[j]
-        return partner, best
+        return partner, best, 4 * len(self.rows)
 
 
 @inline

@@ -41,6 +41,8 @@ from gpuclust.backends.protocol import Array
 MOST_LANES = VECTOR_BYTES // 4
 _DEEPEST = 34
 _WAVE_SECONDS = 0.2
+_WAVE_TERMS = 6e8  # Of whole vectors, for each seat. They take under a second.
+_LINE = 16  # Items that keep the seats' cache lines apart.
 _PIECES = 16  # Of a wave, for each seat. Rows differ widely in cost.
 
 
@@ -51,6 +53,8 @@ class Wave(NamedTuple):
     at_home: bool  # Whether the rows are the tree's own, so that each tile can start from its own leaf.
     tiles: Array
     given: Array
+    allowances: Array  # The rows that each seat's tiles may still meet in this wave.
+    done: Array  # For each tile of the search.
 
 
 class Trail(NamedTuple):
@@ -73,20 +77,25 @@ class Search:
         """Spread `task(share, wave, loop, tree, rows, *args)` over the rows.
 
         What a row costs is known only once it has been searched. So that Ctrl-C is heard, the first wave has as few
-        rows as the worst case allows, and waves grow while they prove quick.
+        rows as the worst case allows, and waves grow while they prove quick. A long one may then run into dear rows,
+        so a seat that has used up its allowance leaves the other tiles to the next wave.
         """
         (loop, _, rows), seats = self._arguments, self.seats
         tiles, source = aligned(seats * loop.x.shape[1], loop.x.dtype).reshape(seats, loop.x.shape[1], -1), loop.exact()
         given = tiles[:, None]
         if loop.cancels():
             given = aligned(seats * 2 * source.width, source.x.dtype).reshape(seats, 2, source.width, -1)
+        n_lanes, allowances = tiles.shape[2], np.empty(seats * _LINE, np.int64)
+        done = np.zeros(-(-len(rows) // n_lanes) + 1, np.bool_)  # The last is never set, and ends the scan below.
         start, least, size = 0, seats * MOST_LANES, seats * threads.MOST_WORK / (len(loop.y) * self._cost)
         while start < len(rows):
             began, count = time.perf_counter(), min(least * math.ceil(size / least), len(rows) - start)
             most = count / (seats * _PIECES) if seats > 1 else count
-            arguments = Wave(start, self._at_home, tiles, given), *self._arguments, *args
+            allowances.fill(math.ceil(_WAVE_TERMS / self._cost))
+            arguments = Wave(start, self._at_home, tiles, given, allowances, done), *self._arguments, *args
             team.spread(task, count, self._work_each, *arguments, seats=seats, most=most, multiple=MOST_LANES)
-            start, size = start + count, count * min(8, _WAVE_SECONDS / (time.perf_counter() - began + 1e-9))
+            size = count * min(8, _WAVE_SECONDS / (time.perf_counter() - began + 1e-9))
+            start += n_lanes * int(done[start // n_lanes :].argmin())
 
 
 @inline
@@ -96,6 +105,9 @@ def walk(share: Share, wave: Wave, loop: Any, tree: Tree, rows: Array, reduction
     tile, n_lanes, members, n_leaves = trail.tile, lanes(trail.tile), tree.members, len(tree.spans) // 2
     nodes, lows = on_stack(rows, _DEEPEST), on_stack(tile, _DEEPEST)  # The nodes still to be entered, and their lows.
     for first in range(wave.offset + share.first, wave.offset + share.end, n_lanes):
+        allowance = item(wave.allowances, share.seat * _LINE)
+        if allowance <= 0 or wave.done[first // n_lanes]:
+            continue
         pack(loop.x, rows, first, tile)
         if loop.cancels():
             for part in range(n_lanes // lanes(trail.given)):
@@ -120,6 +132,7 @@ def walk(share: Share, wave: Wave, loop: Any, tree: Tree, rows: Array, reduction
                 continue
             if opened:
                 state = meet(loop, reduction, state, tile, members[begin:end])
+                allowance -= end - begin
             if height:
                 height -= 1
                 node, low = np.int64(item(nodes, height)), load(lows, height * n_lanes)
@@ -129,6 +142,8 @@ def walk(share: Share, wave: Wave, loop: Any, tree: Tree, rows: Array, reduction
             else:
                 break
         reduction.finish(loop, state, rows, first, members)
+        put(wave.allowances, share.seat * _LINE, allowance)
+        wave.done[first // n_lanes] = True
 
 
 @inline
