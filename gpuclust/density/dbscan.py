@@ -20,6 +20,7 @@ from gpuclust.data.metrics import metric_name
 from gpuclust.data.parameters import check_choice, check_count, check_flag, check_number
 from gpuclust.density.neighbors import NEVER_ENOUGH
 from gpuclust.density.points import Points, read, read_new, rows_of
+from gpuclust.density.state import check_same_count, fitted_integers
 from gpuclust.estimator import Estimator
 from gpuclust.progress import progress
 
@@ -104,7 +105,7 @@ class DBSCAN(ClusterMixin, Estimator):
         with progress(check_flag(self.verbose, "verbose")) as report:
             report("Indexing", 0, 3)
             points = Points.place(name, parameters, x)
-            job, indexed, bound = points.job, points.indexed, points.space.bound(eps)
+            job, indexed, bound = points.job, points.indexed, points.bound(eps)
             report("Finding core points", 1, 3)
             is_core, is_alone = _find_cores(points, bound, least, sample_weight)
             report("Linking", 2, 3)
@@ -113,10 +114,12 @@ class DBSCAN(ClusterMixin, Estimator):
         cores = job.backend.xp.flatnonzero(indexed.by_row(is_core))
         self.labels_ = job.deliver(indexed.by_row(labels).astype(np.int64))
         self.core_sample_indices_ = cores = job.deliver(cores)
+        parameters = points.space.parameters
+        del points, indexed  # The index makes way for the copy of the core points.
         x = np.asarray(to_host(made_dense(X))) if is_foreign(self.metric) else x
         self.components_ = rows_of(x, cores)
         self.backend_ = job.backend.name
-        self._metric, self._parameters, self._eps, self._border = name, points.space.parameters, eps, border
+        self._metric, self._parameters, self._eps, self._border = name, parameters, eps, border
         return self
 
     def predict(self, X: Any) -> Array:
@@ -126,20 +129,27 @@ class DBSCAN(ClusterMixin, Estimator):
         """
         check_is_fitted(self)
         x = read_new(self, self._metric, self._parameters, X)
-        if self._metric != "precomputed" and not self.components_.shape[0]:
-            job = Job(x, work=0)
-            if not sparse.issparse(x):
-                job.place(x, "X")
-            return job.deliver(np.full(x.shape[0], -1))
+        labels = fitted_integers(self, "labels_", -1, 2**31)
+        cores = fitted_integers(self, "core_sample_indices_", 0, len(labels))
+        if self._metric == "precomputed":
+            check_same_count({"labels_": len(labels), "columns in X": x.shape[1]})
+        else:
+            n_components = self.components_.shape[0] if sparse.issparse(self.components_) else len(self.components_)
+            check_same_count({"core_sample_indices_": len(cores), "rows in components_": n_components})
+            if not len(cores):
+                job = Job(x, work=0)
+                if not sparse.issparse(x):
+                    job.place(x, "X")
+                return job.deliver(np.full(x.shape[0], -1))
         points, x, rows = meeting = Points.meet(self._metric, self._parameters, x, self.components_)
-        job, cores = points.job, points.job.move(self.core_sample_indices_)
-        labels = job.move(self.labels_).take(cores).astype(np.int32)
+        cores = points.job.move(cores)
+        labels = points.job.move(labels).take(cores).astype(np.int32)
         if points.is_given:
             core_labels = np.full(len(points.indexed), -1, np.int32)
             core_labels[cores] = labels
         else:
             core_labels = labels.take(points.indexed.rows)
-        return meeting.deliver(attach(points, x, rows, core_labels, points.space.bound(self._eps), self._border))
+        return meeting.deliver(attach(points, x, rows, core_labels, points.bound(self._eps), self._border))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -12,11 +12,14 @@ from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.parameters import check_count
 from gpuclust.density.dbscan import label
-from gpuclust.density.neighbors import kth_sums
-from gpuclust.density.points import Points, read
+from gpuclust.density.points import Points, as_reported, read
+from gpuclust.density.reachability import reachability_tree
+from gpuclust.progress import silent
+from gpuclust.sequential.condensed import condense
 
 CORE_SHARES = (0.25, 0.5, 0.75, 0.9)
 _OUTLIERS = 0.005  # This share of the graph is left out of the threshold, which one far row would otherwise decide.
+_MOST_PLATEAUS, _LEAST_RATIO = 2, 1.25  # The ratio is of a plateau's ends.
 
 
 class EpsCandidate(NamedTuple):
@@ -40,7 +43,8 @@ def suggest_eps(X: Any, min_samples: int = 5, *, metric: str = "euclidean", **pa
     """Return the threshold of the k-distance graph, and other candidates for eps, each with its outcome.
 
     The threshold suits clusters of one density among sparse noise. Where densities vary it merges them, so look at
-    the other candidates too: they make a quarter, half, three quarters and nine tenths of the rows core points.
+    the other candidates too. Four make a quarter, half, three quarters and nine tenths of the rows core points. Up to
+    two more come from the widest ranges of eps over which the large clusters stay the same.
 
     >>> best = suggest_eps([[0], [1], [2], [3], [10], [11], [12], [13], [40]], min_samples=2)
     >>> best.eps, best.candidates[0].n_clusters
@@ -50,8 +54,9 @@ def suggest_eps(X: Any, min_samples: int = 5, *, metric: str = "euclidean", **pa
     if check_count(min_samples, "min_samples", 2) > x.shape[0]:
         raise ValueError(f"min_samples={min_samples} is more than the {x.shape[0]} rows of X.")
     points = Points.place(name, parameters, x)
-    sums = kth_sums(points, [min_samples]).ravel()
-    distances = points.indexed.by_row(points.distances(sums))
+    a, b, heights, floors = reachability_tree(points, min_samples, 1.0, math.inf, silent)
+    sums_by_row = points.job.move(floors)
+    distances, sums = points.distances(sums_by_row), sums_by_row.take(points.indexed.rows)
 
     graph = np.sort(to_host(distances))
     graph = graph[(graph > 0) & (graph < np.inf)]
@@ -63,8 +68,39 @@ def suggest_eps(X: Any, min_samples: int = 5, *, metric: str = "euclidean", **pa
         place = math.ceil(share * x.shape[0]) - 1 - n_zeros
         if 0 <= place < len(graph):
             reasons.setdefault(_rounded_up(graph[place]), f"{share:.0%} of the rows are core points")
-    candidates = tuple(_outcome(points, sums, eps, reason) for eps, reason in sorted(reasons.items()))
-    return EpsSuggestion(best, candidates, points.job.deliver(distances.astype(points.dtype)))
+    candidates = [_outcome(points, sums, eps, reason) for eps, reason in reasons.items()]
+    for eps, ratio, count in plateaus(a, b, heights, max(min_samples, math.isqrt(x.shape[0]) // 2)):
+        found = _outcome(points, sums, _rounded_up(eps), f"{count} large clusters over a {ratio:,.1f}-fold range")
+        if not any(known[1:4] == found[1:4] for known in candidates):
+            candidates.append(found)
+    return EpsSuggestion(best, tuple(sorted(candidates)), points.job.deliver(as_reported(distances, points.dtype)))
+
+
+def plateaus(a: Array, b: Array, heights: Array, least_size: int) -> list[tuple[float, float, int]]:
+    """Return the widest ranges of eps, by ratio, in which two or more clusters of `least_size` rows stay apart.
+
+    The edges are those of the spanning tree of mutual reachability, whose parts below a height are DBSCAN's clusters.
+    A range comes as an eps in its longest stretch with no edge, the ratio of its ends, and the count of clusters.
+    """
+    clusters = condense(a, b, heights, len(a) + 1, least_size).clusters
+    levels = heights[(heights > 0) & (heights < np.inf)]
+    if not len(levels):
+        return []
+    levels = np.append(levels, 2 * levels[-1])  # It stands for infinity, at which a graph's pieces meet.
+    starts, ends = (np.sort(side[:-1].clip(levels[0], levels[-1])) for side in (clusters.deaths, clusters.births))
+    events = np.unique(np.concatenate([starts, ends]))
+    counts = (np.searchsorted(starts, events, "right") - np.searchsorted(ends, events, "right"))[:-1]
+    ratios = np.where(counts > 1, events[1:] / events[:-1], 1.0)
+    found = []
+    for place in np.argsort(-ratios, kind="stable")[:_MOST_PLATEAUS]:
+        if ratios[place] >= _LEAST_RATIO:
+            low, high = events[place : place + 2]
+            inside = levels[(levels >= low) & (levels <= high)]
+            gap = int((inside[1:] / inside[:-1]).argmax())
+            found.append(
+                (math.sqrt(inside[gap]) * math.sqrt(inside[gap + 1]), float(ratios[place]), int(counts[place]))
+            )
+    return found
 
 
 def threshold(graph: Array) -> float:
@@ -80,7 +116,7 @@ def _rounded_up(eps: float) -> float:
 
 
 def _outcome(points: Points, sums: Array, eps: float, reason: str) -> EpsCandidate:
-    bound, indexed = points.space.bound(eps), points.indexed
+    bound, indexed = points.bound(eps), points.indexed
     labels = label(points, bound, sums <= bound, "lowest")
     shares = to_host(points.job.backend.xp.bincount(labels + 1, indexed.copies)) / indexed.n_rows
     return EpsCandidate(eps, len(shares) - 1, float(shares[0]), float(shares[1:].max()), reason)

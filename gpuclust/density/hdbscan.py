@@ -19,9 +19,11 @@ from gpuclust.data.foreign import is_foreign, made_dense
 from gpuclust.data.job import Job
 from gpuclust.data.metrics import Space
 from gpuclust.data.parameters import check_choice, check_count, check_flag, check_number
+from gpuclust.density.centers import centroids, medoids, members_of
 from gpuclust.density.dbscan import ALGORITHMS
 from gpuclust.density.points import Points, read, read_new, rows_of
-from gpuclust.density.reachability import reach, reachability_tree
+from gpuclust.density.reachability import check_symmetric, reach, reachability_tree
+from gpuclust.density.state import check_same_count, fitted_integers
 from gpuclust.estimator import Estimator
 from gpuclust.progress import progress
 from gpuclust.sequential.condensed import condense
@@ -30,7 +32,6 @@ from gpuclust.sequential.selection import select
 from gpuclust.warn import warn
 
 NOISE, INFINITE, MISSING = -1, -2, -3
-_CELLS = 2**22  # Distances held at once in the search for a medoid.
 
 
 class HDBSCAN(ClusterMixin, Estimator):
@@ -74,7 +75,7 @@ class HDBSCAN(ClusterMixin, Estimator):
     selected_nodes_ : NumPy array of shape (n_clusters,)
         The number in `condensed_tree_` of each label's cluster.
     centroids_, medoids_ : arrays of shape (n_clusters, n_features)
-        As `store_centers` asks, weighted by `probabilities_`.
+        As `store_centers` asks, weighted by `probabilities_`. Under haversine, a centroid is the mean direction.
     backend_ : "numpy" or "cuda"
 
     Examples
@@ -139,13 +140,17 @@ class HDBSCAN(ClusterMixin, Estimator):
 
         with progress(check_flag(self.verbose, "verbose")) as report:
             points = Points.place(name, parameters, x)
+            if points.is_given:
+                check_symmetric(points.indexed.index.x)
             a, b, heights, self._floors = reachability_tree(points, min_samples, alpha, farthest, report)
         job, space = points.job, points.space
         del points  # The index makes way for the rows that are kept.
-        self._edges = (a, b, heights) if isinstance(finite, slice) else (finite.take(a), finite.take(b), heights)
+        if not isinstance(finite, slice):
+            a, b = finite.take(a), finite.take(b)
+        self._edges = a, b, heights
         if heights[-1] == np.inf:
             warn("X has too few finite distances to connect all the rows.", UserWarning)
-        tree = condense(*self._edges, n, size)
+        tree = condense(a, b, heights, n, size)
         flat = flatten(tree, select(tree.clusters, *selection), selection[1])
         self._store_centers(job, space, x, flat.labels[finite], flat.probabilities[finite])
         if faults is not None:
@@ -159,7 +164,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         self._rows = None if name == "precomputed" else x.copy() if faults is None else x
         self._metric, self._parameters = name, space.parameters
         self._min_samples, self._alpha, self._reaches = min_samples, alpha, flat.reaches
-        vars(self).pop("condensed_tree_", None)
+        self.__dict__.pop("condensed_tree_", None)
         return self
 
     @cached_property
@@ -187,7 +192,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         Smaller groups than `min_cluster_size` are noise. This cuts the fitted tree, and measures no distance.
         """
         check_is_fitted(self)
-        (a, b, heights), fitted = self._edges, to_host(self.labels_)
+        (a, b, heights), fitted = self._edges, self._labels(2**31)
         below = np.searchsorted(heights, check_number(cut_distance, "cut_distance", finite=False))
         graph = sparse.coo_array((np.ones(below, bool), (a[:below], b[:below])), (len(fitted), len(fitted)))
         groups = connected_components(graph, directed=False)[1]
@@ -216,37 +221,32 @@ class HDBSCAN(ClusterMixin, Estimator):
             check_flag(self.allow_single_cluster, "allow_single_cluster"),
         )
 
+    def _labels(self, end: int) -> Array:
+        """Return `labels_` on the host, once they are known to be below `end` and to match the tree."""
+        labels = to_host(fitted_integers(self, "labels_", MISSING, end))
+        check_same_count(
+            {"rows in the tree": len(self._floors), "labels_ of finite rows": int((labels >= NOISE).sum())}
+        )
+        return labels
+
     def _predict(self, x: Any) -> Array:
-        meeting = Points.meet(self._metric, self._parameters, x, self._rows)
+        fitted, meeting = self._labels(len(self._reaches)), Points.meet(self._metric, self._parameters, x, self._rows)
+        check_same_count({"rows in the tree": len(self._floors), "to search": meeting.points.indexed.n_rows})
         found, heights = map(to_host, reach(meeting, self._floors, self._min_samples, self._alpha))
-        fitted = to_host(self.labels_)
         labels = np.append(fitted[fitted >= NOISE], NOISE)[found]
         labels[heights > np.append(self._reaches, 0)[labels]] = NOISE
         return meeting.deliver(meeting.points.job.move(labels))
 
     def _store_centers(self, job: Job, space: Space, x: Array, labels: Array, strengths: Array) -> None:
         for stale in ("centroids_", "medoids_"):
-            vars(self).pop(stale, None)
+            self.__dict__.pop(stale, None)
         if self.store_centers is None:
             return
-        x = made_dense(x)
-        rows, order = to_host(x), np.argsort(labels, kind="stable")
-        members = np.split(order, np.searchsorted(labels[order], np.arange(labels.max() + 1)))[1:]
+        x, members = made_dense(x), members_of(labels)
         if self.store_centers != "medoid":
-            centroids = [np.average(rows[some], axis=0, weights=strengths[some]) for some in members]
-            self.centroids_ = job.deliver(np.reshape(centroids, (-1, x.shape[1])))
+            self.centroids_ = job.deliver(centroids(space, x, members, strengths))
         if self.store_centers != "centroid":
-            placed = space.place(job, x, for_values=True)[0]
-            medoids = [some[_medoid(job, space, placed[job.move(some)], job.move(strengths[some]))] for some in members]
-            self.medoids_ = job.deliver(rows[np.array(medoids, int)].astype(np.float64))
-
-
-def _medoid(job: Job, space: Space, x: Array, weights: Array) -> int:
-    """Return the row with the least weighted sum of distances to the others."""
-    backend, metric, step = job.backend, space.metric, max(1, _CELLS // len(x))
-    x = backend.asarray(x, np.float64)
-    blocks = (backend.distances.matrix(x[i : i + step], x, metric, np.float64) for i in range(0, len(x), step))
-    return int(backend.xp.concatenate([block @ weights for block in blocks]).argmin())
+            self.medoids_ = job.deliver(medoids(job, space, x, members, strengths))
 
 
 def _faults(x: Array) -> Array | None:

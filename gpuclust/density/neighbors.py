@@ -11,7 +11,6 @@ from scipy.sparse import issparse
 
 from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import result_dtype
 from gpuclust.data.foreign import host_job, is_foreign
 from gpuclust.data.indexed import IndexedRows, distances_of
 from gpuclust.data.job import Job, describe
@@ -19,7 +18,7 @@ from gpuclust.data.metrics import TABLE_METRICS, metric_name, resolve
 from gpuclust.data.parameters import check_count, check_number
 from gpuclust.data.portions import Portions, in_portions, mapped_rows
 from gpuclust.data.rows import Result
-from gpuclust.density.points import Points, read, search_work
+from gpuclust.density.points import Points, as_reported, read, search_work
 
 NEVER_ENOUGH = 2**63 - 1
 _LISTED_AT_ONCE = 2**23
@@ -53,7 +52,7 @@ def nearest_neighbors(X: Any, k: int, *, metric: str = "euclidean", **parameters
 
     def whole(points: Points) -> Neighbors:
         (listed, sums), deliver = _lists(k, points), points.job.deliver
-        return Neighbors(deliver(points.distances(sums).astype(points.dtype)), deliver(listed.astype(np.int64)))
+        return Neighbors(deliver(as_reported(points.distances(sums), points.dtype)), deliver(listed.astype(np.int64)))
 
     return _search(name, parameters, x, whole, partial(_merged_lists, k), kept=k + 1)
 
@@ -62,7 +61,8 @@ def nearest_neighbors(X: Any, k: int, *, metric: str = "euclidean", **parameters
 def k_distances(X: Any, k: int | Iterable[int], *, metric: str = "euclidean", **parameters: Any) -> Array:
     """Return each row's distance to its k-th nearest other row. A list of k gives a column for each, in one search.
 
-    A row is a core point of DBSCAN exactly when its distance at k = min_samples − 1 is at most eps.
+    A row is a core point of DBSCAN exactly when its distance at k = min_samples − 1 is at most eps. Float32
+    distances are rounded up, so that this holds when one of them is the eps.
 
     >>> k_distances([[0], [1], [2], [9]], k=2)
     array([2., 1., 2., 8.])
@@ -74,7 +74,7 @@ def k_distances(X: Any, k: int | Iterable[int], *, metric: str = "euclidean", **
 
     def whole(points: Points) -> Array:
         distances = points.indexed.by_row(points.distances(kth_sums(points, [one + 1 for one in ks])))
-        return points.job.deliver(distances.astype(points.dtype))
+        return points.job.deliver(as_reported(distances, points.dtype))
 
     def merged(portions: Portions) -> Array:
         return _merged_lists(max(ks), portions).distances.take(np.subtract(ks, 1), axis=1)
@@ -128,12 +128,12 @@ def _search(
 def _indexed(portions: Portions, parts: tuple[slice, ...], kept: int = 1) -> Points:
     job, space, x, _ = portions
     indexed = IndexedRows.of(job.backend, space.place(job, portions.rows(*parts))[0], space.metric, kept)
-    return Points(job, space, indexed, result_dtype(x))
+    return Points(job, space, indexed, x.dtype)
 
 
 def _counts(eps: float, points: Points) -> Array:
-    job, space, indexed, _ = points
-    return job.deliver(indexed.by_row(indexed.index.count(space.bound(eps), indexed.copies, NEVER_ENOUGH)))
+    job, _, indexed, _ = points
+    return job.deliver(indexed.by_row(indexed.index.count(points.bound(eps), indexed.copies, NEVER_ENOUGH)))
 
 
 def _merged_counts(eps: float, portions: Portions) -> Array:
@@ -179,4 +179,4 @@ def _merged_lists(k: int, portions: Portions) -> Neighbors:
             take_in(pair, rows)
     for part in portions.parts:
         sums[part] = to_host(distances_of(xp, job.move(sums[part]), space.metric))
-    return Neighbors(sums.astype(result_dtype(x), copy=False), indices)
+    return Neighbors(as_reported(sums, x.dtype), indices)

@@ -9,7 +9,9 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
+from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.distances import Finish
 from gpuclust.data.arrays import as_rows, result_dtype
 from gpuclust.data.coordinates import check_lengths
 from gpuclust.data.foreign import foreign_matrix, host_job, is_foreign, made_dense
@@ -25,21 +27,24 @@ from gpuclust.data.metrics import (
     read_training_rows,
     resolve,
 )
+from gpuclust.hierarchy.inputs import as_stored, warn_if_distances
 from gpuclust.sequential.graphs import GraphIndex, SparseIndex
 from gpuclust.sequential.overlaps import SparseSums
 
+_ROUNDOFFS = 1024  # Of a sum. They cover several of its distance, under any power in use.
+_COPIED_AT_ONCE = 2**25  # Values. More would keep Ctrl-C waiting.
 _AS_GIVEN = Space(MANHATTAN)  # Its sums are its distances.
 _SPARSE_METRICS = ("euclidean", "sqeuclidean", "manhattan", "cosine")
 _FEWEST_SPARSE_COLUMNS, _MOST_FILLED = 256, 1 / 32  # Narrower or fuller rows are searched sooner if they are dense.
 
 
 class Points(NamedTuple):
-    """Indexed rows, and the space in which the index's sums become distances of `dtype`."""
+    """Indexed rows, and the space in which the index's sums become distances. `dtype` is that of the input."""
 
     job: Job
     space: Space
     indexed: IndexedRows
-    dtype: type
+    dtype: np.dtype
 
     @classmethod
     def place(cls, name: str, parameters: dict[str, Any], x: Any, kept: int = 1) -> Points:
@@ -51,7 +56,7 @@ class Points(NamedTuple):
         job = Job(x, search_work(x, x), exact=True)
         space = resolve(job, name, parameters, x)
         indexed = IndexedRows.of(job.backend, space.place(job, x)[0], space.metric, kept)
-        return cls(job, space, indexed, result_dtype(x))
+        return cls(job, space, indexed, x.dtype)
 
     @classmethod
     def meet(cls, name: str, parameters: dict[str, Any], x: Any, old: Any) -> Meeting:
@@ -59,15 +64,18 @@ class Points(NamedTuple):
         if name == "precomputed":
             points = cls._given(x, square=False)
             return Meeting(points, points.indexed.index.x, np.arange(x.shape[0], dtype=np.int32))
-        if sparse.issparse(old):
+        old = old if sparse.issparse(old) else as_rows(old, "The model's rows")
+        if old.shape[1] != x.shape[1]:
+            raise ValueError(f"X has {x.shape[1]} features, but the rows that the model holds have {old.shape[1]}.")
+        if sparse.issparse(old) and name in _SPARSE_METRICS:
             points = cls._of_sparse(name, old, x)
             sums = SparseSums(_place_sparse(points.job, name, x), points.indexed.index.x.y, points.space.metric)
             return Meeting(points, sums, np.arange(x.shape[0], dtype=np.int32))
-        x = made_dense(x)
+        x, old = made_dense(x), made_dense(old)
         job = Job(x, search_work(x, old), exact=True)
         space = resolve(job, name, parameters, x, old)
         x, old = space.place(job, x, old)
-        points = cls(job, space, IndexedRows.of(job.backend, old, space.metric), result_dtype(x))
+        points = cls(job, space, IndexedRows.of(job.backend, old, space.metric), x.dtype)
         x = job.move(x, old.dtype)
         return Meeting(points, x, job.backend.neighbors.arrange(x))
 
@@ -75,7 +83,7 @@ class Points(NamedTuple):
     def _given(cls, matrix: Any, square: bool) -> Points:
         job = host_job(matrix)
         index = GraphIndex(_place_matrix(job, matrix, square))
-        return cls(job, _AS_GIVEN, IndexedRows(job.backend, index, _AS_GIVEN.metric, index.order), result_dtype(matrix))
+        return cls(job, _AS_GIVEN, IndexedRows(job.backend, index, _AS_GIVEN.metric, index.order), matrix.dtype)
 
     @classmethod
     def _of_sparse(cls, name: str, rows: Any, asking: Any) -> Points:
@@ -83,7 +91,7 @@ class Points(NamedTuple):
         job = host_job(asking)
         space, rows = resolve(job, name, {}, rows), _place_sparse(job, name, rows)
         index = SparseIndex(SparseSums(rows, rows, space.metric))
-        return cls(job, space, IndexedRows(job.backend, index, space.metric, index.order), result_dtype(asking))
+        return cls(job, space, IndexedRows(job.backend, index, space.metric, index.order), asking.dtype)
 
     @property
     def is_given(self) -> bool:
@@ -91,6 +99,17 @@ class Points(NamedTuple):
 
     def distances(self, sums: Array) -> Array:
         return distances_of(self.job.backend.xp, sums, self.space.metric)
+
+    def bound(self, radius: float) -> float:
+        """Return the largest sum within a radius. A distance that was given, or that we report, is within itself."""
+        if self.is_given:
+            return self.space.bound(as_stored(radius, self.dtype))
+        bound = self.space.bound(radius)
+        if self.space.metric.finish not in (Finish.ROOT, Finish.ARC) or bound > 1e300:
+            return bound
+        # Powers and arcs of whole arrays can round differently from those of one number.
+        sums = (np.float64(bound).view(np.int64) + np.arange(_ROUNDOFFS)).view(np.float64)
+        return float(sums[to_host(self.distances(self.job.move(sums))) <= radius].max(initial=bound))
 
     def fingerprints(self) -> Array:
         """Return a uint64 for each position that depends on its row's values alone."""
@@ -128,6 +147,7 @@ def read(X: Any, metric: Any, parameters: dict[str, Any], model: BaseEstimator |
             validate_data(model, x, skip_check_array=True)
     elif model is not None:
         x, parameters = read_training_rows(model, name, parameters, made_dense(X))
+        warn_if_distances(name, x)
     else:
         x, _, parameters = read_rows(name, parameters, made_dense(X))
     return name, parameters, x
@@ -143,9 +163,25 @@ def read_new(model: BaseEstimator, name: str, parameters: dict[str, Any], X: Any
     return matrix
 
 
+def as_reported(distances: Array, given: np.dtype) -> Array:
+    """Return float64 distances in the precision of the input. Rounding up lets each serve as a radius that holds it."""
+    if given not in (np.float32, np.float16):
+        return distances
+    narrow = distances.astype(np.float32)
+    narrow.view(np.int32)[...] += narrow < distances  # The next float up has the next bits.
+    return narrow
+
+
 def rows_of(x: Any, rows: Array) -> Any:
     """Return a copy of some dense or sparse rows."""
-    return x[rows] if sparse.issparse(x) else x.take(rows, axis=0)
+    if sparse.issparse(x):
+        return x[rows]
+    if not isinstance(x, np.ndarray) or x.size <= _COPIED_AT_ONCE:
+        return x.take(rows, axis=0)
+    out, step = np.empty((len(rows), *x.shape[1:]), x.dtype), max(1, _COPIED_AT_ONCE // 32 // x[0].size)
+    for start in range(0, len(rows), step):
+        out[start : start + step] = x[rows[start : start + step]]
+    return out
 
 
 def _stays_sparse(name: str, X: Any) -> bool:

@@ -29,8 +29,6 @@ def reachability_tree(
     The edges are sorted by height. `farthest` stands in for an infinite one.
     """
     indexed, metric, xp = points.indexed, points.space.metric, points.job.backend.xp
-    if points.is_given:
-        _check_symmetric(indexed.index.x)
     # Some rows beyond the core distance settle most of the first rounds. Short lists are right too, only slower.
     k = list_length(indexed.index.x.shape[1])
     if min_samples <= max(_ALWAYS_LISTED, _MOST_LISTED // len(indexed)):
@@ -80,7 +78,7 @@ def _heights(xp: Any, weights: Array, metric: Metric, alpha: float) -> Array:
     return distances if alpha == 1 else distances / alpha
 
 
-def _check_symmetric(matrix: Any) -> None:
+def check_symmetric(matrix: Any) -> None:
     if sparse.issparse(matrix):
         mirror = matrix.T.tocsr()
         same = np.array_equal(matrix.indptr, mirror.indptr) and np.array_equal(matrix.indices, mirror.indices)

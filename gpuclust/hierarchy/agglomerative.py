@@ -18,12 +18,11 @@ from gpuclust.data.parameters import check_choice, check_flag
 from gpuclust.estimator import Estimator
 from gpuclust.hierarchy.connectivity import agglomerate_along
 from gpuclust.hierarchy.cuts import check_stop, first_merges
-from gpuclust.hierarchy.inputs import looks_like_distances
-from gpuclust.hierarchy.linkage import METHODS, NOT_POINTS, agglomerate, check_metric, check_two_rows
+from gpuclust.hierarchy.inputs import warn_if_distances
+from gpuclust.hierarchy.linkage import METHODS, agglomerate, check_metric, check_two_rows
 from gpuclust.progress import progress
 from gpuclust.sequential.dendrogram import linkage_matrix
 from gpuclust.sequential.forest import away_from_first_row
-from gpuclust.warn import warn
 
 # Under these metrics, scikit-learn hands single linkage to SciPy. Under the others it runs Prim's algorithm itself.
 _SCIPY_METRICS = ("precomputed", "cosine", "correlation", "sqeuclidean")
@@ -106,8 +105,7 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
             x, name = as_rows(x, "The metric's result"), "precomputed"
             if x.shape != (n, n):
                 raise ValueError(f"A callable metric must return the {n} × {n} distances; got shape {x.shape}.")
-        elif name == "euclidean" and looks_like_distances(x):
-            warn(f"{NOT_POINTS}.")
+        warn_if_distances(name, x)
 
         with progress(check_flag(self.verbose, "verbose")) as report:
             if connectivity is None:
@@ -121,8 +119,8 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         matrix = linkage_matrix(a, b, heights, sided=sided)
         children = matrix[:, :2].astype(np.intp)
         if sided:
-            np.minimum(*children.T, out=matrix[:, 0])
-            np.maximum(*children.T, out=matrix[:, 1])
+            np.minimum(children[:, 0], children[:, 1], out=matrix[:, 0])
+            np.maximum(children[:, 0], children[:, 1], out=matrix[:, 1])
 
         if self.n_clusters is None:
             k = 1 + int(np.count_nonzero(heights >= threshold))

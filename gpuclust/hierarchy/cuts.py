@@ -10,6 +10,7 @@ from gpuclust.backends import cuda_backend, is_on_device, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_floats
 from gpuclust.data.parameters import check_n_clusters, check_number
+from gpuclust.hierarchy.inputs import as_stored
 from gpuclust.sequential.dendrogram import flat_clusters
 
 
@@ -33,11 +34,13 @@ def cut(Z: Any, n_clusters: int | None = None, *, distance: float | None = None)
     """
     if (n_clusters is None) == (distance is None):
         raise ValueError("Give exactly one of n_clusters and distance.")
-    matrix = _checked(Z)
+    given = as_floats(Z, "Z")
+    matrix = _checked(given)
     if distance is None:
         labels = first_merges(matrix, check_n_clusters(n_clusters, len(matrix) + 1))[0]
     else:
-        labels = flat_clusters(matrix[:, :2], matrix[:, 2] <= check_number(distance, "distance", finite=False))[0]
+        highest = as_stored(check_number(distance, "distance", finite=False), given.dtype)
+        labels = flat_clusters(matrix[:, :2], matrix[:, 2] <= highest)[0]
     return cuda_backend().asarray(labels) if is_on_device(Z) else labels
 
 
@@ -55,8 +58,8 @@ def check_stop(n_clusters: Any, distance_threshold: Any, n_rows: int) -> tuple[i
     return check_n_clusters(n_clusters, n_rows), 0.0
 
 
-def _checked(Z: Any) -> Array:
-    matrix = np.asarray(to_host(as_floats(Z, "Z")), np.float64)
+def _checked(given: Array) -> Array:
+    matrix = np.asarray(to_host(given), np.float64)
     if matrix.ndim != 2 or matrix.shape[1] != 4:
         raise ValueError(f"Z must be a linkage matrix, of shape (n − 1, 4); got shape {matrix.shape}.")
     n, children = len(matrix) + 1, matrix[:, :2]

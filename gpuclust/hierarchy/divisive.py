@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import falls_back
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import new_rows
+from gpuclust.data.arrays import as_rows, new_rows
 from gpuclust.data.job import Job
 from gpuclust.data.metrics import metric_name, read_training_rows, resolve
 from gpuclust.data.parameters import check_choice, check_flag, check_generator
@@ -23,7 +23,7 @@ from gpuclust.estimator import Estimator
 from gpuclust.hierarchy.bisecting import Bisecting, descend
 from gpuclust.hierarchy.cuts import check_stop
 from gpuclust.hierarchy.diana import Diana
-from gpuclust.hierarchy.inputs import place_square
+from gpuclust.hierarchy.inputs import place_square, warn_if_distances
 from gpuclust.hierarchy.splitting import Division, divide
 from gpuclust.progress import progress
 from gpuclust.sequential.dendrogram import linkage_matrix
@@ -96,6 +96,7 @@ class DivisiveClustering(ClusterMixin, Estimator):
             raise ValueError(f'Bisecting works only with the euclidean metric; got {name}. Use method="diana".')
         x, parameters = read_training_rows(self, name, self.metric_params or {}, X)
         k, threshold = check_stop(self.n_clusters, self.distance_threshold, len(x))
+        warn_if_distances(name, x)
 
         rule: Bisecting | Diana
         if method == "bisecting":
@@ -129,11 +130,16 @@ class DivisiveClustering(ClusterMixin, Estimator):
         """Send each row down the tree, to the nearer of the two centres at every split, and return its label."""
         x = new_rows(self, X)
         check_is_fitted(self, "cluster_centers_")
-        job = Job(x, x.size * 2 * math.log2(2 * self.n_clusters_))
+        centers, k, d = as_rows(self.cluster_centers_, "cluster_centers_"), len(self._leaves), x.shape[1]
+        if centers.shape != (k, d) or self._forks.size != 2 * (k - 1) * d:
+            raise ValueError(
+                f"The model does not hold together: X has {d} features, cluster_centers_ has shape {centers.shape}, "
+                f"and the tree has {k} leaves and forks of shape {self._forks.shape}. Fit it again."
+            )
+        job = Job(x, x.size * 2 * math.log2(2 * k))
         # With no split there are no forks, and the one centre stands in for them.
-        forks = self._forks.reshape(-1, x.shape[1]) if self._splits else self.cluster_centers_
-        x, forks = job.place_pair(x, forks, "The centres")
-        forks = forks[: 2 * len(self._splits)].reshape(-1, 2, x.shape[1])
+        x, forks = job.place_pair(x, self._forks.reshape(-1, d) if self._splits else centers, "The centres")
+        forks = forks[: 2 * len(self._splits)].reshape(-1, 2, d)
         return job.deliver(descend(job.backend, x, forks, self._splits, self._leaves))
 
     def _keep_centers(self, job: Job, division: Division, forks: Array) -> None:

@@ -4,12 +4,26 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from gpuclust.backends import numpy_backend, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.job import Job
 from gpuclust.data.metrics import place_precomputed
+from gpuclust.warn import warn
 
+NOT_POINTS = (
+    'X looks like a distance matrix, but its rows are being taken as points. Pass metric="precomputed" if it is one'
+)
 _SKEW = 1e-4  # Of the largest distance. Float32 arithmetic can leave this much between a distance and its mirror.
+
+
+def as_stored(limit: float, dtype: DTypeLike) -> float:
+    """Return a limit on distances of this dtype that admits the limit itself: in float32, 0.1 is 0.1000000015."""
+    with np.errstate(over="ignore"):
+        stored = float(np.array(limit, dtype))
+    return stored if limit < stored < math.inf else limit
 
 
 def condensed_rows(length: int) -> int:
@@ -42,6 +56,12 @@ def place_square(job: Job, matrix: Array) -> Array:
         found = f"X[{i}, {j}] is {float(matrix[i, j]):g} and X[{j}, {i}] is {float(matrix[j, i]):g}"
         raise ValueError(f"A distance matrix is symmetric, but {found}. Use (X + X.T) / 2 for the mean of the two.")
     return matrix
+
+
+def warn_if_distances(name: str, x: Array) -> None:
+    """An estimator cannot tell its default metric from a chosen one, so it only warns."""
+    if name == "euclidean" and looks_like_distances(x):
+        warn(f"{NOT_POINTS}.")
 
 
 def looks_like_distances(x: Array) -> bool:

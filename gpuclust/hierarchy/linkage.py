@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,20 +18,17 @@ from gpuclust.data.parameters import check_choice, check_flag
 from gpuclust.data.tables import is_table
 from gpuclust.distances import pdist
 from gpuclust.hierarchy import spanning
-from gpuclust.hierarchy.inputs import condensed_rows, looks_like_distances, place_condensed, place_square
+from gpuclust.hierarchy.inputs import NOT_POINTS, condensed_rows, looks_like_distances, place_condensed, place_square
+from gpuclust.hierarchy.leaf_order import optimally_ordered
 from gpuclust.hierarchy.merging import Edges, merge_matrix, merge_rows, span_matrix
 from gpuclust.progress import Report, progress
 from gpuclust.sequential.dendrogram import linkage_matrix
-from gpuclust.warn import warn
 
 METHODS = {method.name.lower(): method for method in Method}
-NOT_POINTS = (
-    'X looks like a distance matrix, but its rows are being taken as points. Pass metric="precomputed" if it is one'
-)
 _FEW_FEATURES = 8
 _QUICKER_ROWS_PER_FEATURE = 128  # Up to here, a matrix takes less time than centres do.
 _SCRATCH_ROWS = 4096  # Their matrix takes 128 MiB.
-_WAY_OUT = "On points, single, ward, centroid and median linkage need no matrix; or cluster a sample of the rows."
+_WAY_OUT = "On many points, single, ward, centroid and median linkage need no matrix; or cluster a sample of the rows."
 
 
 @falls_back
@@ -85,9 +81,7 @@ def linkage(
         job, edges = agglomerate(x, chosen, name, learned, report)
     matrix = linkage_matrix(*edges)
     if ordered:
-        from scipy.cluster.hierarchy import optimal_leaf_ordering
-
-        matrix = optimal_leaf_ordering(matrix, to_host(x if name == "condensed" else pdist(X, name, **parameters)))
+        matrix = optimally_ordered(matrix, to_host(x if name == "condensed" else pdist(X, name, **parameters)))
     return job.deliver(matrix)
 
 
@@ -97,12 +91,9 @@ def agglomerate(x: Array, method: Method, name: str, parameters: dict[str, Any],
         return _from_distances(x, method, report)
     check_metric(method, name)
     n = check_two_rows(x)
-    if not method.has_centers:
+    # A matrix and centres break ties differently, so the shape alone chooses between them, and never free memory.
+    if not method.has_centers or _matrix_pays(*x.shape):
         return _from_pairs(x, method, name, parameters, report)
-    if _matrix_pays(*x.shape):
-        with suppress(MemoryError):
-            return _from_pairs(x, method, name, parameters, report)
-        warn("Too little memory is free for a matrix, so ties may fall differently.", RuntimeWarning)
     # With few features, a CPU's search tree makes one merge sooner than a GPU can be asked to.
     sequential = not method.is_reducible and x.shape[1] <= _FEW_FEATURES
     job = Job(x, 0 if sequential else n * x.size)
@@ -129,7 +120,7 @@ def _from_pairs(x: Array, method: Method, name: str, parameters: dict[str, Any],
     n = len(x)
     job = Job(x, n * (x.size + 60 * n))
     if method != Method.SINGLE:
-        _require_matrix(job, method, n)
+        _require_matrix(job, method, n, "Free some memory." if method.has_centers else _WAY_OUT)
     space = resolve(job, name, parameters, x)
     if method == Method.SINGLE:
         return job, Edges(*spanning.spanning_tree(job, space.place(job, x)[0], space.metric, report))
@@ -149,10 +140,10 @@ def _from_distances(x: Array, method: Method, report: Report) -> tuple[Job, Edge
     values = job.move(values, np.promote_types(values.dtype, np.float32))
     if method == Method.SINGLE:
         return job, span_matrix(job.backend, values, starts, report)
-    _require_matrix(job, method, n)
+    _require_matrix(job, method, n, _WAY_OUT)
     costs = job.backend.linkage.unfold(values, starts, method.has_centers)
     return job, merge_matrix(job.backend, costs, method, report)
 
 
-def _require_matrix(job: Job, method: Method, n: int) -> None:
-    job.require(8 * n * n, f"The matrix for {method.name.lower()} linkage of {n:,} rows", _WAY_OUT)
+def _require_matrix(job: Job, method: Method, n: int, way_out: str) -> None:
+    job.require(8 * n * n, f"The matrix for {method.name.lower()} linkage of {n:,} rows", way_out)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuclust.backends.numpy.jit import inline, kernel
+from gpuclust.backends.numpy.jit import as_index, inline, kernel
 from gpuclust.backends.numpy.simd import item, prefetch, put
 from gpuclust.backends.protocol import Array
 
@@ -110,9 +110,9 @@ def root_of(parents: Array, row: int) -> int:
 @inline
 def marked_root(links: Array, row: int, width: int) -> int:
     """Find a root in a forest of `width` items to a row. The first is the row's parent, or negative at a root."""
-    root = np.int64(row)
+    root = as_index(row)
     while item(links, width * root) >= 0:
-        root = np.int64(item(links, width * root))
+        root = as_index(item(links, width * root))
     return root
 
 

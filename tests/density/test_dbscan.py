@@ -12,7 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph, radius_neighbors_graph
 from sklearn.utils.estimator_checks import check_estimator
 
-from gpuclust import DBSCAN, pairwise_distances
+from gpuclust import DBSCAN, HDBSCAN, DivisiveClustering, pairwise_distances, radius_counts
 from tests.oracle.density import renumbered
 from tests.oracle.distances import euclidean
 from tests.samples import KINDS, sample, two_groups
@@ -96,6 +96,32 @@ def test_precomputed(form):
     assert model.components_.shape == (len(model.core_sample_indices_), 300)
     if form == "dense":
         assert_array_equal(model.predict(distances[:50]), model.labels_[:50])
+
+
+@pytest.mark.parametrize(
+    ("form", "dtype"), [(np.asarray, np.float32), (np.asarray, np.float16), (sparse.csr_array, np.float32)]
+)
+@pytest.mark.parametrize("eps", [0.1, 0.3, 0.7])
+def test_a_narrow_distance_is_within_the_eps_that_it_stands_for(form, dtype, eps):
+    distances = form((eps * (1 - np.eye(6))).astype(dtype))
+    model = DBSCAN(eps, metric="precomputed").fit(distances)
+    assert not model.labels_.any() and not model.predict(form(np.full((2, 6), eps, dtype))).any()
+    assert (radius_counts(distances, eps, metric="precomputed") == 6).all()
+    assert (DBSCAN(0.999 * eps, metric="precomputed").fit_predict(distances) == -1).all()
+
+
+def test_large_components_are_copied_in_blocks(monkeypatch):
+    monkeypatch.setattr("gpuclust.density.points._COPIED_AT_ONCE", 450)
+    x = np.asfortranarray(sample("blobs", 300, 2))
+    model = DBSCAN(0.5).fit(x)
+    assert_array_equal(model.components_, x[model.core_sample_indices_], strict=True)
+
+
+@pytest.mark.parametrize("model", [DBSCAN(), HDBSCAN(), DivisiveClustering()], ids=repr)
+def test_a_distance_matrix_is_not_silently_taken_for_points(model):
+    x = sample("blobs", 30, 2)
+    with pytest.warns(UserWarning, match='metric="precomputed"'):
+        model.fit(euclidean(x, x))
 
 
 @pytest.mark.parametrize("border", ["lowest", "nearest"])

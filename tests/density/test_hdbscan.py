@@ -82,6 +82,26 @@ def test_with_no_ties_all_is_as_in_scikit_learn(parameters):
     assert_allclose(model.medoids_, wanted.medoids_[theirs])
 
 
+@pytest.mark.parametrize(("west", "other"), [(-180, -60), (0, 300)])
+@pytest.mark.parametrize("place", [(10, 180), (-30, 0), (90, 0)])
+def test_the_centroid_of_places_is_among_them(place, west, other):
+    rng = np.random.default_rng(0)
+    latitudes = np.append(np.full(40, 89.0) if place[0] == 90 else rng.normal(place[0], 1, 40), rng.normal(40, 1, 40))
+    around = np.arange(0, 360, 9) if place[0] == 90 else rng.normal(place[1], 1, 40)
+    x = np.radians(np.stack([latitudes, (np.append(around, rng.normal(other, 1, 40)) - west) % 360 + west], axis=1))
+    centroids = HDBSCAN(25, metric="haversine", store_centers="centroid").fit(x).centroids_
+    assert np.degrees(haversine_distances(centroids[:1], np.radians([place]))) < 0.5
+    assert_allclose(np.degrees(centroids[1]), [40, other], atol=0.5)
+
+
+def test_the_centres_of_a_table_skip_empty_cells_and_keep_to_the_categories():
+    sizes = [1, 1, None, 1, 1, 9, 9, 9, 9, 9]
+    table = pd.DataFrame({"size": sizes, "kind": list("aaaaabbbbb"), "wear": [None] * 5 + [3] * 5})
+    model = HDBSCAN(4, metric="gower", store_centers="both").fit(table)
+    assert_allclose(model.centroids_, [[1, 0, np.nan], [9, 1, 3]])
+    assert np.isnan(model.medoids_[0, 2])
+
+
 def test_min_samples_and_cuts_mean_what_they_do_in_scikit_learn():
     x = sample("blobs", 400, 2)
     model, wanted = HDBSCAN(10, 7).fit(x), cluster.HDBSCAN(10, 7, copy=True).fit(x)

@@ -1,8 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from sklearn.datasets import make_moons
+from sklearn.datasets import make_circles, make_moons
 from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import NearestNeighbors, kneighbors_graph
 
@@ -24,6 +26,7 @@ def test_the_nearest_other_rows_with_ties_to_the_lowest(backend, kind):
     assert_array_equal(radius_counts(x, 1), (distances <= 1).sum(axis=1))
     np.fill_diagonal(distances, np.inf)
     found, ranked = nearest_neighbors(x, 4), np.sort(distances).astype(x.dtype)
+    ranked = np.where(ranked < np.sort(distances), np.nextafter(ranked, np.inf), ranked)
     assert_array_equal(found.indices, np.argsort(distances, kind="stable")[:, :4])
     assert_array_equal(found.distances, ranked[:, :4], strict=True)
     assert_array_equal(k_distances(x, 3), ranked[:, 2], strict=True)
@@ -39,6 +42,19 @@ def test_precomputed():
     assert np.isinf(k_distances(graph, 5, metric="precomputed")).all()
     with pytest.raises(ValueError, match="fewer than k=5 distances to other rows in row 0"):
         nearest_neighbors(graph, 5, metric="precomputed")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "haversine", "minkowski"])
+def test_a_k_distance_is_the_least_eps_that_makes_its_row_core(backend, metric, dtype):
+    x, parameters = (sample("normal", 60, 2) / 4).astype(dtype), {"p": 3} if metric == "minkowski" else {}
+    distances = k_distances(x, 4, metric=metric, **parameters)
+    assert_array_equal(distances, nearest_neighbors(x, 4, metric=metric, **parameters).distances[:, 3])
+    for row in range(len(x) if backend.name == "numpy" else 4):
+        model = DBSCAN(float(distances[row]), metric=metric, **parameters).fit(x)
+        assert row in model.core_sample_indices_
+        if dtype == np.float32:
+            assert_array_equal(model.core_sample_indices_, np.flatnonzero(distances <= distances[row]))
 
 
 def test_digits_as_in_scikit_learn(data_dir):
@@ -69,10 +85,33 @@ def test_the_threshold_finds_the_moons_beside_a_far_outlier():
     assert adjusted_rand_score(DBSCAN(suggest_eps(x, 10).eps, min_samples=10).fit_predict(x), moons) > 0.85
 
 
+def linked_rings(n):
+    rng = np.random.default_rng(0)
+    angles, ring = rng.uniform(0, 2 * np.pi, n), np.arange(n) % 2
+    x = np.stack([np.cos(angles) + ring, np.sin(angles) * ring, np.sin(angles) * (1 - ring)], axis=1)
+    return x + rng.normal(scale=0.04, size=x.shape), ring
+
+
+@pytest.mark.parametrize(
+    "make", [linked_rings, partial(make_circles, noise=0.04, factor=0.5, random_state=0)], ids=["rings", "circles"]
+)
+@pytest.mark.parametrize("form", ["rows", "graph"])
+def test_clusters_with_no_noise_have_a_candidate(make, form):
+    x, truth = make(1000)
+    x, metric = (x, "euclidean") if form == "rows" else (kneighbors_graph(x, 20, mode="distance"), "precomputed")
+    candidates = suggest_eps(x, metric=metric).candidates
+    assert max(adjusted_rand_score(DBSCAN(one.eps, metric=metric).fit_predict(x), truth) for one in candidates) == 1
+
+
+def test_chainlink_has_a_candidate_for_its_two_rings(data_dir):
+    x = pd.read_csv(data_dir / "benchmarks" / "chainlink.csv.gz").drop(columns="label")
+    assert (2, 0, 0.5) in [one[1:4] for one in suggest_eps(x).candidates]
+
+
 def test_cities_have_a_candidate_for_city_regions(data_dir):
     x = np.radians(pd.read_csv(data_dir / "cities1000.csv.gz")[["latitude", "longitude"]].to_numpy())
     candidates = suggest_eps(x, 5, metric="haversine").candidates
-    assert len(candidates) == 5 and candidates[-1].largest_share > 0.4
+    assert max(one.largest_share for one in candidates) > 0.4
     assert any(7 < 6371 * one.eps < 14 and one.n_clusters > 1000 and one.largest_share < 0.25 for one in candidates)
 
 

@@ -33,6 +33,13 @@ def test_a_bound_on_the_distance_is_scipys(method):
         assert adjusted_rand_score(cut(Z, distance=distance), hierarchy.fcluster(Z, distance, "distance")) == 1
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_narrow_height_is_within_the_number_that_it_stands_for(dtype):
+    for height in 0.1, 0.3, 0.7:
+        Z = np.array([[0, 1, height, 2]], dtype)
+        assert cut(Z, distance=height).tolist() == [0, 0] and cut(Z, distance=0.999 * height).tolist() == [0, 1]
+
+
 def test_one_row_and_deep_trees():
     assert cut(np.empty((0, 4)), 1).tolist() == [0]
     assert np.bincount(cut(linkage(np.arange(3000.0)[:, None] ** 2), 3)).tolist() == [2998, 1, 1]
@@ -52,6 +59,9 @@ def test_a_device_matrix_gives_device_labels(gpu):
         ([[0, 1, 1, 2]], {"distance": np.nan}, "distance must be"),
         ([[0, 1, 1]], {"n_clusters": 1}, "shape"),
         ([[0, 2, 1, 2]], {"n_clusters": 1}, "Row 0 of Z merges cluster 2"),
+        ([[0, -1, 1, 2]], {"n_clusters": 1}, "cluster -1"),
+        ([[0, np.nan, 1, 2]], {"distance": 1}, "cluster nan"),
+        ([[0, 2.0**32 + 1, 1, 2]], {"distance": 1}, "does not exist"),
         ([[0, 0.5, 1, 2]], {"n_clusters": 1}, "cluster 0.5"),
         ([[0, 1, 1, 2], [1, 3, 2, 3]], {"n_clusters": 1}, "cluster 1 more than once"),
         ([[0, 1, np.nan, 2]], {"n_clusters": 1}, "height nan"),

@@ -237,13 +237,13 @@ def test_a_gpu_refuses_a_matrix_beyond_its_memory(gpu):
 
 
 @pytest.mark.parametrize("method", WITH_CENTERS)
-def test_centres_take_over_from_a_matrix_that_does_not_fit(monkeypatch, method):
+def test_free_memory_never_changes_the_tree(monkeypatch, method):
+    x = (sample("normal", 2100, 17) > 0).astype(float)  # Ties everywhere.
+    wanted = linkage(x[:, :16], method)  # Narrow enough for centres, which need no matrix.
     monkeypatch.setattr("gpuclust.backends.numpy.memory.free", lambda: 2**23)
-    x = sample("blobs", 1500, 16)
-    with pytest.raises(MemoryError):
-        linkage(x, "average")
-    with pytest.warns(RuntimeWarning, match="ties may fall differently"):
-        assert_same_tree(linkage(x, method), hierarchy.linkage(x, method))
+    np.testing.assert_array_equal(linkage(x[:, :16], method), wanted)
+    with pytest.raises(MemoryError, match=r"linkage of 2,100 rows needs 0\.04 GB.*Free some memory"):
+        linkage(x, method)
 
 
 def test_a_matrix_that_cannot_fit_is_refused():
