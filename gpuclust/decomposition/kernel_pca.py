@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows, new_rows, result_dtype, training_rows
+from gpuclust.data.attributes import fitted_array, fitted_rows
 from gpuclust.data.foreign import made_dense
 from gpuclust.data.job import Job
 from gpuclust.data.parameters import check_choice, check_count, check_flag, check_generator, check_number
@@ -151,13 +152,18 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def transform(self, X: Any) -> Array:
         """Return the rows' (n, n_components) coordinates."""
         x = new_rows(self, made_dense(X))
-        kernel, dtype = self._kernel(x, x.size * len(self._weights)), result_dtype(x, self.eigenvalues_)
+        fit_rows = fitted_rows(self, "X_fit_", x.shape[1])
+        eigenvalues = fitted_array(self, "eigenvalues_", self._weights.shape[1])
+        kernel, dtype = self._kernel(x, x.size * len(self._weights)), result_dtype(x, eigenvalues)
+        n_values = x.shape[1] if kernel.is_dot_product or self.kernel == "precomputed" else len(fit_rows)
+        if n_values != len(self._weights):
+            raise ValueError(f"kernel={self.kernel!r} or X_fit_ has changed since the fit. Fit the model again.")
         job = kernel.job
         origin, weights = job.move(self._origin), job.move(self._weights)
         if kernel.is_dot_product:
             coordinates = job.backend.decomposition.project(kernel.place(x, x)[0], origin, weights)
         else:
-            coordinates = kernel.times(*kernel.place(x, self.X_fit_), weights) - origin @ weights
+            coordinates = kernel.times(*kernel.place(x, fit_rows), weights) - origin @ weights
         return job.deliver(coordinates.astype(dtype, copy=False))
 
     def inverse_transform(self, X: Any) -> Array:
@@ -166,11 +172,15 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         if not self.fit_inverse_transform or not hasattr(self, "dual_coef_"):
             raise NotFittedError("inverse_transform needs a model that was fitted with fit_inverse_transform=True.")
         z = as_rows(X)
-        if z.shape[1] != self._n_features_out:
-            raise ValueError(f"X has {z.shape[1]} columns, but the model has {self._n_features_out} components.")
-        kernel = self._kernel(z, len(z) * self.dual_coef_.size)
-        rows = kernel.times(*kernel.place(z, self.X_transformed_fit_), kernel.job.move(self.dual_coef_, np.float64))
-        return kernel.job.deliver(rows.astype(result_dtype(z, self.dual_coef_), copy=False))
+        if z.shape[1] != (n_components := self._weights.shape[1]):
+            raise ValueError(f"X has {z.shape[1]} columns, but the model has {n_components} components.")
+        coordinates = fitted_rows(self, "X_transformed_fit_", z.shape[1])
+        dual = fitted_array(self, "dual_coef_", len(coordinates), self.n_features_in_)
+        if self.kernel == "precomputed":
+            raise ValueError("A precomputed kernel has no inverse transform.")
+        kernel = self._kernel(z, len(z) * dual.size)
+        rows = kernel.times(*kernel.place(z, coordinates), kernel.job.move(dual, np.float64))
+        return kernel.job.deliver(rows.astype(result_dtype(z, dual), copy=False))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -182,8 +192,8 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return len(self.eigenvalues_)
 
     def _kernel(self, x: Array, work: float) -> Kernel:
-        job = Job(x, work)
-        return resolve_kernel(job, self.kernel, self.gamma_, self.degree, self.coef0, self.kernel_params)
+        job, gamma = Job(x, work), check_number(self.gamma_, "gamma_")
+        return resolve_kernel(job, self.kernel, gamma, self.degree, self.coef0, self.kernel_params)
 
     def _coordinates(self) -> Array:
         return self.eigenvectors_ * self.eigenvalues_**0.5

@@ -9,15 +9,15 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows, new_rows, result_dtype, training_rows
+from gpuclust.data.attributes import fitted_array
 from gpuclust.data.chunking import in_chunks, rowwise
 from gpuclust.data.foreign import made_dense
 from gpuclust.data.job import Job
-from gpuclust.data.parameters import check_choice, check_flag
+from gpuclust.data.parameters import check_choice, check_flag, check_number
 from gpuclust.data.rows import Chunk, Rows
 from gpuclust.decomposition.axes import principal_axes, signs
 from gpuclust.decomposition.rank import likeliest_rank, rank_for_share
@@ -90,43 +90,46 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """Fit, and return the rows' (n, n_components) coordinates."""
         job, rows = self._fit(X)
         each = rows.dtype, (self.n_components_,)
-        return job.deliver(rows.join(_project, rows.means, self._axes(), rows.dtype, each=each))
+        return job.deliver(rows.join(_project, rows.means, self._axes(self.components_), rows.dtype, each=each))
 
     def transform(self, X: Any) -> Array:
         """Return the rows' (n, n_components) coordinates."""
-        x, job, dtype = self._start(X)
-        return rowwise(job, x, (dtype, (self.n_components_,)), _coordinates, self.mean_, self._axes(), dtype)
+        x, job, mean, components = self._start(X)
+        dtype = result_dtype(x, components)
+        return rowwise(job, x, (dtype, (len(components),)), _coordinates, mean, self._axes(components), dtype)
 
     def inverse_transform(self, X: Any) -> Array:
         """Return the rows that have these coordinates and lie in the span of the components."""
-        check_is_fitted(self)
+        mean, components = self._subspace()
         z = as_rows(X, chunked=True)
-        if z.shape[1] != self.n_components_:
-            raise ValueError(f"X has {z.shape[1]} columns, but the model has {self.n_components_} components.")
-        job, dtype = Job(z, len(z) * self.components_.size), result_dtype(z, self.components_)
-        n, d = len(z), len(self.mean_)
+        if z.shape[1] != len(components):
+            raise ValueError(f"X has {z.shape[1]} columns, but the model has {len(components)} components.")
+        job, dtype = Job(z, len(z) * components.size), result_dtype(z, components)
+        n, d = len(z), len(mean)
         job.require_answers(
             n * d * np.dtype(dtype).itemsize, f"A matrix of {n:,} × {d:,} values", "Work on slices of X."
         )
-        axes = to_host(self.components_) * self._scales()[:, None] if self.whiten else to_host(self.components_)
-        return rowwise(job, z, (dtype, (d,)), _restored, self.mean_, axes.astype(dtype, copy=False))
+        axes = to_host(components) * self._scales(components)[:, None] if self.whiten else to_host(components)
+        return rowwise(job, z, (dtype, (d,)), _restored, mean, axes.astype(dtype, copy=False))
 
     def get_covariance(self) -> Array:
         """Return the (d, d) covariance of the probabilistic model (Tipping and Bishop, 1999)."""
-        check_is_fitted(self)
-        return self._spectral(*self._model_variances())
+        _, components = self._subspace()
+        return _spectral(components, *self._model_variances(components))
 
     def get_precision(self) -> Array:
         """Return the inverse of `get_covariance()`."""
-        along, noise = self._invertible_variances()
-        return self._spectral(1 / along, 1 / noise)
+        _, components = self._subspace()
+        along, noise = self._invertible_variances(components)
+        return _spectral(components, 1 / along, 1 / noise)
 
     def score_samples(self, X: Any) -> Array:
         """Return each row's log-likelihood under the probabilistic model."""
-        x, job, dtype = self._start(X)
-        (along, noise), d = self._invertible_variances(), x.shape[1]
+        x, job, mean, components = self._start(X)
+        along, noise = self._invertible_variances(components)
+        d, dtype = x.shape[1], result_dtype(x, components)
         log_volume = np.log(along).sum() + (d - len(along)) * math.log(noise) + d * math.log(2 * math.pi)
-        return rowwise(job, x, dtype, _log_densities, self.mean_, self.components_, along, noise, log_volume, dtype)
+        return rowwise(job, x, dtype, _log_densities, mean, components, along, noise, log_volume, dtype)
 
     def score(self, X: Any, y: Any = None) -> float:
         """Return the rows' mean log-likelihood."""
@@ -188,45 +191,52 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             )
         return most
 
-    def _start(self, X: Any) -> tuple[Array, Job, type]:
+    def _subspace(self, n_features: int | None = None) -> tuple[Array, Array]:
+        """Return the float64 mean and the components, which have one width."""
+        components = fitted_array(self, "components_", None, n_features)
+        return fitted_array(self, "mean_", components.shape[1]).astype(np.float64, copy=False), components
+
+    def _start(self, X: Any) -> tuple[Array, Job, Array, Array]:
         x = new_rows(self, made_dense(X), chunked=True)
-        return x, Job(x, x.size * self.n_components_), result_dtype(x, self.components_)
+        mean, components = self._subspace(x.shape[1])
+        return x, Job(x, x.size * len(components)), mean, components
 
-    def _axes(self) -> Array:
+    def _axes(self, components: Array) -> Array:
         """Return, as rows, what centred rows are multiplied by."""
-        return to_host(self.components_) / self._scales()[:, None] if self.whiten else to_host(self.components_)
+        return to_host(components) / self._scales(components)[:, None] if self.whiten else to_host(components)
 
-    def _scales(self) -> Array:
+    def _scales(self, components: Array) -> Array:
         """Return what whitening divides by. An axis with only rounding on it is not blown up to unit variance."""
-        spreads = to_host(self.singular_values_) / math.sqrt(self.n_samples_ - 1)
+        spreads = to_host(fitted_array(self, "singular_values_", len(components))) / math.sqrt(self.n_samples_ - 1)
         if not spreads.any():
             return np.ones_like(spreads)
         # A value rounds by a share of its column's size, so an axis gets the rounding of the columns that it mixes.
-        shares, mixes = spreads / spreads[0], to_host(self.components_) ** 2
+        shares, mixes = spreads / spreads[0], to_host(components) ** 2
         crowding = 1 + math.sqrt(mixes.shape[1] / self.n_samples_)  # How far the strongest axis of noise stands out.
         rounding = np.finfo(mixes.dtype).eps * crowding * np.sqrt(mixes @ (shares**2 @ mixes))
         return np.where(shares > np.maximum(rounding, 8 * np.finfo(np.float64).eps), spreads, spreads[0])
 
-    def _model_variances(self) -> tuple[Array, float]:
+    def _model_variances(self, components: Array) -> tuple[Array, float]:
         """Return the model's variance along each component, and across all of them."""
-        along = np.maximum(to_host(self.explained_variance_).astype(np.float64), self.noise_variance_)
-        return along, self.noise_variance_
+        along = to_host(fitted_array(self, "explained_variance_", len(components))).astype(np.float64)
+        noise = check_number(self.noise_variance_, "noise_variance_")
+        return np.maximum(along, noise), noise
 
-    def _invertible_variances(self) -> tuple[Array, float]:
-        check_is_fitted(self)
-        along, noise = self._model_variances()
-        if self.n_components_ == len(self.mean_):  # Nothing lies across the components, so any variance will do.
+    def _invertible_variances(self, components: Array) -> tuple[Array, float]:
+        along, noise = self._model_variances(components)
+        if len(components) == components.shape[1]:  # Nothing lies across the components, so any variance will do.
             noise = float(along[0])
         if noise == 0 or not along.all():
             raise ValueError("The model's covariance is singular. Keep fewer components than the data's rank.")
         return along, noise
 
-    def _spectral(self, along: Array, across: float) -> Array:
-        job, d = Job(self.components_, work=0), len(self.mean_)
-        job.require(3 * 8 * d * d, f"A matrix of {d:,} × {d:,} features", "Work with components_ instead.")
-        axes = job.move(self.components_, np.float64)
-        matrix = (axes.T * job.move(along - across)) @ axes + across * job.backend.xp.eye(axes.shape[1])
-        return job.deliver(matrix.astype(self.components_.dtype))
+
+def _spectral(components: Array, along: Array, across: float) -> Array:
+    job, d = Job(components, work=0), components.shape[1]
+    job.require(3 * 8 * d * d, f"A matrix of {d:,} × {d:,} features", "Work with components_ instead.")
+    axes = job.move(components, np.float64)
+    matrix = (axes.T * job.move(along - across)) @ axes + across * job.backend.xp.eye(d)
+    return job.deliver(matrix.astype(components.dtype))
 
 
 # Steps that run on one chunk.

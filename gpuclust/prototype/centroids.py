@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import EUCLIDEAN, SQEUCLIDEAN
 from gpuclust.data.arrays import new_rows, result_dtype
+from gpuclust.data.attributes import fitted_rows
 from gpuclust.data.chunking import in_chunks, rowwise
 from gpuclust.data.job import Job
 from gpuclust.estimator import Estimator
@@ -25,22 +26,22 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
 
     def predict(self, X: Any) -> Array:
         """Return the index of the nearest centre to each row, the lowest on ties."""
-        x, job = self._start(X)
-        return rowwise(job, x, np.int32, _nearest, self.cluster_centers_)
+        x, centers, job = self._start(X)
+        return rowwise(job, x, np.int32, _nearest, centers)
 
     def transform(self, X: Any) -> Array:
         """Return the (n, k) Euclidean distances from the rows to the centres."""
-        x, job = self._start(X, values_a_row=len(getattr(self, "cluster_centers_", ())))
-        dtype, (n, k) = result_dtype(x, self.cluster_centers_), (len(x), len(self.cluster_centers_))
+        x, centers, job = self._start(X, all_distances=True)
+        dtype, n, k = result_dtype(x, centers), len(x), len(centers)
         what = f"A matrix of {n:,} × {k:,} distances"
         job.require_answers(n * k * np.dtype(dtype).itemsize, what, "Work on slices of X.")
-        return rowwise(job, x, (dtype, (k,)), _distances, self.cluster_centers_, dtype)
+        return rowwise(job, x, (dtype, (k,)), _distances, centers, dtype)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the weighted sum of squared distances to the nearest centres."""
-        x, job = self._start(X)
-        rows = in_chunks(job, x, sample_weight, beside=self.cluster_centers_)
-        return -math.fsum(cluster_errors(rows, job.move(self.cluster_centers_, rows.center_dtype)))
+        x, centers, job = self._start(X)
+        rows = in_chunks(job, x, sample_weight, beside=centers)
+        return -math.fsum(cluster_errors(rows, job.move(centers, rows.center_dtype)))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -51,10 +52,15 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _start(self, X: Any, values_a_row: int = 1) -> tuple[Array, Job]:
-        x = new_rows(self, X, sparse=True, chunked=True)
-        out_bytes = len(x) * values_a_row * x.dtype.itemsize
-        return x, Job(x, x.size * len(self.cluster_centers_), out_bytes=out_bytes, exact=True)
+    def _beside_centers(self, X: Any, *, sparse: bool = False, chunked: bool = False) -> tuple[Array, Array]:
+        """Return new rows, and centres of the same width."""
+        x = new_rows(self, X, sparse=sparse, chunked=chunked)
+        return x, fitted_rows(self, "cluster_centers_", x.shape[1])
+
+    def _start(self, X: Any, *, all_distances: bool = False) -> tuple[Array, Array, Job]:
+        x, centers = self._beside_centers(X, sparse=True, chunked=True)
+        out_bytes = len(x) * (len(centers) if all_distances else 1) * x.dtype.itemsize
+        return x, centers, Job(x, x.size * len(centers), out_bytes=out_bytes, exact=True)
 
 
 def _nearest(job: Job, x: Array, centers: Array) -> Array:
