@@ -23,7 +23,8 @@ from gpuclust.progress import Report
 FEW_ROWS = 1024  # Up to here, every row is on the shortlist.
 _BATCHES = 4  # In a pass. More of them swap sooner, but on less evidence.
 _PER_MEDOID, _ONE_ROW_IN, _SHORTLIST_BYTES = 4, 64, 2**28  # The shortlist is the longer of these, within that size.
-_WIDE = 16  # From this many features, reading a distance is quicker than working it out.
+_WIDE = 64  # From this many features, storing a distance is quicker than working it out in each pass.
+_SMALL_MATRIX_BYTES, _MOST_ROWS_A_FEATURE = 2**24, 4  # A matrix is stored if it is small, or not much larger than X.
 _RESOLUTION = {4: 1e-6, 8: 1e-12}  # A change below this share of a cluster's loss is rounding. By itemsize.
 
 
@@ -73,7 +74,7 @@ class Computed:
         xp, k = self.backend.xp, len(self.medoids)
         rows = xp.concatenate([self.medoids, shortlist[~xp.isin(shortlist, self.medoids)]])
         vars(self).pop("search", None)  # The old table goes before the new one comes.
-        table = self.backend.distances.matrix(self.x[rows], self.x, self.metric, self.x.dtype)
+        table = self.backend.distances.matrix(self.x[rows], self.x, self.metric, self.weights.dtype)
         lines = xp.arange(len(rows), dtype=np.int32)
         self.search = self.backend.medoids.start(table, lines[:k], self.weights)
         swaps = self.search.swap(lines)
@@ -85,25 +86,29 @@ class Computed:
 
 
 def distances_for(job: Job, x: Array, metric: Metric | None, weights: Array, k: int) -> Stored | Computed:
-    """Store the matrix if it fits in half the free memory and pays. Without a `metric`, `x` is the matrix.
+    """Store the matrix where that pays. Without a `metric`, `x` is the matrix.
 
-    A matrix that is made here has the dtype of the weights, which may be narrower than that of the rows.
+    The two ways round differently, and so may end at different optima. The shape alone chooses between them, never the
+    free memory. Distances that are worked out here have the dtype of the weights, which may be narrower than the rows'.
     """
     x = job.move(x, result_dtype(x))
     if metric is None:
         return Stored(job, x, weights)
-    n, line_bytes = len(x), len(x) * weights.itemsize
-    lines = k + shortlist_size(n, k, weights.itemsize)
-    if n <= FEW_ROWS or (matrix_pays(x, metric, lines) and 2 * n * line_bytes < job.backend.free_memory()):
-        return Stored(job, job.backend.distances.matrix(x, None, metric, weights.dtype), weights)
+    n, size = len(x), shortlist_size(len(x), k, weights.itemsize)
+    stored = size == n or matrix_pays(x, metric, weights.itemsize)
+    lines = n if stored else k + size
     what = f"A table of {lines:,} × {n:,} distances"
-    job.require(lines * n * x.itemsize, what, "Lower n_clusters, or set sample_size.")
-    return Computed(job, x, metric, weights.astype(x.dtype, copy=False))
+    job.require(lines * n * weights.itemsize, what, "Lower n_clusters, or set sample_size.")
+    if stored:
+        return Stored(job, job.backend.distances.matrix(x, None, metric, weights.dtype), weights)
+    return Computed(job, x, metric, weights)
 
 
-def matrix_pays(x: Array, metric: Metric, lines: int) -> bool:
-    """It does if distances are dear, or if the tables of `lines` that a search makes would add up to as much."""
-    return x.shape[1] >= _WIDE or metric.core in (Core.POWER, Core.GOWER) or 8 * lines > len(x)
+def matrix_pays(x: Array, metric: Metric, itemsize: int) -> bool:
+    """It does if distances are dear, and it leaves the memory linear in the size of `x`."""
+    n, d = x.shape
+    dear = d >= _WIDE or metric.core == Core.POWER
+    return dear and (n * n * itemsize <= _SMALL_MATRIX_BYTES or n <= _MOST_ROWS_A_FEATURE * d)
 
 
 def shortlist_size(n: int, k: int, itemsize: int) -> int:

@@ -2,7 +2,6 @@ import json
 import pickle
 import tracemalloc
 
-import kmedoids
 import numpy as np
 import pandas as pd
 import pytest
@@ -139,21 +138,36 @@ def test_sampling_happens_only_when_asked_for(backend):
     assert_array_equal(kept.medoid_indices_, whole.medoid_indices_)
 
 
-def peak_bytes(x):
-    KMedoids(5, random_state=0).fit(x)  # Compiling takes memory too.
+@pytest.mark.parametrize(("d", "metric"), [(2, "euclidean"), (20, "euclidean"), (70, "euclidean"), (5, "gower")])
+def test_memory_is_linear(d, metric):
+    x, model = sample("blobs", 4000, d), KMedoids(5, metric, random_state=0)
+    model.fit(x)  # Compiling takes memory too.
     tracemalloc.start()
-    KMedoids(5, random_state=0).fit(x)
+    model.fit(x)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return peak
+    assert peak < 8 * len(x) ** 2 / 10
 
 
-def test_the_matrix_is_built_only_where_it_pays_and_fits(monkeypatch):
-    narrow, wide, matrix = sample("blobs", 3000, 2), sample("blobs", 3000, 20), 8 * 3000**2
-    assert peak_bytes(narrow) < matrix / 10
-    assert peak_bytes(wide) > matrix
-    monkeypatch.setattr(type(numpy_backend()), "free_memory", lambda _: matrix)
-    assert peak_bytes(wide) < matrix / 10
+@pytest.mark.parametrize(("n", "d", "metric"), [(5000, 20, "cosine"), (3000, 80, "euclidean"), (1500, 80, "cosine")])
+def test_free_memory_changes_no_medoid(monkeypatch, n, d, metric):
+    x, found = sample("normal", n, d, np.float32), []
+    for free in 2**40, 10**7:
+        monkeypatch.setattr(type(numpy_backend()), "free_memory", lambda _, free=free: free)
+        found.append(KMedoids(10, metric, random_state=0).fit(x).medoid_indices_)
+    assert_array_equal(*found)
+
+
+@pytest.mark.parametrize("route", ["computed"], indirect=True)
+@pytest.mark.parametrize(
+    ("metric", "kind", "d"),
+    [("cosine", "normal", 3), ("cosine", "normal", 20), ("cosine", "far_groups", 20), ("haversine", "normal", 2)],
+)
+def test_float32_directions_without_the_matrix(backend, route, metric, kind, d):
+    x = sample(kind, 150, d, np.float32) / np.float32(4)
+    matrix = pairwise_distances(x.astype(float), metric=metric)
+    model = KMedoids(6, metric, random_state=0).fit(x)
+    assert oracle.changes(matrix, model.medoid_indices_).min() >= -1e-5 * model.inertia_
 
 
 def test_a_table_that_cannot_fit_is_refused_at_once():
@@ -232,7 +246,7 @@ def test_a_model_of_a_table_is_plain_data():
 def test_s1_reaches_fasterpams_loss(data_dir):
     """The alternating method ends 1.3 to 1.9 times higher here."""
     x = pd.read_csv(data_dir / "benchmarks" / "s1.csv.gz")[["x", "y"]].to_numpy(float)[::3]
-    theirs = kmedoids.fasterpam(cdist(x, x), 15, random_state=0, n_cpu=1).loss
+    theirs = pytest.importorskip("kmedoids").fasterpam(cdist(x, x), 15, random_state=0, n_cpu=1).loss
     for seed in range(10):
         assert KMedoids(15, random_state=seed).fit(x).inertia_ == pytest.approx(theirs, 1e-3)
 

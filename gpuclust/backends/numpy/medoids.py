@@ -110,8 +110,8 @@ class Search:
         # Neighbours share a vector, so that a far cluster is far from all its lanes.
         order = np.argsort(ranks.owner[candidates], kind="stable")
         rows, out = candidates[order], np.empty(len(candidates))
-        loop = loop_for_values(x, x, metric, x.dtype)
-        reduction = Price(ranks, np.empty(0), finisher(metric), TOLERANCE[x.itemsize])
+        loop = loop_for_values(x, x, metric, ranks.table.dtype)
+        reduction = Price(ranks, np.empty(0), finisher(metric), TOLERANCE[ranks.table.itemsize])
 
         def task(part: slice) -> None:
             found, own = np.empty(part.stop - part.start), reduction._replace(totals=np.empty(3 * VECTOR_BYTES // 4))

@@ -33,7 +33,7 @@ class Search(Protocol):
     def changes_of_rows(self, x: Array, metric: Metric, candidates: Array) -> Array:
         """Do the same for rows of `x` that need no line in the table, without storing their distances.
 
-        `x` has the table's dtype, and a row for each of its columns.
+        `x` has a row for each of the table's columns, and the table's dtype or a wider one.
         """
 
 
