@@ -35,9 +35,10 @@ def from_public(kind: str, values: Floats, d: int) -> Floats:
     return values[None] if kind == "tied" else values[:, None].repeat(d, 1) if kind == "spherical" else values
 
 
-def n_free(kind: str, k: int, d: int) -> int:
-    """Count the numbers that fix the covariances."""
-    return {"full": k * d * (d + 1) // 2, "tied": d * (d + 1) // 2, "diag": k * d, "spherical": k}[kind]
+def n_parameters(kind: str, k: int, d: int) -> int:
+    """Count the numbers that fix a mixture's weights, means and covariances."""
+    spreads = {"full": k * d * (d + 1) // 2, "tied": d * (d + 1) // 2, "diag": k * d, "spherical": k}[kind]
+    return k - 1 + k * d + spreads
 
 
 def default_floor(kind: str, variances: Floats) -> Floats:

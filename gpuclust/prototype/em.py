@@ -28,6 +28,10 @@ _LEAST_MASS = 10 * np.finfo(np.float64).eps  # As in scikit-learn, so that a com
 _MOST_REPEATS = 2  # Each gains the digits of a float64.
 
 
+class IllDefinedCovariance(ValueError):
+    """A covariance is not positive definite, even with the floor."""
+
+
 class Run(NamedTuple):
     mixture: Mixture
     lower_bounds: list[float]  # The mean log density before each round's update.
@@ -147,7 +151,7 @@ def _magnification(estimate: Estimate, mixture: Mixture, plan: Plan) -> float:
 
 def _required(mixture: Mixture | None) -> Mixture:
     if mixture is None:
-        raise ValueError(
+        raise IllDefinedCovariance(
             "Fitting the mixture failed because a component has an ill-defined empirical covariance: its rows are too "
             "few, equal or collinear. Use fewer components, raise reg_covar, or scale the data."
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +15,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.moments import Moments
-from gpuclust.data.arrays import new_rows, training_rows
+from gpuclust.data.arrays import training_rows
 from gpuclust.data.chunking import in_chunks
 from gpuclust.data.job import Job
 from gpuclust.data.parameters import (
@@ -29,7 +30,7 @@ from gpuclust.data.rows import Chunk, Rows
 from gpuclust.distances import memberships_of
 from gpuclust.progress import Report, progress
 from gpuclust.prototype.centroids import CentroidModel
-from gpuclust.prototype.collapse import describe_collapse
+from gpuclust.prototype.collapse import cluster_weights, describe_collapse, squared_gaps
 from gpuclust.prototype.lloyd import nearest_labels
 from gpuclust.prototype.soft_starts import kmeans_start, random_memberships
 from gpuclust.prototype.starts import Starts
@@ -37,6 +38,7 @@ from gpuclust.warn import warn
 
 _USUAL_ROUNDS = 30
 _LIGHTEST = 2.0**-70  # A centre with less weight may have lost some to the underflow of float32.
+_SMALL_SHARE = 1 / 3  # Of the mean weight of a cluster.
 
 
 class Partition(NamedTuple):
@@ -98,6 +100,23 @@ def _are_parting(before: NDArray[Any], centers: NDArray[Any], moments: Moments) 
     return bool(1e-12 * objective < mass * spread < 0.1 * objective and move > 1e-4 * spread)
 
 
+def _may_be_stranded(rows: Rows, partition: Partition, m: float) -> bool:
+    """Tell whether a centre sits on a small group, and might do more good elsewhere.
+
+    K-means gives a far group its own centre sooner than the fuzzy objective would, and no round can take it away.
+    Without it, the group's rows cost at least (k − 1)^(1 − m) times their squared distance to the next centre.
+    If that is more than the whole objective, the centre is where it belongs.
+    """
+    k = len(partition.centers)
+    if k < 2:
+        return False
+    weights = cluster_weights(rows, rows.backend.asarray(partition.centers, rows.center_dtype))
+    if not (small := weights < _SMALL_SHARE * weights.mean()).any():
+        return False
+    costs = weights * squared_gaps(partition.centers.astype(np.float64)) * (k - 1) ** (1 - m)
+    return bool((costs[small] < partition.objective).any())
+
+
 class FuzzyCMeans(CentroidModel):
     """Fuzzy c-means: every row belongs to every cluster, by degrees that add up to 1.
 
@@ -111,7 +130,7 @@ class FuzzyCMeans(CentroidModel):
         there are; the fit then warns, and names a smaller one.
     init : "k-means", "random", array of shape (n_clusters, n_features), or callable
         Start from the centres of k-means, from random memberships, or from these centres. A callable is as
-        in `KMeans`.
+        in `KMeans`. Where k-means leaves a centre on a small group, the random start is tried too.
     n_init : int
         Starts to try; the least objective wins. Given centres are tried once.
     max_iter : int
@@ -176,9 +195,16 @@ class FuzzyCMeans(CentroidModel):
         job = Job(x, 2 * x.size * k * n_starts * min(max_iter, _USUAL_ROUNDS))
         rows = in_chunks(job, x, sample_weight, beside=given.given if given else None)
         with progress(check_flag(self.verbose, "verbose")) as report:
-            starts = (self._start_centers(job, rows, given, m, rng, report) for _ in range(n_starts))
-            runs = (fuzzy_c_means(rows, start, m, max_iter, tol, report) for start in starts)
-            best = min(runs, key=lambda run: run.objective)
+
+            def best_of(init: Any, rng: np.random.Generator) -> Partition:
+                starts = (self._start_centers(job, rows, init, m, rng, report) for _ in range(n_starts))
+                runs = (fuzzy_c_means(rows, start, m, max_iter, tol, report) for start in starts)
+                return min(runs, key=lambda run: run.objective)
+
+            unused_rng = copy.deepcopy(rng)
+            best = best_of(given or self.init, rng)
+            if given is None and self.init == "k-means" and _may_be_stranded(rows, best, m):
+                best = min(best, best_of("random", unused_rng), key=lambda run: run.objective)
 
         labels = nearest_labels(rows, job.move(best.centers, rows.center_dtype))
         self.cluster_centers_, self.labels_ = job.deliver(best.centers), job.deliver(labels)
@@ -193,14 +219,14 @@ class FuzzyCMeans(CentroidModel):
 
     def predict_proba(self, X: Any) -> Array:
         """Return the (n, k) memberships. A row that lies on centres is shared equally among them."""
-        x = new_rows(self, X, chunked=True)
-        return memberships_of(x, self.cluster_centers_, check_number(self.m, "m", 1, strict=True))
+        x, centers = self._beside_centers(X, chunked=True)
+        return memberships_of(x, centers, check_number(self.m, "m", 1, strict=True))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the objective of these rows."""
-        x, centers = new_rows(self, X, chunked=True), to_host(self.cluster_centers_)
+        x, centers = self._beside_centers(X, chunked=True)
         rows = in_chunks(Job(x, 2 * x.size * len(centers)), x, sample_weight, beside=centers)
-        return -float(weigh(rows, centers, check_number(self.m, "m", 1, strict=True)).tallies[0])
+        return -float(weigh(rows, to_host(centers), check_number(self.m, "m", 1, strict=True)).tallies[0])
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -208,11 +234,11 @@ class FuzzyCMeans(CentroidModel):
         return tags
 
     def _start_centers(
-        self, job: Job, rows: Rows, given: Starts | None, m: float, rng: np.random.Generator, report: Report
+        self, job: Job, rows: Rows, init: Starts | str, m: float, rng: np.random.Generator, report: Report
     ) -> NDArray[Any]:
-        if given is not None:
-            return to_host(given.draw(job, rows, None, rng))
-        if self.init == "k-means":
+        if isinstance(init, Starts):
+            return to_host(init.draw(job, rows, None, rng))
+        if init == "k-means":
             return to_host(kmeans_start(rows, self.n_clusters, rng, report, rough=True))
         sums = to_host(rows.total(_random_sums, self.n_clusters, m, int(rng.integers(2**63))))
         return sums[:, 1:] / np.maximum(sums[:, :1], np.finfo(float).tiny)

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol.mixtures import Frame, Gaussians
+from gpuclust.data.parameters import check_choice
 from gpuclust.data.rows import Rows
 from gpuclust.prototype import covariances
 from gpuclust.prototype.covariances import Floats
@@ -34,18 +35,27 @@ class Mixture:
     @classmethod
     def from_public(cls, kind: str, weights: Floats, means: Floats, spreads: Floats, factors: Floats) -> Mixture:
         """Check a model's arrays, which a user may have set."""
-        if means.ndim != 2:
+        if means.ndim != 2 or not means.size:
             raise ValueError(f"means_ must have the shape (n_components, n_features); got {means.shape}.")
+        check_choice(kind, "covariance_type", covariances.KINDS)
         (k, d), shape = means.shape, covariances.public_shape(kind, *means.shape)
         for name, found, wanted in (
+            ("means_", means, (k, d)),
             ("weights_", weights, (k,)),
             ("covariances_", spreads, shape),
             ("precisions_cholesky_", factors, shape),
         ):
             if found.shape != wanted:
                 raise ValueError(f"{name} must have the shape {wanted}, to go with means_; got {found.shape}.")
+            if not np.isfinite(found).all():
+                raise ValueError(f"{name} contains NaN or infinity.")
+        if weights.min() < 0 or not weights.any():
+            raise ValueError("weights_ must be at least 0, and not all 0.")
         spreads, factors = (covariances.from_public(kind, values, d) for values in (spreads, factors))
-        return cls(kind, weights, means, spreads, covariances.as_upper(factors))
+        factors = covariances.as_upper(factors)
+        if covariances.diagonals(factors).min() <= 0:
+            raise ValueError("precisions_cholesky_ must have a positive diagonal.")
+        return cls(kind, weights, means, spreads, factors)
 
     @cached_property
     def plans(self) -> dict[bool, Plan]:

@@ -16,6 +16,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import Metric
 from gpuclust.data.arrays import result_dtype
+from gpuclust.data.attributes import fitted_rows
 from gpuclust.data.job import Job
 from gpuclust.data.metrics import (
     TABLE_METRICS,
@@ -29,6 +30,7 @@ from gpuclust.data.parameters import check_choice, check_count, check_flag, chec
 from gpuclust.data.tables import decode
 from gpuclust.estimator import Estimator
 from gpuclust.progress import Report, progress
+from gpuclust.prototype.collapse import describe_too_few
 from gpuclust.prototype.pam import Solution, distances_for, faster_pam
 from gpuclust.warn import warn
 
@@ -198,12 +200,20 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         check_is_fitted(self)
         name, parameters = self.effective_metric_, self.effective_metric_params_
         x = read_new_rows(self, name, parameters, X)
-        dtype = result_dtype(x, self._medoid_rows)
-        job = Job(x, 0 if name == "precomputed" else x.size * len(self.medoid_indices_))
+        indices = np.asarray(to_host(self.medoid_indices_))
+        if indices.ndim != 1 or not len(indices) or indices.dtype.kind not in "iu" or indices.min() < 0:
+            raise ValueError(f"medoid_indices_ must list the numbers of some rows; got {self.medoid_indices_!r}.")
         if name == "precomputed":
-            return _Rows(job, place_precomputed(job, x, square=False), None), job.move(self.medoid_indices_), dtype
-        space = resolve(job, name, parameters, x, self._medoid_rows)
-        x, medoids = space.place(job, x, self._medoid_rows, for_values=for_values)
+            if indices.max() >= x.shape[1]:
+                raise ValueError(f"medoid_indices_ holds {indices.max()}, but X has only {x.shape[1]} columns.")
+            job = Job(x, work=0)
+            return _Rows(job, place_precomputed(job, x, square=False), None), job.move(indices), result_dtype(x)
+        medoids = fitted_rows(self, "_medoid_rows", x.shape[1])
+        if len(indices) != len(medoids):
+            raise ValueError(f"medoid_indices_ has {len(indices)} entries, but cluster_centers_ has {len(medoids)}.")
+        job, dtype = Job(x, x.size * len(medoids)), result_dtype(x, medoids)
+        space = resolve(job, name, parameters, x, medoids)
+        x, medoids = space.place(job, x, medoids, for_values=for_values)
         return _Rows(job, x, space.metric), medoids, dtype
 
 
@@ -270,8 +280,7 @@ def _sample(eligible: NDArray[Any], size: int, given: NDArray[Any], rng: np.rand
 
 def _warn_if_poor(solution: Solution, sizes: Array) -> None:
     if (found := np.count_nonzero(to_host(sizes))) < len(sizes):
-        message = f"Number of distinct clusters ({found}) found smaller than n_clusters ({len(sizes)})."
-        warn(f"{message} X may have too few distinct rows.", ConvergenceWarning)
+        warn(describe_too_few(int(found), len(sizes)), ConvergenceWarning)
     if not solution.converged:
         message = f"K-medoids had not converged after max_iter={solution.n_iter} passes. Raise max_iter."
         warn(message, ConvergenceWarning)

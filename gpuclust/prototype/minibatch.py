@@ -13,13 +13,14 @@ from sklearn.exceptions import ConvergenceWarning
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
-from gpuclust.data.arrays import new_rows, training_rows
+from gpuclust.data.arrays import training_rows
 from gpuclust.data.job import Job
 from gpuclust.data.parameters import check_count, check_flag, check_generator, check_n_clusters, check_number
 from gpuclust.data.rows import Chunk, Rows
 from gpuclust.data.sparse import dense
 from gpuclust.progress import progress
 from gpuclust.prototype.centroids import CentroidModel
+from gpuclust.prototype.collapse import count_distinct, describe_too_few
 from gpuclust.prototype.lloyd import cluster_errors, nearest_labels
 from gpuclust.prototype.seeding import random_rows
 from gpuclust.prototype.starts import Starts
@@ -121,7 +122,9 @@ class MiniBatchKMeans(CentroidModel):
         self.n_steps_, self.n_iter_ = step, math.ceil(step * size / len(x))
         weights = rows.whole().weights
         self.inertia_ = trend.value * (len(x) if weights is None else float(weights.sum()))
-        return self._finish(job, rows, learner)
+        self._finish(job, rows, learner)
+        self._warn_if_too_few(by_labels=self.compute_labels)
+        return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from `X` as one batch. The first call needs at least `n_clusters` rows."""
@@ -129,14 +132,30 @@ class MiniBatchKMeans(CentroidModel):
             job, rows, learner = self._begin(training_rows(self, X, sparse=True), sample_weight)
             self.n_steps_ = 0
         else:
-            x = new_rows(self, X, sparse=True)
-            job = Job(x, x.size * len(self.cluster_centers_))
-            rows = Rows.place(job, x, sample_weight, beside=self.cluster_centers_)
-            centers, rng = job.move(self.cluster_centers_, rows.center_dtype), np.random.default_rng(self._next_seed)
+            x, centers = self._beside_centers(X, sparse=True)
+            if len(getattr(self, "_counts", ())) != len(centers):
+                raise ValueError(
+                    f"partial_fit cannot go on from {len(centers)} cluster_centers_ that it did not learn. "
+                    "Pass them as init to a new model."
+                )
+            job = Job(x, x.size * len(centers))
+            rows = Rows.place(job, x, sample_weight, beside=centers)
+            centers, rng = job.move(centers, rows.center_dtype), np.random.default_rng(self._next_seed)
             learner = _Learner(centers, job.move(self._counts), self._unchecked_rows, self._ratio(), rng)
         learner.learn(rows.whole(), measure=False)
         self.n_steps_ += 1
-        return self._finish(job, rows, learner)
+        self._finish(job, rows, learner)
+        if self.n_steps_ == 1:  # One batch need not have rows for every centre, but the start must have k centres.
+            self._warn_if_too_few(by_labels=False)
+        return self
+
+    def _warn_if_too_few(self, by_labels: bool) -> None:
+        if by_labels:
+            found = int(np.count_nonzero(np.bincount(to_host(self.labels_))))
+        else:
+            found = count_distinct(to_host(self.cluster_centers_))
+        if found < len(self.cluster_centers_):
+            warn(describe_too_few(found, len(self.cluster_centers_)), ConvergenceWarning)
 
     def _ratio(self) -> float:
         check_flag(self.compute_labels, "compute_labels")
@@ -155,7 +174,7 @@ class MiniBatchKMeans(CentroidModel):
         centers = next(drawn) if judge is None else min(drawn, key=lambda start: _assign(judge, start, True)[1])
         return job, rows, _Learner(centers, job.backend.xp.zeros(k), 0, self._ratio(), rng)
 
-    def _finish(self, job: Job, rows: Rows, learner: _Learner) -> Self:
+    def _finish(self, job: Job, rows: Rows, learner: _Learner) -> None:
         centers = rows.as_centers(learner.centers)
         self.cluster_centers_, self.backend_ = job.deliver(centers.astype(rows.dtype, copy=False)), job.backend.name
         self._counts, self._unchecked_rows = to_host(learner.counts), learner.unchecked_rows
@@ -163,7 +182,6 @@ class MiniBatchKMeans(CentroidModel):
         if self.compute_labels:
             self.labels_ = job.deliver(nearest_labels(rows, centers))
             self.inertia_ = math.fsum(cluster_errors(rows, centers))
-        return self
 
 
 class _Learner:

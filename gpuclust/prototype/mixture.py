@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from sklearn.base import DensityMixin
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import to_host
@@ -31,14 +33,17 @@ from gpuclust.data.rows import Chunk, Rows
 from gpuclust.estimator import Estimator
 from gpuclust.progress import Report, progress
 from gpuclust.prototype import covariances
+from gpuclust.prototype.acceleration import converge
+from gpuclust.prototype.collapse import describe_mixture_collapse
 from gpuclust.prototype.covariances import Floats
-from gpuclust.prototype.em import EM, Run
+from gpuclust.prototype.em import EM, IllDefinedCovariance, Run
 from gpuclust.prototype.gaussians import LN2, Mixture, Plan, Snapshot
 from gpuclust.prototype.seeding import plusplus_centers, random_centers
 from gpuclust.prototype.soft_starts import kmeans_start
 from gpuclust.warn import warn
 
 _STARTS = ("kmeans", "k-means++", "random", "random_from_data")
+_FITTED = ("weights_", "means_", "covariances_", "precisions_cholesky_")
 _USUAL_ROUNDS = 20
 _COPIES = 12  # Of the covariances that a round holds at once, as sums, factors and their temporaries.
 
@@ -54,8 +59,9 @@ class GaussianMixture(DensityMixin, Estimator):
     n_components : int
     covariance_type : "full", "tied", "diag" or "spherical"
         A matrix for each component, one for all, a diagonal for each, or one variance for each.
-    tol : float
-        Stop when a round changes the mean log density by less than this.
+    tol : float or "auto"
+        "auto" accelerates EM, and stops at an optimum however much the components overlap. A number runs plain EM
+        until a round changes the mean log density by less than that, as in scikit-learn.
     reg_covar : float or "auto"
         What is added to each variance. "auto" is 1e-6 × min(1, the feature's variance), and 1e-6 for a constant one.
     max_iter : int
@@ -64,6 +70,7 @@ class GaussianMixture(DensityMixin, Estimator):
         Starts to try; the highest mean log density wins.
     init_params : "kmeans", "k-means++", "random" or "random_from_data"
         Start from the clusters of k-means, from its seeds, from random responsibilities, or from random rows.
+        A fit from random responsibilities that ends below the start from k-means is made again from there.
     weights_init, means_init, precisions_init : arrays or None
         These replace their parts of the start. They have the shapes of `weights_`, `means_` and `precisions_`.
     random_state : int, Generator, RandomState or None
@@ -100,7 +107,7 @@ class GaussianMixture(DensityMixin, Estimator):
         n_components: int = 1,
         *,
         covariance_type: str = "full",
-        tol: float = 1e-3,
+        tol: float | str = "auto",
         reg_covar: float | str = "auto",
         max_iter: int = 100,
         n_init: int = 1,
@@ -189,7 +196,8 @@ class GaussianMixture(DensityMixin, Estimator):
             raise ValueError("X has 1 sample, and a mixture needs at least 2.")
         (_, d), k = x.shape, check_n_clusters(self.n_components, len(x), "n_components")
         kind = check_choice(self.covariance_type, "covariance_type", covariances.KINDS)
-        max_iter, tol = check_count(self.max_iter, "max_iter", 0), check_number(self.tol, "tol")
+        max_iter = check_count(self.max_iter, "max_iter", 0)
+        tol = None if isinstance(self.tol, str) and self.tol == "auto" else check_number(self.tol, "tol")
         n_init, rng = check_count(self.n_init, "n_init"), check_generator(self.random_state)
         check_choice(self.init_params, "init_params", _STARTS)
         check_count(self.verbose_interval, "verbose_interval")
@@ -202,16 +210,25 @@ class GaussianMixture(DensityMixin, Estimator):
         em = EM(rows, kind, self._floor(rows, kind))
         # Between its calls BLAS keeps its threads spinning, on the cores that the rounds need.
         with progress(check_flag(self.verbose, "verbose")) as report, single_threaded_blas():
+            climb = partial(converge, em) if tol is None else partial(em.run, tol=tol)
             if resumes:
-                best = em.run(self._resumed(kind, k, d), max_iter, tol, report, self.lower_bound_)
+                best = climb(self._resumed(kind, k, d), max_iter, report=report, last=self.lower_bound_)
             else:
                 starts = (self._start(em, given, rng, report) for _ in range(n_init if len(given) < 4 else 1))
-                runs = (em.run(start, max_iter, tol, report) for start in starts)
+                runs = (climb(start, max_iter, report=report) for start in starts)
                 best = max(runs, key=lambda run: run.lower_bounds[-1:])
+                if self.init_params == "random" and not given and best.converged:
+                    # All the components began as one. They often part too little, or part along the wrong lines.
+                    rival = _kmeans_rival(em, best, rng, report)
+                    best = best if rival is None else climb(rival, max_iter, report=report)
+            fault = describe_mixture_collapse(best.mixture, rows.n_rows)
 
         self._keep(job, best, rows)
+        if max_iter and fault:
+            warn(fault, ConvergenceWarning)
         if max_iter and not best.converged:
-            message = f"The mixture did not converge in max_iter={max_iter} rounds. Raise max_iter or tol."
+            way_out = "Raise max_iter." if tol is None else "Raise max_iter or tol."
+            message = f"The mixture did not converge in max_iter={max_iter} rounds. {way_out}"
             warn(message, ConvergenceWarning)
         return job, rows
 
@@ -255,8 +272,8 @@ class GaussianMixture(DensityMixin, Estimator):
         return em.mixture(estimate._replace(**given))
 
     def _resumed(self, kind: str, k: int, d: int) -> Mixture:
-        if len(self.means_) != k or self.covariances_.shape != covariances.public_shape(kind, k, d):
-            raise ValueError("warm_start=True needs the n_components and covariance_type of the last fit.")
+        if np.shape(self.means_) != (k, d) or np.shape(self.covariances_) != covariances.public_shape(kind, k, d):
+            raise ValueError("warm_start=True needs the n_components, covariance_type and features of the last fit.")
         return self._mixture()
 
     def _keep(self, job: Job, run: Run, rows: Rows) -> None:
@@ -275,8 +292,10 @@ class GaussianMixture(DensityMixin, Estimator):
 
     def _mixture(self) -> Mixture:
         """Checking a mixture and planning for it take longer than judging a few rows, so the last one is kept."""
-        fitted = self.weights_, self.means_, self.covariances_, self.precisions_cholesky_
-        kind, arrays = self.covariance_type, [np.ascontiguousarray(to_host(values)) for values in fitted]
+        if missing := [name for name in _FITTED if getattr(self, name, None) is None]:
+            raise NotFittedError(f"This GaussianMixture has no {missing[0]}. Call 'fit' first.")
+        kind = self.covariance_type
+        arrays = [np.ascontiguousarray(to_host(as_floats(getattr(self, name), name))) for name in _FITTED]
         if (snapshot := _snapshots.get(self)) is None or not snapshot.shows(kind, arrays):
             snapshot = _snapshots[self] = Snapshot(kind, arrays)
         return snapshot.mixture
@@ -293,8 +312,16 @@ class GaussianMixture(DensityMixin, Estimator):
         return float(rowwise(job, x, np.float64, _judged, mixture, _log_densities, np.float64).mean()), len(x)
 
     def _n_parameters(self) -> int:
-        k, d = self.means_.shape
-        return covariances.n_free(self.covariance_type, k, d) + k * d + k - 1
+        return covariances.n_parameters(self.covariance_type, *np.shape(self.means_))
+
+
+def _kmeans_rival(em: EM, run: Run, rng: np.random.Generator, report: Report) -> Mixture | None:
+    """Return the start that k-means gives, if that is already likelier than the end of `run`."""
+    with suppress(IllDefinedCovariance):
+        start = em.mixture(em.from_clusters(kmeans_start(em.rows, len(run.mixture.means), rng, report)))
+        if em.improve(start)[1] > run.lower_bounds[-1]:
+            return start
+    return None
 
 
 def _judged(job: Job, x: Array, mixture: Mixture, step: Callable[..., Array], *args: Any) -> Array:

@@ -88,6 +88,23 @@ def test_thirty_blobs_in_fifty_dimensions_stay_apart(seed):
         FuzzyCMeans(30, init="random", random_state=seed).fit(x)
 
 
+@cut_short
+@pytest.mark.parametrize(("n", "d", "k", "gap"), [(5000, 10, 5, 30), (3000, 4, 4, 20), (2000, 2, 4, 11)])
+def test_small_far_groups_do_not_strand_centres(n, d, k, gap):
+    rng = np.random.default_rng(1)
+    places = rng.normal(size=(3, d))
+    places *= gap / np.linalg.norm(places, axis=1, keepdims=True)
+    x = np.vstack([rng.normal(size=(n, d)), places.repeat(10, axis=0) + rng.normal(size=(30, d)) / 2])
+    default, random = (FuzzyCMeans(k, init=init, random_state=0).fit(x).objective_ for init in ("k-means", "random"))
+    assert default <= random * 1.001
+
+
+def test_a_small_group_that_deserves_its_centre_keeps_it_with_no_second_start(monkeypatch):
+    x = np.vstack([two_groups(1000, 2), sample("normal", 10, 2) + 300])
+    monkeypatch.setattr("gpuclust.prototype.fuzzy._random_sums", None)
+    assert sorted(np.bincount(FuzzyCMeans(3, random_state=0).fit(x).labels_)) == [10, 500, 500]
+
+
 def test_the_start_does_not_creep_on_rows_with_no_structure(monkeypatch):
     x, stages = sample("normal", 4000, 32), []
     monkeypatch.setattr("gpuclust.progress.silent", lambda stage, done, total: stages.append(stage))

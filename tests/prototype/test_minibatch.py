@@ -78,3 +78,13 @@ def test_stopping_rules():
 def test_bad_parameters(name):
     with pytest.raises(ValueError, match=f"{name} must be"):
         MiniBatchKMeans(2, **{name: -1}).fit(np.eye(3))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("k", [11, 50])
+def test_too_few_distinct_rows_warn(k, dtype):
+    x = (np.arange(3000)[:, None] % 10 * [0.1, 0.7]).astype(dtype)
+    for options, method in ({}, "fit"), ({"compute_labels": False}, "fit"), ({}, "partial_fit"):
+        with pytest.warns(ConvergenceWarning, match=r"distinct clusters \(10\)"):
+            getattr(MiniBatchKMeans(k, random_state=0, **options), method)(x)
+        getattr(MiniBatchKMeans(10, random_state=0, **options), method)(x)

@@ -134,7 +134,7 @@ def test_samples_follow_edited_covariances():
 def test_it_takes_scikit_learns_parameters():
     ours, theirs = (inspect.signature(model).parameters for model in (GaussianMixture, mixture.GaussianMixture))
     assert list(ours) == list(theirs)
-    assert [name for name in ours if ours[name].default != theirs[name].default] == ["reg_covar"]
+    assert [name for name in ours if ours[name].default != theirs[name].default] == ["tol", "reg_covar"]
 
 
 @each_kind
@@ -187,7 +187,7 @@ def test_a_starved_component_moves_to_its_likeliest_rows_in_float32_too(backend)
 def test_collinear_float32_features(backend, kind):
     x = two_groups(400, 7) * 100
     x = np.column_stack([x, x[:, 1] - x[:, 2]]).astype(np.float32)
-    options = {**given_start(kind, x[:2], 1e-4), "reg_covar": 1e-6}
+    options = {**given_start(kind, x[:2], 1e-4), "reg_covar": 1e-6, "tol": 1e-3}
     ours, theirs = GaussianMixture(**options).fit(x), mixture.GaussianMixture(**options).fit(x.astype(float))
     assert ours.score(x) == pytest.approx(theirs.score(x.astype(float)), abs=1e-4)
 
@@ -232,6 +232,35 @@ def test_the_other_starts(backend, kind, start):
     assert first.covariances_.tobytes() == second.covariances_.tobytes()
 
 
+@each_kind
+@pytest.mark.parametrize("tol", ["auto", 1e-3])
+@pytest.mark.parametrize("d", [1, 2, 10])
+def test_a_random_start_finds_far_groups(kind, tol, d):
+    groups = np.arange(900) % 3
+    x = sample("normal", 900, d) + np.array([[0] * d, [50] * d, [100] + [-30] * (d - 1)])[groups]
+    for seed in range(3):
+        model = GaussianMixture(3, covariance_type=kind, tol=tol, init_params="random", random_state=seed)
+        assert adjusted_rand_score(model.fit_predict(x), groups) == 1
+
+
+@each_kind
+@pytest.mark.parametrize("start", ["kmeans", "k-means++", "random", "random_from_data"])
+def test_more_components_than_distinct_rows_warn(kind, start):
+    x = np.arange(500)[:, None] % 10 * [1.0, 0.3]
+    with pytest.warns(ConvergenceWarning, match="components are (empty|nearly equal)"):
+        GaussianMixture(15, covariance_type=kind, init_params=start, random_state=0).fit(x)
+
+
+@pytest.mark.parametrize("kind", ["full", "diag", "spherical"])
+def test_equal_components_warn_and_equal_means_alone_do_not(kind):
+    x = sample("normal", 1000, 2) * np.tile([[1], [10]], (500, 1))
+    start = given_start(kind, np.zeros((2, 2)))
+    with pytest.warns(ConvergenceWarning, match="2 of its 2 components are nearly equal"):
+        GaussianMixture(**start).fit(x)
+    start["precisions_init"][0] *= 5
+    assert_allclose(variances(GaussianMixture(**start).fit(x)).mean(axis=1), [1, 100], rtol=0.2)
+
+
 @pytest.mark.parametrize("part", ["weights", "means", "precisions"])
 def test_a_given_part_replaces_that_of_the_start(part):
     x = two_groups(60, 2)
@@ -253,8 +282,8 @@ def test_the_best_of_several_starts_wins():
 @each_kind
 def test_warm_starts_go_on_from_the_last_fit(kind):
     x = sample("blobs", 300, 2)
-    whole = GaussianMixture(**given_start(kind, x[:4])).fit(x)
-    steps = GaussianMixture(**given_start(kind, x[:4]), max_iter=1, warm_start=True)
+    whole = GaussianMixture(**given_start(kind, x[:4]), tol=1e-3).fit(x)
+    steps = GaussianMixture(**given_start(kind, x[:4]), tol=1e-3, max_iter=1, warm_start=True)
     for _ in range(whole.n_iter_ - 1):
         with pytest.warns(ConvergenceWarning, match="max_iter=1"):
             steps.fit(x)
@@ -293,6 +322,7 @@ def test_device_rows_give_device_results_that_pickle_to_the_host(gpu, monkeypatc
         ({"n_components": 21}, "n_samples=20 should be >= n_components=21"),
         ({"covariance_type": "round"}, "covariance_type must be one of"),
         ({"init_params": "k-means"}, "init_params must be one of"),
+        ({"tol": "tight"}, "tol must be"),
         ({"reg_covar": -1}, "reg_covar"),
         ({"max_iter": -1}, "max_iter"),
         ({"weights_init": [0.5, 0.6]}, "add up to 1"),
