@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN, Core, Finish, Metric
-from gpuclust.quality.partition import Partition, cluster_totals, distances_to_means, wide_blocks
+from gpuclust.quality.partition import Partition, cluster_means, cluster_totals, distances_to_means, wide_blocks
 
 
 class Source(NamedTuple):
@@ -90,7 +90,13 @@ def _from_means(source: Source, partition: Partition) -> tuple[Array, Array, Arr
         some = rows[start : start + source.height]
         return source.place(some), backend.asarray(partition.codes[some])
 
-    means, variances = sum(cluster_totals(backend, *portion(start), k) for start in starts) / sizes, xp.zeros((k, 1))
+    means: Array = 0.0
+    seen, variances = np.zeros(k), xp.zeros((k, 1))
+    for start in starts:  # A running mean, which keeps the value of equal rows to the last digit.
+        counts = np.bincount(partition.codes[rows[start : start + source.height]], minlength=k)
+        seen += counts
+        shares = backend.asarray(counts / np.maximum(seen, 1))[:, None]
+        means = means + (cluster_means(backend, *portion(start), k) - means) * shares
     for start in starts:
         x, codes = portion(start)
         squares = distances_to_means(backend, x, codes, means, SQEUCLIDEAN)

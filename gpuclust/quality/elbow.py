@@ -24,6 +24,8 @@ from gpuclust.quality.series import Series
 from gpuclust.warn import warn
 
 _REFERENCE_ROWS = 2000
+_ROWS_A_CLUSTER = 5  # With fewer in the sample, a look beyond the last k says nothing.
+_LEVEL = 0.97  # A silhouette with this share of the best has not clearly fallen.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,16 +41,35 @@ class Elbow:
     runner_up: int | None
     structured: bool  # Whether the best k scores clearly above structureless data of the same spread.
     model: KMeans  # Fitted at `best_k`.
+    try_more: bool = False  # Whether a k beyond `ks` may be better.
+
+    @property
+    def advice(self) -> str:
+        """What the choice leaves open, and what to try next. It is empty if the choice stands."""
+        last = self.ks[-1]
+        if not self.structured:
+            more = f"a k above {last}, which scores higher" if self.try_more else "a larger k"
+            return (
+                f"The data shows no round clusters at k up to {last}. Try {more}, or HDBSCAN, which finds clusters "
+                "of any shape."
+            )
+        if not self.try_more:
+            return ""
+        reason = "That is the largest k tried" if self.best_k == last else "Larger ones score about as well, or better"
+        return f"{reason}, so there may be more clusters: try more, up to {3 * last}."
 
     def __str__(self) -> str:
         def scored(k: int) -> str:
             value = self.silhouette[np.searchsorted(self.ks, k)]
             return f"{k}" if math.isnan(value) else f"{k} (silhouette {value:.3f})"
 
-        text = "" if self.structured else "The data shows no cluster structure. "
-        text += f"Best k: {scored(self.best_k)}."
-        text += "" if self.runner_up is None else f" Runner-up: {scored(self.runner_up)}."
-        return text + (f" Silhouettes are from a sample of {self.silhouette_rows:,} rows." if self.sampled else "")
+        choice = f"Best k: {scored(self.best_k)}."
+        sentences = [choice, self.advice] if self.structured else [self.advice, choice]
+        if self.runner_up is not None:
+            sentences.append(f"Runner-up: {scored(self.runner_up)}.")
+        if self.sampled:
+            sentences.append(f"Silhouettes are from a sample of {self.silhouette_rows:,} rows.")
+        return " ".join(filter(None, sentences))
 
 
 @falls_back
@@ -62,9 +83,9 @@ def elbow(
 ) -> Elbow:
     """Fit k-means to all the rows at each k, and choose among them.
 
-    The best k has the highest silhouette, measured on `sample_size` rows (None for all), but is no smaller than a k at
-    which every cluster stands clear of the others. Data with no structure gets a warning, and a `best_k` of 1 if that
-    is among `ks`.
+    The best k has the highest silhouette, but is no smaller than a k at which every cluster stands clear of the others.
+    Silhouettes are measured on `sample_size` rows (None for all), and a few more from any cluster that those slight.
+    Data with no round clusters gets a warning, and a `best_k` of 1 if that is among `ks`.
 
     >>> rows = np.random.default_rng(0).normal(size=(300, 2)) + np.repeat([[0, 0], [20, 0], [0, 20]], 100, axis=0)
     >>> elbow(rows, range(1, 8), random_state=0).best_k
@@ -75,9 +96,9 @@ def elbow(
     size = n if sample_size is None else min(n, check_count(sample_size, "sample_size", chosen_ks[-1] + 1))
     job = Job(x, 10.0 * x.size * sum(chosen_ks))
     rows = Rows.place(job, x)
-    picked = job.move(np.arange(n) if size == n else np.sort(rng.choice(n, size, replace=False)))
-    sample = rows if size == n else Rows.place(job, rows.whole().x[picked])
-    series, judge = Series(rows, sample, rng), Judge(job, sample.whole().x, picked)
+    picked = None if size == n else np.sort(rng.choice(n, size, replace=False))
+    sample = rows if picked is None else Rows.place(job, rows.whole().x[job.move(picked)])
+    series, judge = Series(rows, sample, rng), Judge(job, rows.whole().x, picked)
     with progress(check_flag(verbose, "verbose")) as report:
         found = {len(fit.solution.centers): fit for fit in judge.each(series.rough_fits(chosen_ks, report))}
     fits = {k: found[k] for k in chosen_ks}
@@ -92,11 +113,10 @@ def elbow(
                 fits[k] = judge.one(solution)
 
     structured = best is not None and _beats_chance(job, sample, fits[best], rng)
-    if not structured:
-        warn(f"The data shows no cluster structure at k up to {chosen_ks[-1]}.")
+    try_more = best is not None and _may_be_more(job, sample, fits, fits[best], structured, rng)
     if best is None or (chosen_ks[0] == 1 and not structured):
         best = chosen_ks[0]
-    return Elbow(
+    result = Elbow(
         ks=np.array(chosen_ks),
         inertia=np.array([fit.solution.inertia for fit in fits.values()]),
         silhouette=np.array([fit.silhouette for fit in fits.values()]),
@@ -106,7 +126,11 @@ def elbow(
         runner_up=_best(fits, other_than=best),
         structured=structured,
         model=_model(job, X, rows, fits[best].solution),
+        try_more=try_more,
     )
+    if not structured:
+        warn(result.advice)
+    return result
 
 
 def _check_ks(ks: Any, n_rows: int) -> list[int]:
@@ -138,9 +162,34 @@ def _beats_chance(job: Job, sample: Rows, fit: Fit, rng: np.random.Generator) ->
     squares = by_products(sample, min(sample.n_rows, sample.n_features), sample.center_dtype).squares
     sides = np.sqrt(squares / (squares[0] or 1.0)) + 1e-6
     rows = Rows.place(job, (rng.random((n, len(sides))) * sides).astype(np.float32))
+    return _clearly_above(fit.silhouette, _silhouette_at(k, job, rows, rng), n)
+
+
+def _may_be_more(
+    job: Job, sample: Rows, fits: dict[int, Fit], best: Fit, structured: bool, rng: np.random.Generator
+) -> bool:
+    """Tell whether the silhouette has yet to fall by the last k, or is clearly higher at twice that.
+
+    Below the true k it can peak anywhere. The look ahead takes only some of the sample.
+    """
+    last = max(fits)
+    if not best.solution.inertia or (best.apart and best is not fits[last]):
+        return False
+    if structured and fits[last].silhouette >= _LEVEL * best.silhouette:
+        return True
+    if (n := min(sample.n_rows, max(_REFERENCE_ROWS // 2, 20 * last))) < _ROWS_A_CLUSTER * 2 * last:
+        return False
+    rows = Rows.place(job, sample.whole().x[job.move(rng.choice(sample.n_rows, n, replace=False))])
+    return _clearly_above(_silhouette_at(2 * last, job, rows, rng), best.silhouette, n)
+
+
+def _silhouette_at(k: int, job: Job, rows: Rows, rng: np.random.Generator) -> float:
     (solution,) = Series(rows, rows, rng).rough_fits([k])
-    chance = Judge(job, rows.whole().x).one(solution).silhouette
-    return fit.silhouette > chance * (1.05 + 1.5 / math.sqrt(n))
+    return Judge(job, rows.whole().x).one(solution).silhouette
+
+
+def _clearly_above(silhouette: float, other: float, n_rows: int) -> bool:
+    return silhouette > other * (1.05 + 1.5 / math.sqrt(n_rows))
 
 
 def _model(job: Job, X: Any, rows: Rows, solution: Solution) -> KMeans:

@@ -14,7 +14,7 @@ from gpuclust.data.chunking import in_chunks
 from gpuclust.data.job import Job
 from gpuclust.data.portions import mapped_rows
 from gpuclust.data.rows import Chunk
-from gpuclust.quality.partition import Partition, cluster_totals, distances_to_means
+from gpuclust.quality.partition import cluster_totals, distances_to_means, exact_means, usable_rows
 
 _BLOCK_VALUES = 2**20
 
@@ -62,11 +62,13 @@ class _Summary(NamedTuple):
 
 def _summarize(X: Any, labels: Any, noise_label: Any, metric: Metric) -> _Summary:
     x = mapped_rows(X)
-    codes, _, sizes = Partition.of(labels, len(x), noise_label).scorable()
+    usable, partition = usable_rows(labels, len(x), noise_label)
+    codes, _, sizes = partition.scorable()
+    x = x if usable is None else x[usable]
     rows = in_chunks(Job(x, x.size), x)
     backend, fixed = rows.backend, rows.fixed_point
-    totals, counts = fixed.decode(rows.total(_add_rows, codes, len(sizes), fixed))
-    means = totals / counts[:, None]
+    means = exact_means(backend, rows.total(_add_rows, codes, len(sizes), fixed), fixed)
+    counts = backend.asarray(sizes)
     return _Summary(backend, sizes, means, rows.total(_add_distances, codes, means, metric)[:, 0] / counts)
 
 

@@ -15,12 +15,12 @@ from gpuclust.backends.protocol.distances import EUCLIDEAN
 from gpuclust.data.arrays import result_dtype
 from gpuclust.data.job import Job
 from gpuclust.prototype.lloyd import Solution
-from gpuclust.quality.partition import Partition
+from gpuclust.quality.partition import Partition, rows_to_add
 from gpuclust.quality.silhouette import ratios, silhouettes_of_rows
 
 # A cluster that was cut in two has a mean silhouette of 0.625 at most, which a uniform line reaches.
 _APART = 0.66
-_FEWEST_TO_JUDGE, _MOST_UNJUDGED = 5, 0.02  # Rows of a cluster in the sample; the share of rows in smaller ones.
+_FEWEST_TO_JUDGE, _MOST_UNJUDGED = 5, 0.02  # Rows of a cluster; the share of rows in smaller ones.
 _MOST_STORED_ROWS, _CLUSTERS_AT_ONCE = 4096, 256
 _DISTANCE_COST = 16  # Besides its features, in the multiply-adds of a matrix product.
 
@@ -31,15 +31,24 @@ class Fit(NamedTuple):
     apart: bool = False  # Whether every cluster stands clear of the others.
 
 
+class _Case(NamedTuple):
+    """A fit that waits to be judged."""
+
+    solution: Solution
+    extra: Array  # The numbers of the rows that join the sample, from the clusters that it slights.
+    partition: Partition  # Of the sample, and then of those.
+
+
 class Judge:
-    """Judges fits by their labels at the rows `picked`, which are `x`.
+    """Judges fits of the rows `x` by their labels at the rows `picked`, or at all.
 
     One product of the stored distances with the clusters' indicators serves several fits. That costs k multiply-adds
     a pair, so for a large k the distances are worked out again instead.
     """
 
-    def __init__(self, job: Job, x: Array, picked: Array | slice = slice(None)) -> None:
-        self.backend, self.x, self.picked = job.backend, job.place_pair(x, None, for_values=True)[0], picked
+    def __init__(self, job: Job, x: Array, picked: Array | None = None) -> None:
+        self.job, self.backend, self.all_rows, self.picked = job, job.backend, x, picked
+        self.x = job.place_pair(x if picked is None else x[job.move(picked)], None, for_values=True)[0]
         self.dtype = result_dtype(self.x)
 
     def one(self, solution: Solution) -> Fit:
@@ -47,20 +56,20 @@ class Judge:
 
     def each(self, solutions: Iterable[Solution]) -> Iterator[Fit]:
         """Yield a verdict for each solution, in any order."""
-        (n, d), waiting = self.x.shape, []
-        for solution in solutions:
-            partition, lean = Partition.of(solution.labels[self.picked], n), solution._replace(labels=None)
-            if not partition.is_scorable or not solution.weights.all():
-                yield Fit(lean)
-            elif n > _MOST_STORED_ROWS or len(partition.sizes) > d + _DISTANCE_COST:
-                yield self._afresh(lean, partition)
+        n, d = self.x.shape
+        waiting: list[_Case] = []
+        for case in map(self._case, solutions):
+            if not case.partition.is_scorable or not case.solution.weights.all():
+                yield Fit(case.solution)
+            elif n > _MOST_STORED_ROWS or len(case.partition.sizes) > d + _DISTANCE_COST:
+                yield self._afresh(case)
             else:
-                waiting.append((lean, partition))
-                if sum(len(partition.sizes) for _, partition in waiting) >= _CLUSTERS_AT_ONCE:
+                waiting.append(case)
+                if sum(len(case.partition.sizes) for case in waiting) >= _CLUSTERS_AT_ONCE:
                     yield from self._together(waiting)
                     waiting = []
         if len(waiting) == 1 and "_matrix" not in vars(self):
-            yield self._afresh(*waiting[0])
+            yield self._afresh(waiting[0])
         elif waiting:
             yield from self._together(waiting)
 
@@ -68,28 +77,51 @@ class Judge:
     def _matrix(self) -> Array:
         return self.backend.distances.matrix(self.x, None, EUCLIDEAN, self.dtype)
 
-    def _afresh(self, solution: Solution, partition: Partition) -> Fit:
-        values = silhouettes_of_rows(self.backend, self.x, partition, EUCLIDEAN, self.dtype)
-        return _verdict(solution, partition, values)
+    def _case(self, solution: Solution) -> _Case:
+        labels, extra = to_host(solution.labels), np.empty(0, np.intp)
+        if self.picked is not None:
+            extra = rows_to_add(labels, solution.weights, self.picked, _FEWEST_TO_JUDGE)
+            labels = labels[np.concatenate([self.picked, extra])]
+        return _Case(solution._replace(labels=None), extra, Partition.of(labels, len(labels)))
 
-    def _together(self, fits: list[tuple[Solution, Partition]]) -> Iterator[Fit]:
-        backend, everyone = self.backend, np.arange(len(self.x))
-        ends = np.cumsum([len(partition.sizes) for _, partition in fits])
-        indicators = np.zeros((len(everyone), ends[-1]), self.dtype)
-        for (_, partition), end in zip(fits, ends, strict=True):
-            indicators[everyone, end - len(partition.sizes) + partition.codes] = 1
-        origin = backend.xp.zeros(len(everyone))
-        products = backend.decomposition.project(self._matrix, origin, backend.asarray(indicators))
+    def _with_extra(self, case: _Case) -> Array:
+        if not len(case.extra):
+            return self.x
+        rows = self.backend.xp.concatenate([self.x, self.all_rows[self.job.move(case.extra)]])
+        return self.job.place_pair(rows, None, for_values=True)[0]
+
+    def _afresh(self, case: _Case) -> Fit:
+        x = self._with_extra(case)
+        return _verdict(case, silhouettes_of_rows(self.backend, x, case.partition, EUCLIDEAN, result_dtype(x)))
+
+    def _together(self, cases: list[_Case]) -> Iterator[Fit]:
+        backend, n = self.backend, len(self.x)
+        ends = np.cumsum([len(case.partition.sizes) for case in cases])
+        indicators = np.zeros((n, ends[-1]), self.dtype)
+        for (_, _, partition), end in zip(cases, ends, strict=True):
+            indicators[np.arange(n), end - len(partition.sizes) + partition.codes[:n]] = 1
+        products = backend.decomposition.project(self._matrix, backend.xp.zeros(n), backend.asarray(indicators))
         by_cluster = to_host(products).T.astype(np.float64, order="C")
-        for (solution, partition), sums in zip(fits, np.split(by_cluster, ends[:-1]), strict=True):
+        for case, sums in zip(cases, np.split(by_cluster, ends[:-1]), strict=True):
+            partition, everyone = case.partition, np.arange(n + len(case.extra))
+            sums = self._completed(case, sums) if len(case.extra) else sums
             own, means = sums[partition.codes, everyone], sums / partition.sizes[:, None]
             means[partition.codes, everyone] = np.inf
-            yield _verdict(solution, partition, ratios(partition, everyone, own, means.min(axis=0)))
+            yield _verdict(case, ratios(partition, everyone, own, means.min(axis=0)))
+
+    def _completed(self, case: _Case, sums: Array) -> Array:
+        """Bring the extra rows into the (k, n) sums of the distances from each cluster to each row."""
+        x, n, codes = self._with_extra(case), len(self.x), case.partition.codes
+        lines = to_host(self.backend.distances.matrix(x[n:], x, EUCLIDEAN, result_dtype(x)))
+        for code, line in zip(codes[n:], lines, strict=True):
+            sums[code] += line[:n]
+        return np.column_stack([sums, *(np.bincount(codes, line) for line in lines)])
 
 
-def _verdict(solution: Solution, partition: Partition, values: Array) -> Fit:
-    sizes = partition.sizes
-    means, enough = np.bincount(partition.codes, values) / sizes, sizes >= _FEWEST_TO_JUDGE
-    few_unjudged = sizes[~enough].sum() <= _MOST_UNJUDGED * len(values)
+def _verdict(case: _Case, values: Array) -> Fit:
+    """Each cluster counts by its size among all the rows, whatever its share of the sample."""
+    sizes = case.solution.weights
+    means, enough = np.bincount(case.partition.codes, values) / case.partition.sizes, sizes >= _FEWEST_TO_JUDGE
+    few_unjudged = sizes[~enough].sum() <= _MOST_UNJUDGED * sizes.sum()
     apart = enough.sum() > 1 and few_unjudged and means[enough].min() >= _APART
-    return Fit(solution, float(values.mean()), bool(apart))
+    return Fit(case.solution, float(np.average(means, weights=sizes)), bool(apart))

@@ -13,6 +13,7 @@ from gpuclust.backends.protocol.distances import Metric
 from gpuclust.backends.protocol.sums import FixedPoint
 
 _BLOCK_VALUES = 2**20
+_NOT_FINITE = (-2, -3)  # HDBSCAN's labels for rows with infinity, and with NaN.
 
 
 class Partition(NamedTuple):
@@ -51,10 +52,61 @@ class Partition(NamedTuple):
         return np.argsort(codes, kind="stable")[len(codes) - self.sizes.sum() :]
 
 
+def usable_rows(labels: Any, n_rows: int, noise_label: Any) -> tuple[Array | None, Partition]:
+    """Return the rows that a score may read, or None for all, and their partition.
+
+    Where −1 is noise, so are the labels that HDBSCAN gives to rows that are not finite. Those rows must not be read.
+    """
+    partition = Partition.of(labels, n_rows, noise_label)
+    (clusters,) = np.nonzero(np.any([partition.names == label for label in _NOT_FINITE], axis=0))
+    if noise_label != -1 or not len(clusters):
+        return None, partition
+    rows = np.flatnonzero(~np.isin(partition.codes, clusters))
+    if not len(rows):
+        raise ValueError("Number of labels is 0: every row is noise.")
+    return rows, Partition.of(partition.codes[rows], len(rows))
+
+
+def rows_to_add(codes: Array, sizes: Array, picked: Array, fewest: int) -> Array:
+    """Return rows that give the sample `picked` `fewest` of each cluster, or all of a smaller one.
+
+    They are evenly spaced among their cluster's rows. `codes` number the clusters of these `sizes`, and −1 is noise.
+    """
+    counts = np.bincount(codes[picked], minlength=len(sizes))
+    lacking = np.maximum(np.minimum(sizes, fewest).astype(np.intp) - counts, 0)
+    if not lacking.any():
+        return np.empty(0, np.intp)
+    rows = np.setdiff1d(np.flatnonzero(np.append(lacking > 0, False)[codes]), picked, assume_unique=True)
+    rows = rows[np.argsort(codes[rows], kind="stable")]
+    groups = np.split(rows, np.flatnonzero(np.diff(codes[rows])) + 1)
+    counts = lacking[lacking > 0]
+    return np.concatenate([group[np.arange(n) * len(group) // n] for group, n in zip(groups, counts, strict=True)])
+
+
 def cluster_totals(backend: Backend, x: Array, codes: Array, k: int) -> Array:
     """Return the (k, d) float64 values of exact sums. Rows with a code of −1 are left out."""
-    fixed = FixedPoint.covering(len(x), backend.sums.extent(x), np.finfo(x.dtype).nmant + 1)
+    fixed = _covering(backend, x)
     return fixed.decode(backend.sums.by_label(x, None, codes, k, fixed))[0]
+
+
+def cluster_means(backend: Backend, x: Array, codes: Array, k: int) -> Array:
+    """Return the (k, d) `exact_means`. Rows with a code of −1 are left out."""
+    fixed = _covering(backend, x)
+    return exact_means(backend, backend.sums.by_label(x, None, codes, k, fixed), fixed)
+
+
+def exact_means(backend: Backend, sums: Array, fixed: FixedPoint) -> Array:
+    """Turn the digits of `Sums.by_label` into means, so that equal rows have their own value as their mean.
+
+    A rounded total over a count may miss it by a last digit, and a ratio of such errors is any number at all. So what
+    that first answer leaves of the exact sum corrects it. An empty cluster gets zeros.
+    """
+    xp, k = backend.xp, len(sums)
+    totals, counts = fixed.decode(sums)
+    divisors = xp.maximum(counts, 1)[:, None]
+    digits = backend.sums.by_label(totals / divisors, None, xp.arange(k, dtype=np.int32), k, fixed)
+    remainders = sums - digits * counts.astype(np.int64)[:, None, None]
+    return fixed.decode(digits)[0] + fixed.decode(remainders)[0] / divisors
 
 
 def wide_blocks(backend: Backend, x: Array, width: int = 1) -> Iterator[tuple[slice, Array]]:
@@ -70,6 +122,10 @@ def distances_to_means(backend: Backend, x: Array, codes: Array, means: Array, m
     for block, rows in wide_blocks(backend, x):
         distances[block, 0] = backend.distances.paired(rows, means, owners[block], metric)
     return distances
+
+
+def _covering(backend: Backend, x: Array) -> FixedPoint:
+    return FixedPoint.covering(len(x), backend.sums.extent(x), np.finfo(x.dtype).nmant + 1)
 
 
 def _encode(labels: Array) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.data.rows import Rows
 from gpuclust.progress import Report, silent
 from gpuclust.prototype.lloyd import Solution, cluster_errors, lloyd, nearest_labels
@@ -19,15 +20,22 @@ from gpuclust.prototype.seeding import plusplus_rows
 _MAX_ITER, _TOL = 300, 1e-4  # The defaults of `KMeans`.
 _LEAST_GAIN = 2e-4  # A rough fit stops when a round takes about this share off the inertia.
 _CLEAR_GAIN = 1.2  # A sample overrates the best of many splits, so one must gain this many times a merge's price.
+_FAR = 4  # A row is far if its error is this many times the mean.
+_FAR_DRAWS, _FAR_CANDIDATES = 256, 64
 
 
 class _Split(NamedTuple):
     gain: float  # Infinite if the sample cannot tell.
     centers: Array | None
+    far: bool = False  # Whether the old centres stay, and the last one lies on a far row.
 
 
 class Series:
-    """Fits of `rows`. Where to add a centre is decided on `sample`, which may be the rows themselves."""
+    """Fits of `rows`. Clusters are split on `sample`, which may be the rows themselves.
+
+    A small, far group may be missing from a sample, and a cut through its cluster does not set it apart. So all the
+    rows are searched for those.
+    """
 
     def __init__(self, rows: Rows, sample: Rows, rng: np.random.Generator) -> None:
         self.rows, self.sample, self.rng = rows, sample, rng
@@ -43,12 +51,13 @@ class Series:
                 chunk = self.rows.whole()
                 seeds = self.rows.as_centers(chunk.x[plusplus_rows(chunk, k, self.rng)])
                 solution = self._rough(seeds, _as_they_stand(self.rows, seeds).inertia / 2)  # Means halve seeds' error.
-            solution = found = solution if previous is None else self.no_worse(previous, solution)
-            split = self._best_split(solution)
+            solution = solution if previous is None else self.no_worse(previous, solution)
+            solution, split = self._with_far_groups(solution)
+            found = solution
             # Refining reads many of the rows, so it waits until a split would pay for a merge.
             if k > 2 and split.gain > _CLEAR_GAIN * cheapest_merges(self.rows, solution).prices.min():
                 solution = refined(self.rows, found, _MAX_ITER, self._rough_tol(k, found.inertia), self.rng)
-                split = split if solution is found else self._best_split(solution)
+                split = split if solution is found else self._best_addition(solution)
             report(f"k = {k}", done, len(ks))
             yield (previous := solution)
 
@@ -77,6 +86,45 @@ class Series:
     def _rough_tol(self, k: int, inertia: float) -> float:
         # Moving centres of n / k rows by a total of `shift` gains about n / k × shift, and the next labels as much.
         return _LEAST_GAIN * max(inertia, 0.0) / self.rows.n_rows * k / 2
+
+    def _with_far_groups(self, solution: Solution) -> tuple[Solution, _Split]:
+        """Move centres to far groups while that pays for the merges. Return the result and its best addition."""
+        while (split := self._best_addition(solution)).far and len(solution.centers) > 1:
+            prices = cheapest_merges(self.rows, solution).prices
+            if split.gain <= _CLEAR_GAIN * prices.min():
+                break
+            start = self.rows.as_centers(np.delete(to_host(split.centers), prices.argmin(), axis=0))
+            if (moved := self._rough(start, solution.inertia - split.gain)).inertia >= solution.inertia:
+                break
+            solution = moved
+        return solution, split
+
+    def _best_addition(self, solution: Solution) -> _Split:
+        split = self._best_split(solution)
+        return self._far_group(solution, 0.0 if split.centers is None else _CLEAR_GAIN * split.gain) or split
+
+    def _far_group(self, solution: Solution, least_gain: float) -> _Split | None:
+        """Add a centre on one of the far rows, if that gains enough.
+
+        Rows are drawn in proportion to their errors, as in k-means++. The share of each one's error that a candidate
+        would save then estimates its gain, for a group of any size.
+        """
+        backend, x = self.rows.backend, self.rows.whole().x
+        errors = backend.distances.paired(x, solution.centers, solution.labels, SQEUCLIDEAN)
+        (far,) = backend.xp.nonzero(errors > _FAR * solution.inertia / len(x))
+        far, errors = to_host(far), to_host(errors[far])
+        if (total := errors.sum()) <= least_gain:
+            return None
+        drawn = self.rng.choice(len(far), _FAR_DRAWS, p=errors / total)
+        points = backend.asarray(x[backend.asarray(far[drawn])], np.float64)
+        squares = to_host(backend.distances.matrix(points[:_FAR_CANDIDATES], points, SQEUCLIDEAN, np.float64))
+        savings = np.maximum(1 - squares / errors[drawn], 0)
+        np.fill_diagonal(savings, 0)  # A candidate is no evidence for itself.
+        gains = total * savings.mean(axis=1)
+        if gains[best := int(gains.argmax())] <= least_gain:
+            return None
+        centers = np.vstack([to_host(solution.centers), to_host(points[best])])
+        return _Split(gains[best], self.rows.as_centers(centers), far=True)
 
     def _best_split(self, solution: Solution) -> _Split:
         """Split the centre that the sample says will gain most, unless the sample misses rows that matter more."""

@@ -12,17 +12,18 @@ from scipy.sparse import issparse
 from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import Metric
-from gpuclust.data.arrays import as_rows, refuse_dask, result_dtype
-from gpuclust.data.foreign import foreign_matrix, is_foreign, made_dense
+from gpuclust.data.arrays import refuse_dask, result_dtype
+from gpuclust.data.foreign import foreign_matrix, is_foreign
 from gpuclust.data.job import Job
-from gpuclust.data.metrics import metric_name, place_precomputed, resolve
+from gpuclust.data.metrics import metric_name, place_precomputed, read_rows, resolve
 from gpuclust.data.parameters import check_count, check_generator
 from gpuclust.data.portions import Portions, in_portions, read_mapped
 from gpuclust.quality.cohesion import Source, distances_to_clusters
-from gpuclust.quality.partition import Partition
+from gpuclust.quality.partition import Partition, rows_to_add, usable_rows
 
 _BLOCK_VALUES = 2**22
 _CLUSTERS_AT_ONCE = 32
+_FEWEST_SAMPLED = 2  # Of a cluster. One row alone would score 0.
 
 
 @falls_back
@@ -33,14 +34,18 @@ def silhouette_samples(
 
     a is its mean distance to the rest of its cluster, and b the least such mean for another cluster. A row alone in
     its cluster gets 0. Rows labelled `noise_label` take no part and get NaN; with None they are a cluster like any
-    other. `parameters` are the metric's, as for `pairwise_distances`.
+    other. HDBSCAN's −2 and −3 go with −1. `parameters` are the metric's, as for `pairwise_distances`.
 
     >>> silhouette_samples([[0], [2], [8], [8], [99]], [0, 0, 1, 1, -1]).round(2).tolist()
     [0.75, 0.67, 1.0, 1.0, nan]
     """
     name, x, parameters = _read(X, metric, parameters)
-    job, values = _silhouettes(name, x, parameters, Partition.of(labels, len(x), noise_label))
-    return job.deliver(values.astype(result_dtype(x), copy=False))
+    usable, partition = usable_rows(labels, _n_rows(x), noise_label)
+    job, values = _silhouettes(name, _among(name, x, usable), parameters, partition)
+    if usable is not None:
+        values, scored = np.full(_n_rows(x), np.nan), values
+        values[usable] = scored
+    return job.deliver(values.astype(np.float64 if is_foreign(metric) else result_dtype(x), copy=False))
 
 
 @falls_back
@@ -56,19 +61,26 @@ def silhouette_score(
 ) -> float:
     """Return the mean of `silhouette_samples` over the rows that are not noise.
 
-    It uses every row, unless `sample_size` asks for that many at random.
+    It uses every row, unless `sample_size` asks for that many at random. Two more are taken from a cluster that
+    those miss, and each cluster then counts by its full size.
 
     >>> silhouette_score([[0], [2], [8], [8], [99]], [0, 0, 1, 1, -1])  # doctest: +ELLIPSIS
     0.854...
     """
-    if sample_size is not None and metric != "precomputed" and (issparse(X) or is_foreign(metric)):
-        refuse_dask(X, "X")
-        X = X.tocsr() if issparse(X) else np.asarray(to_host(X))  # Reading makes a dense array, so sample first.
-        codes = _sampled(Partition.of(labels, X.shape[0], noise_label), sample_size, random_state).codes
-        return silhouette_score(X[codes >= 0], codes[codes >= 0], metric=metric, **parameters)
-    name, x, parameters = _read(X, metric, parameters)
-    partition = _sampled(Partition.of(labels, len(x), noise_label), sample_size, random_state)
-    return float(np.nanmean(_silhouettes(name, x, parameters, partition)[1]))
+    keeps_sparse = sample_size is not None and issparse(X) and metric != "precomputed"  # Until it is sampled.
+    name, x, parameters = (metric, X.tocsr(), parameters) if keeps_sparse else _read(X, metric, parameters)
+    rows, whole = usable_rows(labels, _n_rows(x), noise_label)
+    partition = _sampled(whole.scorable(), sample_size, random_state)
+    if sample_size is not None and (keeps_sparse or is_foreign(metric)):
+        kept = np.flatnonzero(partition.codes >= 0)
+        rows, partition = kept if rows is None else rows[kept], partition._replace(codes=partition.codes[kept])
+    x = _among(name, x, rows)
+    if keeps_sparse:
+        name, x, parameters = _read(x, metric, parameters)
+    values = _silhouettes(name, x, parameters, partition)[1]
+    clustered = partition.codes >= 0
+    means = np.bincount(partition.codes[clustered], values[clustered]) / partition.sizes
+    return float(np.average(means, weights=whole.sizes[partition.names]))
 
 
 def silhouettes_of_rows(backend: Backend, x: Array, partition: Partition, metric: Metric, dtype: DTypeLike) -> Array:
@@ -101,26 +113,48 @@ def _product(backend: Backend, matrix: Array, indicators: Array) -> Array:
 
 
 def _sampled(partition: Partition, size: int | None, random_state: Any) -> Partition:
-    """Turn all but `size` of the clustered rows into noise."""
+    """Turn all but `size` of the clustered rows into noise. The result's names are the codes of `partition`.
+
+    Clusters that the draw slights get rows too, unless they are so many that this would more than double it.
+    """
     if size is None or check_count(size, "sample_size") >= partition.sizes.sum():
-        return partition
+        return partition._replace(names=np.arange(len(partition.sizes)))
     picked = check_generator(random_state).choice(np.flatnonzero(partition.codes >= 0), size, replace=False)
+    if len(extra := rows_to_add(partition.codes, partition.sizes, picked, _FEWEST_SAMPLED)) <= size:
+        picked = np.concatenate([picked, extra])
     codes = np.full(len(partition.codes), -1)
     codes[picked] = partition.codes[picked]
     return Partition.of(codes, len(codes))
 
 
-def _read(X: Any, metric: Any, parameters: dict[str, Any]) -> tuple[str, Array, dict[str, Any]]:
+def _read(X: Any, metric: Any, parameters: dict[str, Any]) -> tuple[Any, Array, dict[str, Any]]:
+    """Return the metric's name, the rows and its parameters. A foreign metric and its rows stay as they are."""
     parameters.pop("n_jobs", None)  # scikit-learn passes it on to its distances.
     if is_foreign(metric):
-        return "precomputed", foreign_matrix(metric, parameters, X), {}
-    if (name := metric_name(metric, parameters)) == "precomputed":
-        return name, as_rows(made_dense(X)), parameters
-    x, _, parameters = read_mapped(name, parameters, X)
+        refuse_dask(X, "X")
+        return metric, X, parameters
+    name = metric_name(metric, parameters)
+    x, _, parameters = (read_rows if name == "precomputed" else read_mapped)(name, parameters, X)
     return name, x, parameters
 
 
-def _silhouettes(name: str, x: Array, parameters: dict[str, Any], partition: Partition) -> tuple[Job, Array]:
+def _n_rows(x: Any) -> int:
+    return x.shape[0] if issparse(x) else len(x)
+
+
+def _among(name: Any, x: Any, rows: Array | None) -> Any:
+    if rows is None:
+        return x
+    if name == "precomputed":
+        return x[rows][:, rows] if x.shape[0] == x.shape[1] else x  # Its shape is about to be refused.
+    if is_foreign(name):
+        x = x.tocsr() if issparse(x) else np.asarray(to_host(x))
+    return x[rows]
+
+
+def _silhouettes(name: Any, x: Array, parameters: dict[str, Any], partition: Partition) -> tuple[Job, Array]:
+    if is_foreign(name):
+        name, x = "precomputed", foreign_matrix(name, parameters, x)
     n = float(partition.scorable().sizes.sum())
     if name == "precomputed":
         job = Job(x, work=0)

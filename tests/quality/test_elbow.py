@@ -62,13 +62,13 @@ def test_long_clusters_are_not_cut():
 
 def test_inertia_covers_all_the_rows_and_falls():
     x = sample("normal", 20_000, 8)
-    with pytest.warns(UserWarning, match="no cluster structure"):
+    with pytest.warns(UserWarning, match="no round clusters"):
         result = elbow(x, range(2, 17), random_state=0)
     assert (np.diff(result.inertia) < 0).all()
     assert result.model.inertia_ == pytest.approx(reference_sums(x, result.model.cluster_centers_).min(axis=1).sum())
     assert result.inertia[-1] == pytest.approx(sklearn.cluster.KMeans(16, random_state=0).fit(x).inertia_, rel=0.01)
     assert (result.sampled, result.silhouette_rows, result.structured) == (True, 2000, False)
-    assert "no cluster structure" in str(result)
+    assert "no round clusters" in str(result)
     assert "sample of 2,000 rows" in str(result)
 
 
@@ -77,7 +77,7 @@ def test_inertia_covers_all_the_rows_and_falls():
 @pytest.mark.parametrize("draw", ["normal", "uniform"])
 def test_says_when_there_is_no_structure(draw, scales, n):
     x = getattr(np.random.default_rng(0), draw)(size=(n, len(scales))) * scales
-    with pytest.warns(UserWarning, match="no cluster structure"):
+    with pytest.warns(UserWarning, match="no round clusters"):
         result = elbow(x, random_state=0)
     assert (result.structured, result.best_k, result.model.n_clusters) == (False, 1, 1)
 
@@ -117,8 +117,51 @@ def test_a_far_row_outside_the_sample_gets_its_own_cluster():
     assert result.best_k == 4
 
 
+@pytest.mark.parametrize(
+    ("d", "sizes", "gaps"),
+    [(2, [20], [100]), (2, [5], [200]), (2, [20], [30]), (2, [20, 10, 8], [100, -150, 300]), (10, [20, 15], [40, -40])],
+)
+def test_no_seed_loses_a_small_far_group(d, sizes, gaps):
+    groups = np.repeat(np.arange(len(sizes) + 1), [20_000, *sizes])
+    x = sample("normal", len(groups), d) + np.array([0, *gaps])[groups, None]
+    k, inertia = len(sizes) + 1, sum(x[groups == j].var(axis=0).sum() * (groups == j).sum() for j in set(groups))
+    for seed in range(8):
+        result = elbow(x, range(1 + seed % 2, 7), sample_size=500, random_state=seed)
+        assert (result.best_k, result.structured, result.try_more) == (k, True, False)
+        assert result.model.inertia_ == pytest.approx(inertia)
+
+
+@pytest.mark.parametrize("together", [1, 2])
+def test_clusters_outside_the_sample_are_judged_too(backend, together):
+    x = np.vstack([separated(2, 2, seed=0), sample("normal", 4, 2) + 500, [[-900, 0]]])
+    job, n = Job(x, 0), len(x)
+    (solution,) = Series(*[Rows.place(job, x)] * 2, np.random.default_rng(0)).rough_fits([4])
+    assert sorted(solution.weights)[:2] == [1, 4]
+    expected = sklearn.metrics.silhouette_score(x, backend.to_host(solution.labels))
+    for fit in Judge(job, job.move(x), np.arange(n - 5)).each([solution] * together):
+        assert fit.silhouette == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize(("k", "d", "seed"), [(20, 2, 0), (20, 10, 0), (12, 3, 1), (30, 2, 1), (30, 2, 5)])
+def test_says_to_try_more(k, d, seed):
+    x, _ = make_blobs(2000, d, centers=k, center_box=(-50, 50), random_state=seed)
+    result = elbow(x, random_state=0)
+    assert result.try_more
+    assert "try more, up to 30" in str(result)
+    enough = elbow(x, range(1, 2 * k), random_state=0)
+    assert (enough.try_more, enough.advice) == (False, "")
+
+
+def test_says_what_to_try_on_clusters_that_are_not_round():
+    turns = np.tile(np.linspace(0.3, 1, 150) ** 0.5 * 12, 3)
+    angles = turns + np.repeat([0, 2, 4], 150) * np.pi / 3
+    with pytest.warns(UserWarning, match="no round clusters.*HDBSCAN"):
+        result = elbow(np.column_stack([np.cos(angles), np.sin(angles)]) * (turns[:, None] - 5), random_state=0)
+    assert str(result).startswith(result.advice)
+
+
 def test_equal_rows():
-    with pytest.warns(UserWarning, match="no cluster structure"):
+    with pytest.warns(UserWarning, match="no round clusters"):
         result = elbow(np.ones((30, 2)), range(2, 5))
     assert (result.best_k, result.runner_up, result.inertia.tolist()) == (2, None, [0, 0, 0])
 

@@ -29,6 +29,24 @@ def test_clusters_with_no_spread_score_as_in_scikit_learn(name):
         assert getattr(gpuclust, name)(x, [0, 0, 1, 1]) == getattr(sklearn.metrics, name)(x, [0, 0, 1, 1])
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_equal_rows_have_no_spread_whatever_their_value(backend, name, dtype):
+    score, expected = getattr(gpuclust, name), 1.0 if name.startswith("calinski") else 0.0
+    labels, values = (
+        np.repeat([0, 1, 2], [3, 41, 57]),
+        sample("normal", 3, 30, dtype) * np.logspace(-3, 6, 30, dtype=dtype),
+    )
+    assert score(values[labels * 0], labels) == expected
+    assert score(values[labels], labels) == expected
+
+
+def test_hdbscans_rows_that_are_not_finite_are_left_out(backend, name):
+    x, labels = sample("blobs", 90, 2), np.arange(90) % 6 - 3
+    x[labels == -2], x[labels == -3] = np.inf, np.nan
+    expected = getattr(sklearn.metrics, name)(x[labels >= 0], labels[labels >= 0])
+    assert getattr(gpuclust, name)(x, labels) == pytest.approx(expected)
+
+
 def test_one_cluster_is_refused(name):
     with pytest.raises(ValueError, match="Number of labels is 1"):
         getattr(gpuclust, name)(np.eye(3), [0, 0, -1])

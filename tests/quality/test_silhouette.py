@@ -101,6 +101,36 @@ def test_noise_is_left_out(backend):
     assert counted < 0.75
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "precomputed", "canberra"])
+@pytest.mark.parametrize("filled", [False, True])
+def test_hdbscans_rows_that_are_not_finite_are_left_out(metric, filled):
+    x, labels = sample("blobs", 90, 2), np.arange(90) % 6 - 3
+    kept, named = labels >= 0, "euclidean" if metric == "precomputed" else metric
+    expected = np.full(90, np.nan)
+    expected[kept] = sklearn.metrics.silhouette_samples(x[kept], labels[kept], metric=named)
+    if not filled:
+        x[labels == -2], x[labels == -3] = np.inf, np.nan
+    x = cdist(x, x) if metric == "precomputed" else x
+    assert_allclose(silhouette_samples(x, labels, metric=metric), expected, atol=1e-9)
+    assert silhouette_score(x, labels, metric=metric) == pytest.approx(np.nanmean(expected))
+    assert silhouette_score(x, labels, metric=metric, sample_size=44) == pytest.approx(np.nanmean(expected), abs=0.05)
+
+
+def test_negative_labels_are_clusters_under_another_noise_label():
+    x, labels = sample("blobs", 90, 2), np.arange(90) % 4 - 3
+    assert silhouette_score(x, labels, noise_label=None) == pytest.approx(sklearn.metrics.silhouette_score(x, labels))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "canberra"])
+def test_a_sample_loses_no_cluster(metric):
+    x, labels = sample("normal", 2000, 2) + 10, (np.arange(2000) < 4).astype(int)
+    x[:4] += 100
+    expected = sklearn.metrics.silhouette_score(x, labels, metric=metric)
+    for seed in range(5):
+        found = silhouette_score(x, labels, metric=metric, sample_size=100, random_state=seed)
+        assert found == pytest.approx(expected, abs=0.02)
+
+
 def test_labels_of_any_kind():
     x, labels = sample("blobs", 90, 2), np.arange(90) % 3
     expected = silhouette_samples(x, labels)
@@ -112,6 +142,9 @@ def test_labels_of_any_kind():
 
 def test_equal_rows_score_zero(backend):
     assert_array_equal(silhouette_samples(np.ones((6, 2)), [0, 0, 0, 1, 1, 1]), 0)
+    x, labels = sample("normal", 1, 30).repeat(50, axis=0), np.repeat([0, 1, 2], [3, 17, 30])
+    for metric in "sqeuclidean", "cosine":
+        assert_array_equal(silhouette_samples(x, labels, metric=metric), 0)
 
 
 def test_a_sample_is_seeded_and_holds_no_noise():
