@@ -60,6 +60,7 @@ class _Secant(NamedTuple):
     curvature: float
 
 
+@np.errstate(over="ignore", invalid="ignore")  # With no floor a variance can vanish. Plain rounds then take over.
 def converge(em: EM, mixture: Mixture, max_iter: int, report: Report, last: float = -math.inf) -> Run:
     """Improve a mixture, whose mean log density was `last`, until it is at an optimum."""
     chance = covariances.n_parameters(em.kind, *mixture.means.shape) / 2 / em.rows.n_rows

@@ -240,7 +240,7 @@ class FuzzyCMeans(CentroidModel):
             return to_host(init.draw(job, rows, None, rng))
         if init == "k-means":
             return to_host(kmeans_start(rows, self.n_clusters, rng, report, rough=True))
-        sums = to_host(rows.total(_random_sums, self.n_clusters, m, int(rng.integers(2**63))))
+        sums = to_host(rows.total(_random_sums, int(self.n_clusters), m, int(rng.integers(2**63))))
         return sums[:, 1:] / np.maximum(sums[:, :1], np.finfo(float).tiny)
 
 

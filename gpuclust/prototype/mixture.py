@@ -259,7 +259,7 @@ class GaussianMixture(DensityMixin, Estimator):
     def _start(self, em: EM, given: dict[str, Floats], rng: np.random.Generator, report: Report) -> Mixture:
         if len(given) == 4:
             return Mixture(em.kind, **given)
-        k = self.n_components
+        k = int(self.n_components)
         if self.init_params == "kmeans":
             estimate = em.from_clusters(kmeans_start(em.rows, k, rng, report))
         elif self.init_params == "random":

@@ -95,7 +95,8 @@ def test_small_far_groups_do_not_strand_centres(n, d, k, gap):
     places = rng.normal(size=(3, d))
     places *= gap / np.linalg.norm(places, axis=1, keepdims=True)
     x = np.vstack([rng.normal(size=(n, d)), places.repeat(10, axis=0) + rng.normal(size=(30, d)) / 2])
-    default, random = (FuzzyCMeans(k, init=init, random_state=0).fit(x).objective_ for init in ("k-means", "random"))
+    fits = (FuzzyCMeans(np.int64(k), init=init, random_state=0).fit(x) for init in ("k-means", "random"))
+    default, random = (fit.objective_ for fit in fits)
     assert default <= random * 1.001
 
 

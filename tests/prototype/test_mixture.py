@@ -239,7 +239,7 @@ def test_a_random_start_finds_far_groups(kind, tol, d):
     groups = np.arange(900) % 3
     x = sample("normal", 900, d) + np.array([[0] * d, [50] * d, [100] + [-30] * (d - 1)])[groups]
     for seed in range(3):
-        model = GaussianMixture(3, covariance_type=kind, tol=tol, init_params="random", random_state=seed)
+        model = GaussianMixture(np.int64(3), covariance_type=kind, tol=tol, init_params="random", random_state=seed)
         assert adjusted_rand_score(model.fit_predict(x), groups) == 1
 
 
