@@ -14,7 +14,6 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
 
 import gpuclust
-from gpuclust.cli import main
 from gpuclust.estimator import Estimator
 from tests.models.recipes import COMMANDS, FITS, NEW, TABLE, X, answers, write_table
 
@@ -99,6 +98,11 @@ def test_version_1_files_still_give_their_answers(name):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_version_1_files_still_handle_their_columns(tmp_path, name):
+    pytest.importorskip("typer", minversion="0.35")
+    for library in "chardet", "clevercsv", "duckdb", "rich":
+        pytest.importorskip(library)
+    from gpuclust.cli import main
+
     words = ["predict", VERSION_1 / f"{name}.npz", write_table(tmp_path / "in.csv"), "-o", tmp_path / "labels.npy"]
     assert main(list(map(str, words))) == 0
     assert np.load(words[-1]).tolist() == json.loads((VERSION_1 / "answers.json").read_text())[name]["labels"]

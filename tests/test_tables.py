@@ -10,7 +10,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist, squareform
 
-from gpuclust import KMedoids, linkage, pairwise_distances, pairwise_distances_argmin_min, pdist, radius_counts
+from gpuclust import (
+    AgglomerativeClustering,
+    KMedoids,
+    linkage,
+    pairwise_distances,
+    pairwise_distances_argmin_min,
+    pdist,
+    radius_counts,
+)
 from tests.oracle import distances as oracle
 from tests.samples import sample
 
@@ -156,6 +164,13 @@ def test_wide_integers_in_an_array(backend, x):
 def test_wide_integers_reach_a_function_whole(library, other):
     table = table_in(library, {"id": WIDE, "a": [other] * 3})
     assert_array_equal(pdist(table, lambda a, b: abs(a[0] - b[0])), [1, 0, 1])
+
+
+def test_wide_integers_reach_the_function_of_a_hierarchy():
+    x = 2**60 + np.array([[0], [1], [5]])
+    assert linkage(x, metric=lambda a, b: abs(a - b).sum())[:, 2].tolist() == [1, 4]
+    model = AgglomerativeClustering(metric=lambda x: abs(x - x.T), linkage="single")
+    assert model.fit(x).distances_.tolist() == [1, 4]
 
 
 def test_bytes_do_not_wrap_around_in_a_function():

@@ -64,6 +64,10 @@ class Trial:
             k: score for k, score in zip(self.ks, found.silhouette.tolist(), strict=True) if not math.isnan(score)
         }
         choice = self._choice("silhouette", scores, [found.best_k, found.runner_up], "{:.3f}")
+        if not found.structured:
+            choice.verdict += " The rows show no round clusters: the hdbscan command finds those of other shapes."
+        if found.try_more and found.best_k != self.asked[-1]:
+            choice.verdict += f" A larger k may be better; {self._more}."
         if scores[found.best_k] < max(scores.values()):
             choice.verdict += " A smaller k would join clusters that stand clear of one another."
         if len(x) < len(self.features.x):
@@ -96,6 +100,10 @@ class Trial:
         scores = self._scores(bic_at)
         return self._choice("BIC", scores, sorted(scores, key=lambda k: scores[k]), "{:,.1f}")
 
+    @property
+    def _more(self) -> str:
+        return f"-k {self.asked[0]}-{3 * self.asked[-1]} tries more"
+
     def _scores(self, score: Callable[[int], float]) -> dict[int, float]:
         scores = {}
         with progress(self.verbose) as report, warnings.catch_warnings():
@@ -114,7 +122,7 @@ class Trial:
         if second:
             verdict += f" The runner-up is k = {second} ({form.format(scores[second])})."
         if first == self.asked[-1]:
-            verdict += f" That is the most tried; -k {self.asked[0]}-{3 * self.asked[-1]} tries more."
+            verdict += f" That is the most tried; {self._more}."
         if len(self.x) < len(self.features.x):
             verdict += f" The scores are from {len(self.x):,} random rows."
         remarks = {first: "taken", second: "runner-up"}

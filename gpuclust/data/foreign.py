@@ -19,6 +19,7 @@ from gpuclust.data.job import Job
 
 _BOOLEAN = ("dice", "rogerstanimoto", "russellrao", "sokalsneath", "yule")
 _NAMES = ("braycurtis", "canberra", "jensenshannon", "nan_euclidean", "seuclidean", *_BOOLEAN)
+_TERMS_AT_ONCE = 2**24
 _WAY_OUT = "Use a built-in metric, which needs no matrix, or fewer rows."
 
 
@@ -35,9 +36,7 @@ def foreign_matrix(metric: Any, parameters: dict[str, Any], X: Any, Y: Any = Non
     if metric == "nan_euclidean":
         return _nan_euclidean(x, x if y is None else y, **parameters)
     if not callable(metric):
-        from scipy.spatial.distance import cdist, pdist, squareform
-
-        return squareform(pdist(x, metric, **parameters)) if y is None else cdist(x, y, metric, **parameters)
+        return _scipy_matrix(metric, parameters, x, y)
     matrix = np.empty((n, m))
     if y is None:
         for i, j in combinations_with_replacement(range(n), 2):
@@ -62,6 +61,27 @@ def host_job(rows: Array | None = None) -> Job:
     """Return a job that runs on the host, whichever backend has been asked for."""
     with use_backend("numpy"):
         return Job(rows, work=0)
+
+
+def _scipy_matrix(metric: str, parameters: dict[str, Any], x: Array, y: Array | None) -> Array:
+    """Call SciPy on a block of rows at a time, since Ctrl-C waits for each call."""
+    from scipy.spatial.distance import cdist, pdist, squareform
+
+    if metric not in _BOOLEAN:  # SciPy would convert them for each block.
+        x, y = np.ascontiguousarray(x, np.float64), None if y is None else np.ascontiguousarray(y, np.float64)
+    if metric == "seuclidean" and parameters.get("V") is None:
+        parameters = {**parameters, "V": np.var(x if y is None else np.concatenate([x, y]), axis=0, ddof=1)}
+    matrix = np.empty((len(x), len(x if y is None else y)))
+    height = max(1, _TERMS_AT_ONCE // (matrix.shape[1] * x.shape[1]))
+    for start in range(0, len(x), height):
+        rows, later = slice(start, start + height), slice(start + height, None)
+        if y is None:
+            matrix[rows, rows] = squareform(pdist(x[rows], metric, **parameters))
+            matrix[rows, later] = cdist(x[rows], x[later], metric, **parameters)
+            matrix[later, rows] = matrix[rows, later].T
+        else:
+            matrix[rows] = cdist(x[rows], y, metric, **parameters)
+    return matrix
 
 
 def _nan_euclidean(x: Array, y: Array, squared: bool = False) -> Array:

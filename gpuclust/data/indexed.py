@@ -13,6 +13,7 @@ from gpuclust.backends.protocol.distances import Finish, Metric
 from gpuclust.backends.protocol.neighbors import Index
 
 _BLOCK = 2**21  # Values that are worked on at once.
+_FEWEST_TO_OVERWRITE = 32  # Features. Narrower rows are copied sooner, and their copy is small beside a search.
 _MOST_COPIES = 16  # Merging pays once the average row has about this many.
 
 
@@ -29,14 +30,18 @@ class IndexedRows:
         self.copies = None if leaders is None else backend.xp.bincount(self.positions)
 
     @classmethod
-    def of(cls, backend: Backend, x: Array, metric: Metric, kept: int = 1) -> IndexedRows:
-        """Index placed rows. Where equal ones are many, the first `kept` stay, and the first stands for the rest."""
+    def of(cls, backend: Backend, x: Array, metric: Metric, kept: int = 1, *, overwrite: bool = False) -> IndexedRows:
+        """Index placed rows. Where equal ones are many, the first `kept` stay, and the first stands for the rest.
+
+        `overwrite` says that `x` is a working copy, such as a metric's coordinates, which the caller gives up.
+        """
+        is_wide = x.shape[1] >= _FEWEST_TO_OVERWRITE
         if not _has_many_copies(backend, x, kept):
-            index = backend.neighbors.index(x, metric)
+            index = backend.neighbors.index(x, metric, overwrite and is_wide)
             return cls(backend, index, metric, index.order)
         leaders = _leaders(backend, x, kept)
         staying = backend.xp.flatnonzero(leaders == backend.xp.arange(len(x))).astype(np.int32)
-        index = backend.neighbors.index(x.take(staying, axis=0), metric)
+        index = backend.neighbors.index(x.take(staying, axis=0), metric, is_wide)
         return cls(backend, index, metric, staying.take(index.order), leaders)
 
     def __len__(self) -> int:

@@ -14,7 +14,7 @@ from gpuclust.backends.choice import Workload
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.sparse import SparseRows
 from gpuclust.backends.protocol.sums import Extent
-from gpuclust.data.arrays import as_floats, check_widths, is_dask, result_dtype
+from gpuclust.data.arrays import as_floats, check_widths, is_dask, result_dtype, stays_integer
 from gpuclust.data.sparse import SparseView
 
 # Beyond these, sums of squares leave the range of float64.
@@ -62,7 +62,8 @@ class Job:
 
     def place(self, array: Array, name: str) -> tuple[Array, Extent]:
         """Bring floats to the backend, and check that they are finite and of a workable size."""
-        dtype = np.dtype(array.dtype if array.dtype in self.backend.row_dtypes else result_dtype(array))
+        is_taken = array.dtype in self.backend.row_dtypes or (self.backend.name == "numpy" and stays_integer(array))
+        dtype = np.dtype(array.dtype if is_taken else result_dtype(array))
         if self.backend.name == "cuda" and not is_on_device(array):
             self.require(array.size * dtype.itemsize, name, 'Use float32, fewer rows, or use_backend("numpy").')
         array = self.move(array, dtype)
@@ -73,6 +74,10 @@ class Job:
         y = as_floats(y, name)
         check_widths(x, y, name)
         return self.place(y, name)
+
+    def widen(self, x: Array) -> Array:
+        """Return placed rows as they meet float64 centres. Integers that the backend has taken do so as they are."""
+        return self.move(x, np.float64) if x.dtype.kind == "f" else x
 
     def place_pair(
         self, x: Array, y: Array | None, name: str = "Y", *, for_values: bool = False
@@ -86,7 +91,7 @@ class Job:
             y, other = self.place_beside(x, y, name)
             extent = extent.union(other)
         if result_dtype(x, y) == np.float64 or not (extent.moderate if for_values else extent.bounded):
-            x = self.move(x, np.float64)
+            x = self.widen(x)
         return x, None if y is None else self.move(y, result_dtype(x))
 
     def place_weights(self, sample_weight: Any, n_rows: int) -> Array | None:
@@ -113,7 +118,8 @@ def _workload(rows: Array, work: float, out_bytes: float, exact: bool) -> Worklo
     if isinstance(rows, SparseRows):
         return Workload(work, rows.size * (rows.dtype.itemsize + 4) + out_bytes, exact, f"{rows.dtype.char}-sparse")
     width = "narrow" if rows.shape[-1] <= 16 else "wide"  # They take different loops.
-    return Workload(work, rows.size * rows.dtype.itemsize + out_bytes, exact, f"{rows.dtype.char}-{width}")
+    dtype = rows.dtype if rows.dtype.kind == "f" else np.dtype(np.float64)  # As the rows reach a GPU.
+    return Workload(work, rows.size * dtype.itemsize + out_bytes, exact, f"{dtype.char}-{width}")
 
 
 def as_weights(sample_weight: Any, n_rows: int) -> Array | None:

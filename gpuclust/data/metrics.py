@@ -41,7 +41,6 @@ from gpuclust.data.containers import is_frame, refuse_dask
 from gpuclust.data.job import Job, finite_extent, workable
 from gpuclust.data.parameters import check_choice, check_number
 from gpuclust.data.precomputed import as_distances
-from gpuclust.data.precomputed import place_precomputed as place_precomputed
 from gpuclust.data.tables import encode, is_table, mark_missing
 
 MANHATTAN = Metric(Core.ABSOLUTE, Finish.DIVIDE)
@@ -71,6 +70,11 @@ class Space:
     coordinates: Callable[[Job, Array, str], Array] | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
     spherical: bool = False  # Whether the coordinates are float64 unit vectors, which need no second check.
+
+    @property
+    def copies(self) -> bool:
+        """Whether `place` returns new arrays, which the caller may then overwrite."""
+        return self.coordinates is not None
 
     def place(self, job: Job, x: Array, y: Array | None = None, *, for_values: bool = False) -> tuple[Array, Array]:
         """Check rows and place them, as `Job.place_pair` does, in the coordinates where `metric` applies."""

@@ -91,7 +91,7 @@ class Rows:
         x, extent = job.place(x, "X")
         joint = extent if beside is None else extent.union(job.place_beside(x, beside, "the array of centres")[1])
         if dtype == np.float64 or not joint.bounded:
-            x = job.move(x, np.float64)
+            x = job.widen(x)
         return cls([Chunk(job.backend, x, job.place_weights(sample_weight, len(x)))], extent, dtype)
 
     def map(self, step: Callable[..., Result], *args: Any) -> list[Result]:

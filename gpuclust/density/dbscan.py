@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.neighbors import Seekers, Targets
+from gpuclust.data.containers import as_array
 from gpuclust.data.foreign import is_foreign, made_dense
 from gpuclust.data.job import Job, as_weights
 from gpuclust.data.metrics import metric_name
@@ -116,7 +117,7 @@ class DBSCAN(ClusterMixin, Estimator):
         self.core_sample_indices_ = cores = job.deliver(cores)
         parameters = points.space.parameters
         del points, indexed  # The index makes way for the copy of the core points.
-        x = np.asarray(to_host(made_dense(X))) if is_foreign(self.metric) else x
+        x = to_host(as_array(made_dense(X))) if is_foreign(self.metric) else x
         self.components_ = rows_of(x, cores)
         self.backend_ = job.backend.name
         self._metric, self._parameters, self._eps, self._border = name, parameters, eps, border

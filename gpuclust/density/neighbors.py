@@ -127,7 +127,8 @@ def _search(
 
 def _indexed(portions: Portions, parts: tuple[slice, ...], kept: int = 1) -> Points:
     job, space, x, _ = portions
-    indexed = IndexedRows.of(job.backend, space.place(job, portions.rows(*parts))[0], space.metric, kept)
+    placed = space.place(job, portions.rows(*parts))[0]
+    indexed = IndexedRows.of(job.backend, placed, space.metric, kept, overwrite=space.copies)
     return Points(job, space, indexed, x.dtype)
 
 

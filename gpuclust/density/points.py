@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_array, validate_data
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import Finish
-from gpuclust.data.arrays import as_rows, result_dtype
+from gpuclust.data.arrays import as_rows
 from gpuclust.data.coordinates import check_lengths
 from gpuclust.data.foreign import foreign_matrix, host_job, is_foreign, made_dense
 from gpuclust.data.indexed import IndexedRows, distances_of, fingerprints
@@ -21,12 +21,12 @@ from gpuclust.data.metrics import (
     MANHATTAN,
     Space,
     metric_name,
-    place_precomputed,
     read_new_rows,
     read_rows,
     read_training_rows,
     resolve,
 )
+from gpuclust.data.precomputed import Rounding, check_square, place_graph
 from gpuclust.hierarchy.inputs import as_stored, warn_if_distances
 from gpuclust.sequential.graphs import GraphIndex, SparseIndex
 from gpuclust.sequential.overlaps import SparseSums
@@ -55,7 +55,7 @@ class Points(NamedTuple):
             return cls._of_sparse(name, x, x)
         job = Job(x, search_work(x, x), exact=True)
         space = resolve(job, name, parameters, x)
-        indexed = IndexedRows.of(job.backend, space.place(job, x)[0], space.metric, kept)
+        indexed = IndexedRows.of(job.backend, space.place(job, x)[0], space.metric, kept, overwrite=space.copies)
         return cls(job, space, indexed, x.dtype)
 
     @classmethod
@@ -75,7 +75,7 @@ class Points(NamedTuple):
         job = Job(x, search_work(x, old), exact=True)
         space = resolve(job, name, parameters, x, old)
         x, old = space.place(job, x, old)
-        points = cls(job, space, IndexedRows.of(job.backend, old, space.metric), x.dtype)
+        points = cls(job, space, IndexedRows.of(job.backend, old, space.metric, overwrite=space.copies), x.dtype)
         x = job.move(x, old.dtype)
         return Meeting(points, x, job.backend.neighbors.arrange(x))
 
@@ -218,16 +218,13 @@ def _as_matrix(X: Any) -> Any:
 def _place_matrix(job: Job, matrix: Any, square: bool) -> Any:
     """Check distances, which may be infinite. A square sparse matrix gains a diagonal where it has none."""
     if not sparse.issparse(matrix):
-        matrix = job.move(matrix, result_dtype(matrix))
-        if not matrix.min() >= 0 or (square and matrix.shape[0] != matrix.shape[1]):
-            place_precomputed(job, np.where(matrix == np.inf, 0, matrix), square=square)  # It names the fault.
-        return matrix
-    if square and matrix.shape[0] != matrix.shape[1]:
-        raise ValueError(f'With metric="precomputed", X must be a square matrix; got shape {matrix.shape}.')
+        return place_graph(job, matrix, square=square)
+    if square:
+        check_square(matrix)
     entries = matrix.tocoo()
-    if (negative := entries.data < 0).any():
+    if entries.data.min(initial=0) < 0 and (negative := entries.data < -Rounding.of(entries.data).entry).any():
         where = f"row {entries.row[negative.argmax()]}, column {entries.col[negative.argmax()]}"
         raise ValueError(f"Negative values in data: the precomputed distance at {where} is below zero.")
     diagonal = np.arange(matrix.shape[0] if square else 0, dtype=entries.row.dtype)
     places = np.append(entries.row, diagonal), np.append(entries.col, diagonal)
-    return sparse.csr_array((np.append(entries.data, np.zeros(len(diagonal))), places), matrix.shape)
+    return sparse.csr_array((np.append(entries.data.clip(0), np.zeros(len(diagonal))), places), matrix.shape)

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpuclust.backends import to_host
+from gpuclust.backends import numpy_backend, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import Finish, Metric
 from gpuclust.backends.protocol.neighbors import Seekers, Targets
+from gpuclust.data import precomputed
 from gpuclust.data.indexed import distances_of
 from gpuclust.density.neighbors import kth_sums
 from gpuclust.density.points import Meeting, Points
@@ -79,11 +80,9 @@ def _heights(xp: Any, weights: Array, metric: Metric, alpha: float) -> Array:
 
 
 def check_symmetric(matrix: Any) -> None:
-    if sparse.issparse(matrix):
-        mirror = matrix.T.tocsr()
-        same = np.array_equal(matrix.indptr, mirror.indptr) and np.array_equal(matrix.indices, mirror.indices)
-        blocks = [(matrix.data, mirror.data if same else np.nan)]
-    else:
-        blocks = [(matrix[i : i + 128, i:], matrix[i:, i : i + 128].T) for i in range(0, len(matrix), 128)]
-    if not all(np.array_equal(a, b) or np.allclose(a, b, rtol=1e-5, atol=1e-9) for a, b in blocks):
+    if not sparse.issparse(matrix):
+        return precomputed.check_symmetric(matrix, numpy_backend().block_side)
+    mirror = matrix.T.tocsr()
+    same = np.array_equal(matrix.indptr, mirror.indptr) and np.array_equal(matrix.indices, mirror.indices)
+    if not (same and np.allclose(matrix.data, mirror.data, 1e-4, precomputed.Rounding.of(matrix.data).diagonal)):
         raise ValueError("HDBSCAN needs a symmetric matrix of distances. For a sparse graph, pass X.maximum(X.T).")

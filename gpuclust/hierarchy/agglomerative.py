@@ -9,10 +9,11 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 
+from gpuclust.backends import is_on_device
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Method
 from gpuclust.data.arrays import as_rows
-from gpuclust.data.foreign import foreign_matrix, is_foreign
+from gpuclust.data.foreign import as_items, foreign_matrix, is_foreign
 from gpuclust.data.metrics import metric_name, read_training_rows
 from gpuclust.data.parameters import check_choice, check_flag
 from gpuclust.estimator import Estimator
@@ -101,6 +102,8 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         stops_early = self._would_stop_early(k, n)
         connectivity = self.connectivity(x) if callable(self.connectivity) else self.connectivity
         if is_foreign(self.metric):
+            if callable(self.metric) and not is_on_device(x) and (items := as_items(X)).dtype.kind in "iu":
+                x = items
             x = self.metric(x, **parameters) if callable(self.metric) else foreign_matrix(name, parameters, x)
             x, name = as_rows(x, "The metric's result"), "precomputed"
             if x.shape != (n, n):

@@ -7,16 +7,15 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends import numpy_backend, to_host
+from gpuclust.backends import numpy_backend
 from gpuclust.backends.protocol import Array
 from gpuclust.data.job import Job
-from gpuclust.data.metrics import place_precomputed
+from gpuclust.data.precomputed import is_distance_matrix, place_precomputed, without_negatives
 from gpuclust.warn import warn
 
 NOT_POINTS = (
     'X looks like a distance matrix, but its rows are being taken as points. Pass metric="precomputed" if it is one'
 )
-_SKEW = 1e-4  # Of the largest distance. Float32 arithmetic can leave this much between a distance and its mirror.
 
 
 def as_stored(limit: float, dtype: DTypeLike) -> float:
@@ -38,24 +37,12 @@ def condensed_rows(length: int) -> int:
 
 
 def place_condensed(job: Job, values: Array) -> Array:
-    values = job.place(values, "X")[0]
-    if float(values.min()) < 0:
-        raise ValueError(f"Negative values in data: distance {int(values.argmin())} of the condensed X is below zero.")
-    return values
+    return without_negatives(job, job.place(values, "X")[0])
 
 
 def place_square(job: Job, matrix: Array) -> Array:
     """Check and place a matrix of distances, which must be symmetric, with zeros on its diagonal."""
-    matrix = place_precomputed(job, matrix, square=True)
-    if place := _first_fault(matrix, job.backend.block_side):
-        i, j = place
-        if i == j:
-            raise ValueError(
-                f"A distance matrix has zeros on its diagonal, but X[{i}, {i}] is {float(matrix[i, i]):g}."
-            )
-        found = f"X[{i}, {j}] is {float(matrix[i, j]):g} and X[{j}, {i}] is {float(matrix[j, i]):g}"
-        raise ValueError(f"A distance matrix is symmetric, but {found}. Use (X + X.T) / 2 for the mean of the two.")
-    return matrix
+    return place_precomputed(job, matrix, square=True, symmetric=True)
 
 
 def warn_if_distances(name: str, x: Array) -> None:
@@ -66,20 +53,4 @@ def warn_if_distances(name: str, x: Array) -> None:
 
 def looks_like_distances(x: Array) -> bool:
     """Tell whether rows that are about to be taken as points form a distance matrix."""
-    if x.shape[0] != x.shape[1] or not 0 <= float(x.min()) < float(x.max()) < math.inf:
-        return False
-    return _first_fault(x, numpy_backend().block_side) is None
-
-
-def _first_fault(matrix: Array, block: int) -> tuple[int, int] | None:
-    n, diagonal = len(matrix), to_host(matrix.diagonal())
-    tolerance = _SKEW * float(matrix[0].max())  # By the triangle inequality, at least half of the largest.
-    if diagonal.max() > tolerance:
-        return (int(diagonal.argmax()),) * 2
-    for i in range(0, n, block):
-        for j in range(i, n, block):
-            skew = abs(matrix[i : i + block, j : j + block] - matrix[j : j + block, i : i + block].T)
-            if float(skew.max()) > tolerance:
-                down, across = divmod(int(skew.argmax()), skew.shape[1])
-                return i + down, j + across
-    return None
+    return is_distance_matrix(x, numpy_backend().block_side)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
 
 from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array
@@ -65,13 +66,15 @@ def linkage(
     chosen = METHODS[check_choice(method, "method", METHODS)]
     ordered = check_flag(optimal_ordering, "optimal_ordering")
     name = "foreign" if is_foreign(metric) else metric_name("euclidean" if metric is None else metric, parameters)
-    x = X if name in ("gower", "hamming") and is_table(X) else as_floats(X, "X")
+    is_read_later = issparse(X) if name == "precomputed" else name in ("gower", "hamming") and is_table(X)
+    x = X if is_read_later else as_floats(X, "X")
     learned = parameters
     if getattr(x, "ndim", 2) == 1:
         name = "condensed"
     elif name == "foreign":
         check_metric(chosen, str(metric))
-        x, name = pdist(as_rows(x), metric, **parameters), "condensed"
+        x = as_rows(x)
+        x, name = pdist(X if callable(metric) else x, metric, **parameters), "condensed"
     else:
         x, _, learned = read_rows(name, parameters, x)
         if metric is None and looks_like_distances(x):
@@ -123,7 +126,8 @@ def _from_pairs(x: Array, method: Method, name: str, parameters: dict[str, Any],
         _require_matrix(job, method, n, "Free some memory." if method.has_centers else _WAY_OUT)
     space = resolve(job, name, parameters, x)
     if method == Method.SINGLE:
-        return job, Edges(*spanning.spanning_tree(job, space.place(job, x)[0], space.metric, report))
+        placed = space.place(job, x)[0]
+        return job, Edges(*spanning.spanning_tree(job, placed, space.metric, report, overwrite=space.copies))
     metric = SQEUCLIDEAN if method.has_centers else space.metric
     costs = job.backend.distances.matrix(job.move(space.place(job, x)[0], np.float64), None, metric, np.float64)
     return job, merge_matrix(job.backend, costs, method, report)

@@ -23,13 +23,18 @@ from gpuclust.sequential.forest import join_groups
 _MOST_PRIM_TERMS = 8e6  # Up to here, meeting every pair is quicker than setting up an index and Borůvka's rounds.
 
 
-def spanning_tree(job: Job, x: Array, metric: Metric, report: Report = silent) -> tuple[Array, Array, Array]:
-    """Return host arrays `(a, b, distances)`: the n − 1 edges between placed rows, shortest first."""
+def spanning_tree(
+    job: Job, x: Array, metric: Metric, report: Report = silent, *, overwrite: bool = False
+) -> tuple[Array, Array, Array]:
+    """Return host arrays `(a, b, distances)`: the n − 1 edges between placed rows, shortest first.
+
+    `overwrite` is as for `IndexedRows.of`.
+    """
     backend, (n, d) = job.backend, x.shape
     if n * (n + 64) / 2 * (d + 3) * (100 if metric.core == Core.POWER else 1) <= _MOST_PRIM_TERMS:
         a, b, sums = backend.linkage.span(x, metric)
     else:
-        indexed = IndexedRows.of(backend, x, metric)
+        indexed = IndexedRows.of(backend, x, metric, overwrite=overwrite)
         a, b, sums = boruvka(indexed, indexed.nearest(list_length(d)), None, report)
     a, b, heights = map(backend.to_host, sorted_edges(backend.xp, a, b, distances_of(backend.xp, sums, metric)))
     return a, b, heights

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.arrays import as_rows
-from gpuclust.data.containers import as_array, column_names, is_dask
+from gpuclust.data.containers import column_names
 from gpuclust.data.foreign import made_dense
 from gpuclust.plot.plane import MOST_MARKERS, Plane, draw_centers, draw_image, marker_area, scatter
 from gpuclust.plot.style import GREY, INK, PALETTE, hues_of, legend_beside, new_axes, shortened
@@ -30,10 +30,9 @@ def clusters(X: Any, labels: Any, centers: Any = None, *, ax: Axes | None = None
         centers = getattr(labels, "cluster_centers_", None) if centers is None else centers
         labels = labels.labels_
     x = as_rows(made_dense(X))
-    labels = to_host(labels.compute() if is_dask(labels) else as_array(labels, "labels"))
     partition = Partition.of(labels, len(x))
     if partition.names.dtype.kind == "i" and (partition.names < -1).any():  # HDBSCAN's rows that are not finite.
-        labels = labels.ravel()
+        labels = np.asarray(to_host(labels)).ravel()
         x = as_rows(to_host(x)[labels >= -1])
         partition = Partition.of(labels[labels >= -1], len(x))
     plane = Plane(x, column_names(X))

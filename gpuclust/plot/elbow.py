@@ -36,12 +36,12 @@ def elbow(result: Elbow, *, ax: Axes | None = None) -> Axes:
     right.set_ylim(min(0, right.get_ylim()[0]), 1.02)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
 
-    title = "No cluster structure"
+    title = "No round clusters"
     if result.structured:
         title = f"Best k: {result.best_k}"
         ax.axvline(result.best_k, color=INK, linewidth=1, zorder=0)
         if result.runner_up is not None:
             title += f", runner-up: {result.runner_up}"
             ax.axvline(result.runner_up, color=INK, linewidth=1, linestyle=":", zorder=0)
-    ax.set_title(title)
+    ax.set_title(f"{title}; try more" if result.try_more else title)
     return ax

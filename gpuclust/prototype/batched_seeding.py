@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
+from gpuclust.data.arrays import result_dtype
 from gpuclust.data.rows import Chunk
 from gpuclust.progress import Report
 from gpuclust.sequential.greedy import greedy_seeds
@@ -41,7 +42,7 @@ def batched_rows(chunk: Chunk, first: Array, k: int, rng: np.random.Generator, r
 
 def _squared_distances(chunk: Chunk, seeds: Array) -> Array:
     distances, x = chunk.backend.distances, chunk.x
-    centers = chunk.backend.asarray(x.take(seeds, axis=0), np.promote_types(x.dtype, np.float32))
+    centers = chunk.backend.asarray(x.take(seeds, axis=0), result_dtype(x))
     return distances.paired(x, centers, distances.nearest(x, centers, SQEUCLIDEAN), SQEUCLIDEAN)
 
 
@@ -61,7 +62,7 @@ def _draw(backend: Backend, costs: Array, count: int, rng: np.random.Generator) 
 
 def _best_of_pool(chunk: Chunk, pool: Array, draws: NDArray, closest: Array, count: int) -> Array:
     backend, size = chunk.backend, len(pool)
-    index = backend.neighbors.index(chunk.x.take(pool, axis=0), SQEUCLIDEAN)
+    index = backend.neighbors.index(backend.asarray(chunk.x.take(pool, axis=0), result_dtype(chunk.x)), SQEUCLIDEAN)
     lists = index.smallest(index.x, backend.xp.arange(size, dtype=np.int32), min(_NEIGHBORS, size))
     # Each backend's index has its own order, which must not show.
     positions = backend.xp.empty(size, np.int32)

@@ -21,12 +21,12 @@ from gpuclust.data.job import Job
 from gpuclust.data.metrics import (
     TABLE_METRICS,
     metric_name,
-    place_precomputed,
     read_new_rows,
     read_training_rows,
     resolve,
 )
 from gpuclust.data.parameters import check_choice, check_count, check_flag, check_generator, check_n_clusters
+from gpuclust.data.precomputed import place_precomputed
 from gpuclust.data.tables import decode
 from gpuclust.estimator import Estimator
 from gpuclust.progress import Report, progress
@@ -35,7 +35,6 @@ from gpuclust.prototype.pam import Solution, distances_for, faster_pam
 from gpuclust.warn import warn
 
 _USUAL_PASSES = 3
-_SYMMETRY_SAMPLE = 16  # Rows of a precomputed matrix that are compared with their columns.
 
 
 class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -114,7 +113,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         cost = 1 if name == "precomputed" else x.shape[1] + 4
         job = Job(x, n_init * cost * (_USUAL_PASSES * size**2 + len(x) * k))
         if name == "precomputed":
-            rows = _Rows(job, _symmetric(place_precomputed(job, x, square=True)), None)
+            rows = _Rows(job, place_precomputed(job, x, square=True, symmetric=True), None)
             dtype = result_dtype(rows.x)
         else:
             space = resolve(job, name, parameters, x)
@@ -249,16 +248,6 @@ class _Rows(NamedTuple):
         else:
             distances = backend.distances.paired(self.x, medoids, labels, self.metric)
         return labels, float((distances if weights is None else distances * weights).sum())
-
-
-def _symmetric(matrix: Array) -> Array:
-    """Check a few rows against their columns. The search reads the rows alone, and the labels come from columns."""
-    step = max(1, len(matrix) // _SYMMETRY_SAMPLE)
-    rows, columns = to_host(matrix[::step]), to_host(matrix[:, ::step]).T
-    if len(odd := np.argwhere(abs(rows - columns) > 1e-3 * rows.max(axis=1, keepdims=True))):
-        i, j = odd[0, 0] * step, odd[0, 1]
-        raise ValueError(f"Precomputed distances must be symmetric, but X[{i}, {j}] differs from X[{j}, {i}].")
-    return matrix
 
 
 def _check_start(init: Any, k: int, allowed: NDArray[Any]) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_rows, result_dtype
+from gpuclust.data.arrays import as_floats, as_rows, result_dtype, stays_integer
 from gpuclust.data.job import Job
 from gpuclust.data.parameters import check_choice, check_count
 from gpuclust.data.rows import Chunk, Rows
@@ -40,6 +40,7 @@ class Starts:
         if callable(self._init):
             x = self._x if chunk is None else chunk.x
             x = drawn_rows(rows, max(3 * k, _SAMPLE_VALUES // rows.n_features), rng) if job.on_dask else x
+            x = as_floats(x, "X") if stays_integer(x) else x  # Differences of bytes would wrap around.
             x, state = to_scipy(x) if job.sparse else job.deliver(x), rng.integers(2**32)
             centers = job.place(self._checked(self._init(x, k, random_state=np.random.RandomState(state))), "init")[0]
         if centers is not None:

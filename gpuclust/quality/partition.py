@@ -11,6 +11,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import Metric
 from gpuclust.backends.protocol.sums import FixedPoint
+from gpuclust.data.containers import as_array, is_dask
 
 _BLOCK_VALUES = 2**20
 _NOT_FINITE = (-2, -3)  # HDBSCAN's labels for rows with infinity, and with NaN.
@@ -25,7 +26,7 @@ class Partition(NamedTuple):
 
     @classmethod
     def of(cls, labels: Any, n_rows: int, noise_label: Any = -1) -> Partition:
-        labels = np.asarray(to_host(labels))
+        labels = to_host(as_array(labels.compute() if is_dask(labels) else labels, "labels"))
         if labels.shape not in ((n_rows,), (n_rows, 1)):
             raise ValueError(f"labels has shape {labels.shape}, but there are {n_rows} rows, and each needs one label.")
         names, codes = _encode(labels.reshape(-1))

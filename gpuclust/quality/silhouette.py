@@ -13,11 +13,13 @@ from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import Metric
 from gpuclust.data.arrays import refuse_dask, result_dtype
-from gpuclust.data.foreign import foreign_matrix, is_foreign
+from gpuclust.data.containers import as_array
+from gpuclust.data.foreign import foreign_matrix, is_foreign, made_dense
 from gpuclust.data.job import Job
-from gpuclust.data.metrics import metric_name, place_precomputed, read_rows, resolve
+from gpuclust.data.metrics import metric_name, read_rows, resolve
 from gpuclust.data.parameters import check_count, check_generator
 from gpuclust.data.portions import Portions, in_portions, read_mapped
+from gpuclust.data.precomputed import place_precomputed
 from gpuclust.quality.cohesion import Source, distances_to_clusters
 from gpuclust.quality.partition import Partition, rows_to_add, usable_rows
 
@@ -148,7 +150,7 @@ def _among(name: Any, x: Any, rows: Array | None) -> Any:
     if name == "precomputed":
         return x[rows][:, rows] if x.shape[0] == x.shape[1] else x  # Its shape is about to be refused.
     if is_foreign(name):
-        x = x.tocsr() if issparse(x) else np.asarray(to_host(x))
+        x = x.tocsr() if issparse(x) else to_host(as_array(made_dense(x)))
     return x[rows]
 
 
@@ -159,8 +161,6 @@ def _silhouettes(name: Any, x: Array, parameters: dict[str, Any], partition: Par
     if name == "precomputed":
         job = Job(x, work=0)
         matrix = place_precomputed(job, x, square=True)
-        if bool((off := matrix.diagonal() > 100 * float(np.finfo(x.dtype).eps)).any()):
-            raise ValueError(f"The precomputed distances have a non-zero diagonal, at row {job.first_true(off)[0]}.")
         return job, silhouettes_of_matrix(job.backend, matrix, partition)
     others = len(partition.sizes) if name in ("sqeuclidean", "cosine", "correlation") else n
     job = Job(x, n * others * (x.shape[1] + 8))

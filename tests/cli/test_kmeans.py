@@ -45,6 +45,14 @@ def test_any_layout_and_type_of_number(run, x):
     assert adjusted_rand_score(TRUTH, np.load("labels.npy")) == 1
 
 
+@pytest.mark.filterwarnings("default")
+def test_the_choice_of_k_says_what_to_try_next(run):
+    np.save("many.npy", make_blobs(2000, centers=30, center_box=(-50, 50), random_state=5)[0])
+    assert "-k 2-30 tries more" in " ".join(run("kmeans", "many.npy", "-k", "auto").out.split())
+    np.save("even.npy", np.random.default_rng(0).uniform(size=(1000, 2)))
+    assert "no round clusters: the hdbscan" in " ".join(run("kmeans", "even.npy", "-k", "auto").out.split())
+
+
 def test_the_default_seed_is_fixed(run):
     for name, options in {"a": [], "b": ["--seed", 0], "c": ["--seed", 1]}.items():
         assert "The 30 clusters have" in run("kmeans", "x.npy", "-k", 30, "-o", name, *options).out

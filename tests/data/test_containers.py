@@ -167,6 +167,13 @@ def test_every_entry_point_takes(expected, container):
 def test_a_function_as_the_metric(container):
     x = (WIDE | NARROW)[container]()
     assert_array_equal(gc.pdist(x, city_blocks), gc.pdist(X, "manhattan"))
+    assert_array_equal(gc.linkage(x, metric=city_blocks)[:, 2], gc.linkage(X, metric="manhattan")[:, 2])
+    assert_array_equal(gc.DBSCAN(7, metric=city_blocks).fit_predict(x), gc.DBSCAN(7, metric="l1").fit_predict(X))
+
+
+def test_labels_may_be_words_in_an_arrow_array():
+    words = pytest.importorskip("pyarrow").array(np.array(NAMES)[GROUPS])
+    assert gc.silhouette_score(X, words) == gc.silhouette_score(X, GROUPS)
 
 
 @pytest.mark.parametrize("make", [lambda: frame(pd.SparseDtype(float, 0)), lambda: polars(float), lambda: arrow(float)])

@@ -44,6 +44,7 @@ def test_neighbours_are_exact_with_ties_to_the_lowest(backend, cut, kind):
     assert_array_equal(gpuclust.radius_counts(rows, 1), (distances <= 1).sum(axis=1), strict=True)
     np.fill_diagonal(distances, np.inf)
     found, ranked = gpuclust.nearest_neighbors(rows, 4), np.sort(distances).astype("f4" if x.dtype == "f4" else "f8")
+    ranked = np.where(ranked < np.sort(distances), np.nextafter(ranked, np.inf), ranked)
     assert_array_equal(found.indices, np.argsort(distances, kind="stable")[:, :4], strict=True)
     assert_array_equal(found.distances, ranked[:, :4], strict=True)
     assert_array_equal(gpuclust.k_distances(rows, [50, 1]), ranked[:, [49, 0]], strict=True)

@@ -85,7 +85,23 @@ def test_similarities_are_refused(method, matrix):
         NEED_EVERY_DISTANCE[method](matrix)
 
 
-@pytest.mark.parametrize("method", ["agglomerative", "divisive", "medoids"])
+@pytest.mark.parametrize("method", SEARCH)
+def test_a_search_refuses_similarities(method):
+    with pytest.raises(ValueError, match="similarity"):
+        SEARCH[method](rbf_kernel(X))
+
+
+def test_rounding_in_condensed_and_sparse_distances():
+    matrix = cdist(X[np.arange(60) % 59], X[np.arange(60) % 59])
+    rounded = np.where(matrix == 0, -2e-16, matrix)
+    upper = np.triu_indices(60, 1)
+    assert_array_equal(gc.linkage(rounded[upper], "average"), gc.linkage(matrix[upper], "average"))
+    assert_array_equal(SEARCH["hdbscan"](scipy.sparse.csr_array(rounded)), SEARCH["hdbscan"](matrix))
+    with pytest.raises(ValueError, match="looks like a distance matrix"):
+        gc.linkage(ROUNDED["cosine"][0])
+
+
+@pytest.mark.parametrize("method", ["agglomerative", "divisive", "medoids", "silhouette"])
 def test_a_graph_is_not_taken_for_a_matrix_of_zeros(method):
     call, twice = NEED_EVERY_DISTANCE[method], cdist(X[np.arange(60) % 57], X[np.arange(60) % 57])
     with pytest.raises(ValueError, match=r"sparse matrix with no distance at row 0, column 1"):

@@ -10,7 +10,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import gpuclust
-from gpuclust.cli import main
 from gpuclust.persistence import VERSION
 
 FOLDER = Path(__file__).parent / f"version_{VERSION}"
@@ -52,6 +51,8 @@ def write_table(path):
 
 
 def keep():
+    from gpuclust.cli import main
+
     FOLDER.mkdir(exist_ok=True)
     record = FOLDER / "answers.json"
     kept = json.loads(record.read_text()) if record.exists() else {}

@@ -19,9 +19,14 @@ def test_elbow():
 
 
 def test_elbow_marks_no_k_without_structure():
-    with pytest.warns(UserWarning, match="no cluster structure"):
+    with pytest.warns(UserWarning, match="no round clusters"):
         ax = plot.elbow(gpuclust.elbow(sample("normal", 500, 3), random_state=0))
-    assert (ax.get_title(), len(ax.lines)) == ("No cluster structure", 1)
+    assert (ax.get_title(), len(ax.lines)) == ("No round clusters", 1)
+
+
+def test_elbow_says_to_try_more():
+    ax = plot.elbow(gpuclust.elbow(sample("blobs", 500, 8), range(1, 5), random_state=0))
+    assert ax.get_title().endswith("; try more")
 
 
 @pytest.mark.parametrize("n", [40, 100_000])

@@ -270,6 +270,13 @@ def test_pipeline_and_grid_search(capsys):
     assert capsys.readouterr() == ("", "")
 
 
+def test_one_asymmetric_pair_in_a_large_matrix_is_found():
+    matrix = cdist(x := sample("normal", 200, 2), x)
+    matrix[101, 77] += 1
+    with pytest.raises(ValueError, match=r"symmetric, but X\[77, 101\]"):
+        KMedoids(2, "precomputed").fit(matrix)
+
+
 def lopsided():
     matrix = 1 - np.eye(4)
     matrix[3, 1] = 5
@@ -293,8 +300,9 @@ def lopsided():
         ({"sample_size": 1}, np.eye(4), None, "sample_size must be an integer of at least 2"),
         ({}, np.eye(4), [0, 0, 0, 1], "Only 1 rows have a sample_weight above zero"),
         ({}, [[0, 1], [np.nan, 1]], None, "NaN at row 1, column 0"),
-        ({}, [["a"], ["b"]], None, "could not convert"),
+        ({}, [["a"], ["b"]], None, "Column 0 of X should hold numbers"),
         ({"metric": "precomputed"}, np.ones((4, 3)), None, "square"),
+        ({"metric": "precomputed"}, 0.5 + np.eye(4) / 2, None, "similarity matrix"),
         ({"metric": "precomputed"}, lopsided(), None, r"symmetric, but X\[1, 3\]"),
     ],
 )

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn.metrics
+import sklearn.neighbors
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
@@ -73,6 +74,16 @@ def test_precomputed(backend, k):
     x, labels = sample("blobs", 300, 3), uneven_labels(300, k)
     matrix = euclidean(x, x) * np.random.default_rng(0).uniform(1, 2, (300, 300))  # It need not be symmetric.
     assert_allclose(silhouette_samples(matrix, labels, metric="precomputed"), silhouettes(matrix, labels), atol=1e-12)
+
+
+def test_a_graph_of_neighbours_is_not_taken_for_distances():
+    x, labels = two_groups(60, 2), np.arange(60) % 2
+    graph = sklearn.neighbors.kneighbors_graph(x, 5, mode="distance")
+    for score in silhouette_samples, silhouette_score:
+        with pytest.raises(ValueError, match="needs every distance"):
+            score(graph, labels, metric="precomputed")
+    whole = sklearn.neighbors.kneighbors_graph(x, 59, mode="distance")
+    assert silhouette_score(whole, labels, metric="precomputed") == pytest.approx(silhouette_score(x, labels))
 
 
 @pytest.mark.parametrize("kind", ["shifted", "far_groups", "outlier", "duplicates"])

@@ -8,7 +8,6 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from gpuclust.backends.cuda import hardware
 from gpuclust.backends.protocol import Backend, BackendUnavailableError
 
 if TYPE_CHECKING:
@@ -20,6 +19,8 @@ OLDEST_ARCHITECTURE = 75
 @cache
 def is_available() -> bool:
     """Tell whether there is a driver, CuPy and a GPU that the kernels support. With no driver, CuPy is not imported."""
+    from gpuclust.backends.cuda import hardware
+
     if hardware.driver_version() is None:
         return False
     try:
@@ -31,6 +32,8 @@ def is_available() -> bool:
 
 def load() -> Backend:
     """Return the backend of CuPy's current device."""
+    from gpuclust.backends.cuda import hardware
+
     try:
         import cupy
     except ImportError as error:
@@ -56,5 +59,7 @@ def _backend(cupy: Any, device_id: int, architecture: int) -> CudaBackend:
 
 
 def _unavailable(missing: str) -> BackendUnavailableError:
+    from gpuclust.backends.cuda import hardware
+
     driver = "" if hardware.driver_version() else "an NVIDIA driver (none was found) and "
     return BackendUnavailableError(f"The CUDA backend needs {driver}{missing}")

@@ -16,6 +16,7 @@ from gpuclust.backends.cuda.packing import Source
 from gpuclust.backends.cuda.probes import Probe
 from gpuclust.backends.protocol import Array, neighbors
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN, Core, Metric
+from gpuclust.backends.reorder import reorder_in_place
 
 WALKS = tuple(f"Walk<{real}, {narrow}>" for real in ("float", "double") for narrow in ("true", "false"))
 COUNT = Kernel("count.cu", "count_within", WALKS + tiles.FILTER)
@@ -62,18 +63,22 @@ class Answers(NamedTuple):
 class CudaIndex:
     """The rows in a k-d tree or, for the filter, shuffled: then any first few of them are a fair sample."""
 
-    def __init__(self, device: Device, x: Array, metric: Metric) -> None:
+    def __init__(self, device: Device, x: Array, metric: Metric, overwrite: bool = False) -> None:
         self._device, self._xp, self._metric, (n, d) = device, device.xp, MetricCodes(*metric), x.shape
+
+        def in_order() -> Array:
+            return reorder_in_place(x, self.order) if overwrite else x.take(self.order, axis=0)
+
         source = Source(device, x)
         if metric.core == Core.SQUARED and d >= _FILTER_FROM and source.filter_pays(split=False):
             self.order = self._xp.asarray(np.random.default_rng(0).permutation(n).astype(np.int32))
-            self.x, self._loop, self._tree = x.take(self.order, axis=0), "filter", Tree()
+            self.x, self._loop, self._tree = in_order(), "filter", Tree()
             self._source, self._packed = source, source.pack(self.x, split=False)
             return
         # The walk tells unequal values by their difference, which float32 can flush to zero.
         double = x.dtype == np.float64 or d > _MOST_FLOAT_FEATURES or metric.core == Core.UNEQUAL
         self.order = kdtree.arrange(device, x)
-        self.x = x.take(self.order, axis=0).astype(np.float64 if double else np.float32, copy=False)
+        self.x = in_order().astype(np.float64 if double else np.float32, copy=False)
         self._loop = WALKS[2 * double + (metric.core != Core.SQUARED or d > 4)]
         self._tree = Tree(depth=kdtree.depth_for(n))
         if metric.core in neighbors.BOXED_CORES:
@@ -178,8 +183,8 @@ class CudaIndex:
 
 
 class CudaNeighbors(Family):
-    def index(self, x: Array, metric: Metric) -> neighbors.Index:
-        return CudaIndex(self.device, x, metric)
+    def index(self, x: Array, metric: Metric, overwrite: bool = False) -> neighbors.Index:
+        return CudaIndex(self.device, x, metric, overwrite)
 
     def arrange(self, x: Array) -> Array:
         narrow = x.shape[1] < _FILTER_FROM

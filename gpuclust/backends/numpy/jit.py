@@ -23,6 +23,7 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import overload_method, register_jitable
 
 from gpuclust.backends.numpy.caching import Cache, sources_of
+from gpuclust.backends.numpy.interrupts import between_passes
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Class = TypeVar("Class", bound=type)
@@ -55,6 +56,7 @@ def kernel(function: Function) -> Function:
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError, OSError, ValueError):  # There is no folder for it: compile in each process.
         dispatcher._cache = Cache(function)
+    dispatcher.compile = between_passes()(dispatcher.compile)
     return dispatcher
 
 

@@ -16,7 +16,7 @@ import numpy as np
 from gpuclust.backends.numpy.bitwise import row_starts, transpose
 from gpuclust.backends.numpy.integers import add_to, append_lanes
 from gpuclust.backends.numpy.jit import as_index, inline, kernel, routine
-from gpuclust.backends.numpy.loops import Squared, direct, frozen
+from gpuclust.backends.numpy.loops import Squared, direct, frozen, real_of
 from gpuclust.backends.numpy.means import means, nudge
 from gpuclust.backends.numpy.nearest import Searcher, search, search_all
 from gpuclust.backends.numpy.neighborhoods import BEYOND, CLOSEST, DRIFT, PADDING, THREAT, Neighborhoods
@@ -115,7 +115,7 @@ class Assignment:
         return ledger.moves[:n_moved]
 
     def _reset(self, k: int) -> None:
-        (n, d), dtype = self.x.shape, self.x.dtype
+        (n, d), dtype = self.x.shape, real_of(self.x)
         self.labels.fill(-1)
         self.sums = np.zeros((k, self.fixed.limbs, d + 1), np.int64)
         self.n_read, seats = n, seats_for(n * _work(1, k, d))
@@ -163,7 +163,7 @@ class _Filter:
     def loop(self, centers: Array, n_to_read: int) -> Any:
         source, (k, d) = Squared(self.x, centers, *self.errors), centers.shape
         if self.written is None:
-            saving = n_to_read * ((k + 12) * d * (self.x.itemsize - 2) / 4 - 4 * k)
+            saving = n_to_read * ((k + 12) * d * (centers.itemsize - 2) / 4 - 4 * k)
             self.debt -= max(0, saving - 5e5)  # Rewriting the centres costs something in every round.
             if self.debt > 0:
                 return source

@@ -156,13 +156,18 @@ ROUNDOFF = {4: 2.0**-24, 8: 2.0**-53}  # By itemsize.
 UNDERFLOW = {4: 2.0**-126, 8: 2.0**-1022}
 
 
+def real_of(x: Array) -> np.dtype[Any]:
+    """Return the dtype of a loop's arithmetic on these rows. Integers become float64 as they are loaded."""
+    return x.dtype if x.dtype.kind == "f" else np.dtype(np.float64)
+
+
 def direct(x: Array, y: Array, metric: Metric = SQEUCLIDEAN) -> Direct:
     """Return the direct loop for a metric."""
     if metric.core == Core.JACCARD:
         x, y = np.asarray(x, np.float64), np.asarray(y, np.float64)  # Only float64 holds both counts.
-    width = x.shape[1]
-    slack = rounding(width, x.itemsize) if metric.core != Core.POWER else 2e-12 + metric.p * 1e-15
-    return _DIRECT[metric.core](frozen(x), frozen(y), width, slack, width * UNDERFLOW[x.itemsize], float(metric.p))
+    width, itemsize = x.shape[1], real_of(x).itemsize
+    slack = rounding(width, itemsize) if metric.core != Core.POWER else 2e-12 + metric.p * 1e-15
+    return _DIRECT[metric.core](frozen(x), frozen(y), width, slack, width * UNDERFLOW[itemsize], float(metric.p))
 
 
 def pair_work(loop: Any) -> int:

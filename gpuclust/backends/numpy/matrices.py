@@ -171,6 +171,8 @@ def _sampled_pairs(x: Array, y: Array, origin: Array) -> tuple[Array, Array]:
 
 
 def matrix(x: Array, y: Array | None, metric: Metric, dtype: DTypeLike) -> Array:
+    if y is not None and x.dtype.kind != "f":
+        return _matrix_of_integers(x, y, metric, dtype)
     if y is not None and 1 in (len(x), len(y)):  # Transposing rows into tiles would not pay for a single meeting.
         many, one = (y, x) if len(x) == 1 else (x, y)
         distances = paired(many, one, np.zeros(len(many), np.int32), metric)
@@ -183,6 +185,16 @@ def matrix(x: Array, y: Array | None, metric: Metric, dtype: DTypeLike) -> Array
         rows, n = indices(slice(0, len(x))), len(x)
         parts = threads.split(n, 20 * n, most=256, multiple=VECTOR_BYTES)[::-1]
         threads.run(lambda part: _mirror(out, rows, part.start, part.stop), parts)
+    return out
+
+
+def _matrix_of_integers(x: Array, y: Array, metric: Metric, dtype: DTypeLike) -> Array:
+    out = np.empty((len(x), len(y)), dtype)
+
+    def task(part: slice) -> None:
+        out[part] = matrix(x[part].astype(np.float64), y, metric, dtype)
+
+    threads.run(task, threads.blocks(len(x), max(128, 2**18 // max(x.shape[1], len(y)))))
     return out
 
 

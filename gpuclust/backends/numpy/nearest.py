@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuclust.backends.numpy import threads
 from gpuclust.backends.numpy.jit import as_index, compiled, inline, kernel, routine
-from gpuclust.backends.numpy.loops import direct, pair_work, precise, precise_slack, reference
+from gpuclust.backends.numpy.loops import direct, pair_work, precise, precise_slack, real_of, reference
 from gpuclust.backends.numpy.products import Operands
 from gpuclust.backends.numpy.simd import VECTOR_BYTES, Vector, bits, fill, item, lanes, lowest, store, where
 from gpuclust.backends.numpy.team import Share, delegated, seats_for, spread
@@ -38,13 +38,13 @@ class Searcher(NamedTuple):
         """Make room for `n` rows at each seat, in loops of the same shape as `loop`."""
         m, exact, shape = len(loop.y), loop.exact(), (seats, n + 2 * _LANES)  # Whole vectors are written.
         panels = new_panels(loop, seats, extra=m)
-        found = np.empty(shape, np.int32), np.empty(shape, exact.x.dtype), np.empty(shape, exact.x.dtype)
+        found = np.empty(shape, np.int32), np.empty(shape, real_of(exact.x)), np.empty(shape, real_of(exact.x))
         return cls(*found, panels, panels if exact is loop else new_panels(exact, seats, extra=m), indices(slice(0, m)))
 
 
 def filter_pays(x: Array, m: int) -> bool:
     """Tell whether rows like these are worth rewriting for a product loop, to meet `m` others each."""
-    return x.shape[1] * x.itemsize >= 56 and m >= 48
+    return x.shape[1] * real_of(x).itemsize >= 56 and m >= 48
 
 
 def nearest(x: Array, y: Array, metric: Metric) -> Array:

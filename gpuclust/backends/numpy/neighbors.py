@@ -20,6 +20,7 @@ from gpuclust.backends.numpy.walk import MOST_LANES
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.distances import Core, Metric
 from gpuclust.backends.protocol.neighbors import BOXED_CORES, Seekers, Targets
+from gpuclust.backends.reorder import reorder_in_place
 
 __all__ = ["arrange", "index"]
 
@@ -31,11 +32,9 @@ _MOST_ERROR = 0.01  # Of the filter, as a share of the sum between near rows. Mo
 
 
 class Index:
-    def __init__(self, x: Array, metric: Metric) -> None:
+    def __init__(self, x: Array, metric: Metric, overwrite: bool = False) -> None:
         self.order, self._metric = arrange(x), metric
-        self.x = np.empty_like(x)
-        parts = threads.split(len(x), 100 + 10 * x.shape[1])
-        threads.run(lambda part: x.take(self.order[part], axis=0, out=self.x[part], mode="clip"), parts)
+        self.x = reorder_in_place(x, self.order) if overwrite else _reordered(x, self.order)
         self._source = direct(self.x, self.x, metric)
 
     def count(self, bound: float, weights: Array | None, enough: int) -> Array:
@@ -85,6 +84,12 @@ class Index:
         if self._operands is None or not self._loop.cancels():
             return source
         return self._operands.loop(self._operands.write(x), self._loop.y, source)
+
+
+def _reordered(x: Array, order: Array) -> Array:
+    out, parts = np.empty_like(x), threads.split(len(x), 100 + 10 * x.shape[1])
+    threads.run(lambda part: x.take(order[part], axis=0, out=out[part], mode="clip"), parts)
+    return out
 
 
 def _boxes_prune(x: Array, leaf: int) -> bool:

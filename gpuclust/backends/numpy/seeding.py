@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuclust.backends.numpy.integers import append_lanes
 from gpuclust.backends.numpy.jit import as_index, inline, kernel
-from gpuclust.backends.numpy.loops import direct, precise
+from gpuclust.backends.numpy.loops import direct, precise, real_of
 from gpuclust.backends.numpy.memory import can_spare
 from gpuclust.backends.numpy.products import Operands, Product
 from gpuclust.backends.numpy.simd import (
@@ -60,7 +60,7 @@ class State(NamedTuple):
 class Seeds:
     def __init__(self, x: Array, weights: Array | None, first: int) -> None:
         n, n_blocks = len(x), -(-len(x) // _BLOCK)
-        closest, scaled = np.zeros(n_blocks * _BLOCK, x.dtype), np.empty(0, x.dtype)
+        closest, scaled = np.zeros(n_blocks * _BLOCK, real_of(x)), np.empty(0, real_of(x))
         closest[:n] = math.inf
         if weights is not None:
             scaled = np.zeros_like(closest)
@@ -95,14 +95,15 @@ class Seeds:
         (n, d), m, n_blocks = self.loop.exact().x.shape, len(candidates), len(self.state.costs)
         if fresh := self.tiles is None:
             many_steps = m >= 4  # Callers try 2 + ln k candidates.
-            if many_steps and self.n_seeds == 1 and self.loop.x[0].nbytes >= 128 and n >= 512:
+            if many_steps and self.n_seeds == 1 and d * real_of(self.loop.x).itemsize >= 128 and n >= 512:
                 self.loop = Operands.for_decisions(x := self.loop.x).between(x, x)
             # Wide rows that outgrow the cache are transposed while they are awaited, so their copy pays back slowly.
             pays = many_steps and (m > 4 or self.loop.width < 12 or self.loop.x.nbytes < 2**25)
+            pays &= self.loop.exact().x.dtype.kind == "f"  # The tiles would dwarf integers.
             self.seats, self.keeps = seats_for(n * _work(d, m)), pays and can_spare(self.loop.x.nbytes)
-            columns, n_lanes = self.loop.x.shape[1], VECTOR_BYTES // self.loop.x.itemsize
+            columns, n_lanes = self.loop.x.shape[1], VECTOR_BYTES // real_of(self.loop.x).itemsize
             n_tiles = -(-n // n_lanes) if self.keeps else self.seats
-            self.tiles = aligned(n_tiles * columns, self.loop.x.dtype).reshape(n_tiles, columns, n_lanes)
+            self.tiles = aligned(n_tiles * columns, real_of(self.loop.x)).reshape(n_tiles, columns, n_lanes)
         gains, wins = np.empty((n_blocks, m, 2)), np.empty((n_blocks, m, _MOST_TILES), np.uint32)
         operands = self.loop, self.state, self.tiles, self.keeps, fresh or not self.keeps, candidates, gains, wins
         spread(_score, n_blocks, min(n, _BLOCK) * _work(self.loop.width, m), *operands, seats=self.seats)
@@ -110,7 +111,7 @@ class Seeds:
 
     def _adopt(self, seed: int, wins: Array, candidate: int, for_good: bool) -> Array:
         """Return what a candidate gains in each block from the rows that it might win, or hand those over for good."""
-        exact, gains, n_lanes = self.loop.exact(), np.empty(len(wins)), VECTOR_BYTES // self.loop.x.itemsize
+        exact, gains, n_lanes = self.loop.exact(), np.empty(len(wins)), VECTOR_BYTES // real_of(self.loop.x).itemsize
         work = min(len(exact.x), _BLOCK) * (20 + 15 * (exact.width + 16) / self.n_seeds)
         spread(_adopt, len(wins), work, exact, self.state, seed, for_good, wins, candidate, n_lanes, gains)
         return gains

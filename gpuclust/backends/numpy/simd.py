@@ -66,6 +66,8 @@ def convert(context: Any, builder: Any, value: Any, kind: Any, target: Any) -> A
     if not isinstance(target, VectorType) or kind == target:
         return context.cast(builder, value, kind, target)
     result = context.get_value_type(target)
+    if isinstance(kind, VectorType) and isinstance(kind.dtype, types.Integer):
+        return (builder.sitofp if kind.dtype.signed else builder.uitofp)(value, result)
     if isinstance(kind, VectorType):
         return (builder.fpext if target.dtype.bitwidth > kind.dtype.bitwidth else builder.fptrunc)(value, result)
     one = builder.insert_element(result(ir.Undefined), context.cast(builder, value, kind, target.dtype), _I32(0))

@@ -48,6 +48,9 @@ def spread_labels(task: Callable[..., None], k: int, work: float, *args: Any) ->
 
 
 def extent(values: Array) -> Extent:
+    if values.dtype.kind != "f":
+        largest = max(float(values.max()), -float(values.min()))
+        return Extent(largest, 1.0 if largest else math.inf)
     flat, work = frozen(values.reshape(-1)), 2 * values.itemsize
     found = np.zeros((seats := seats_for(len(flat) * work), 2))
     found[:, 1] = math.inf

@@ -15,18 +15,22 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numba.core import types
+from numba.extending import overload
 
 from gpuclust.backends.numpy.bitwise import row_starts, transpose
 from gpuclust.backends.numpy.jit import inline, routine
-from gpuclust.backends.numpy.loops import RUN
+from gpuclust.backends.numpy.loops import RUN, real_of
 from gpuclust.backends.numpy.simd import (
     REGISTER_BYTES,
     VECTOR_BYTES,
+    WIDE_LANES,
     aligned,
     fill,
     item,
     lanes,
     load,
+    load_wide,
     on_stack,
     prefetch,
     put,
@@ -37,6 +41,7 @@ from gpuclust.backends.protocol import Array
 GROUP = 4
 _BATCH = 64  # Sums are made for this many others and then reduced, so that neither step runs out of registers.
 _PANEL_BYTES = 2**17  # A quarter of a small L2 cache.
+_STRIP = 64  # Columns of integers.
 _REGISTERS = VECTOR_BYTES // REGISTER_BYTES
 
 
@@ -44,13 +49,13 @@ def new_panel(loop: Any, many: bool = False) -> Array:
     """Return scratch space for one tile or, for a `sweep` in spans, for as many as stay in cache."""
     columns = loop.x.shape[1]
     n_tiles = max(2, _PANEL_BYTES // (columns * VECTOR_BYTES)) if many else 1
-    return aligned(n_tiles * columns, loop.x.dtype).reshape(n_tiles, columns, -1)
+    return aligned(n_tiles * columns, real_of(loop.x)).reshape(n_tiles, columns, -1)
 
 
 def new_panels(loop: Any, seats: int, extra: int = 0) -> Array:
     """Return scratch space for one tile at each seat of a team, followed by `extra` vectors."""
     height = loop.x.shape[1] + extra + 1  # The spare one keeps the seats' cache lines apart.
-    return aligned(seats * height, loop.x.dtype).reshape(seats, 1, height, -1)
+    return aligned(seats * height, real_of(loop.x)).reshape(seats, 1, height, -1)
 
 
 def indices(part: slice) -> Array:
@@ -91,9 +96,33 @@ def meet(loop: Any, reduction: Any, state: Any, tile: Array, others: Array) -> A
     return state
 
 
-@routine
 def pack(x: Array, rows: Array, first: int, tile: Array) -> None:
-    """Transpose one vector's worth of `x[rows[first:]]` into `tile`."""
+    """Transpose one vector's worth of `x[rows[first:]]` into `tile`. Only compiled code calls this."""
+    raise NotImplementedError
+
+
+@overload(pack, jit_options={"forceinline": True, "_nrt": False}, strict=False)
+def _pack(x: Any, rows: Any, first: Any, tile: Any) -> Any:
+    chosen = _pack_integers if isinstance(x.dtype, types.Integer) else _pack_floats
+    return lambda x, rows, first, tile: chosen(x, rows, first, tile)
+
+
+@routine
+def _pack_integers(x: Array, rows: Array, first: int, tile: Array) -> None:
+    """Transpose a strip of columns while it is small, and then convert it."""
+    columns, strip = x.shape[1], on_stack(x, _STRIP)
+    for done in range(0, columns, _STRIP):
+        width = min(_STRIP, columns - done)
+        for lane in range(WIDE_LANES):
+            start = item(rows, min(first + lane, len(rows) - 1)) * columns + done
+            for f in range(width):
+                put(strip, f * WIDE_LANES + lane, item(x, start + f))
+        for f in range(width):
+            store(tile, (done + f) * WIDE_LANES, load_wide(strip, f * WIDE_LANES))
+
+
+@routine
+def _pack_floats(x: Array, rows: Array, first: int, tile: Array) -> None:
     n_lanes, columns = lanes(x), x.shape[1]
     side = 16 * n_lanes // VECTOR_BYTES
     if columns < side:

@@ -5,6 +5,8 @@ backend. Primitives trust their arguments, which `gpuclust.data` has checked:
 
 - Arrays belong to the backend, are C-contiguous and finite, and may be read-only. Inputs are never written.
 - Rows `x` have shape (n, d), with 1 <= n < 2**31 and d >= 1, and one of the backend's `row_dtypes`.
+  On the CPU, those of k-means (`lloyd`, `seeding`, `sums`, and Euclidean `nearest`, `paired` and `matrix` with a `y`)
+  may also be integers of under 64 bits. They count as float64.
 - What rows are compared with (`y`, `centers`) is float64 if `x` is, and otherwise float32.
 - Rows narrower than float64 are `Extent.bounded`, so a filter needs only a tiny absolute term for underflow.
   Primitives that return distances from a tile (`matrix`, `condensed`, `memberships`) get `Extent.moderate` ones.

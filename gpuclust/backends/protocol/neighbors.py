@@ -73,7 +73,8 @@ class Index(Protocol):
 
 
 class Neighbors(Protocol):
-    def index(self, x: Array, metric: Metric) -> Index: ...
+    def index(self, x: Array, metric: Metric, overwrite: bool = False) -> Index:
+        """With `overwrite`, the caller gives `x` up, and the index sorts it in place of a copy."""
 
     def arrange(self, x: Array) -> Array:
         """Return an int32 order of the rows in which they search an index quickly."""

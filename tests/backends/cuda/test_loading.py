@@ -41,7 +41,8 @@ def test_looking_for_a_gpu_imports_no_cupy():
     script = """
 import sys
 from gpuclust.backends import cuda
-if not cuda.hardware.devices() and not cuda.hardware.driver_version():
+from gpuclust.backends.cuda import hardware
+if not hardware.devices() and not hardware.driver_version():
     assert not cuda.is_available()
 assert "cupy" not in sys.modules
 """

@@ -5,11 +5,13 @@ import os
 import pickle
 import runpy
 import shutil
+import signal
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
+import llvmlite.binding
 import numba
 import pytest
 from numba.core import caching, codegen
@@ -133,6 +135,31 @@ def test_the_package_runs_from_an_archive(tmp_path, name):
             archive.write(file, file.relative_to(PACKAGE.parent))
     script = "import gpuclust; print(*gpuclust.cut([[0.0, 1, 1, 2], [2, 3, 5, 3]], n_clusters=2), gpuclust.__file__)"
     assert run(script, tmp_path / name, tmp_path) == ["0", "0", "1", str(tmp_path / name / "gpuclust" / "__init__.py")]
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_ctrl_c_waits_until_llvm_has_taken_a_module(load, monkeypatch, is_cached):
+    if is_cached:
+        load(1)(0)
+    add_module, steps = llvmlite.binding.ExecutionEngine.add_module, []
+
+    def interrupted(engine, module):
+        if not steps:
+            steps.append("signal")
+            signal.raise_signal(signal.SIGINT)
+        add_module(engine, module)
+        steps.append("added")
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        monkeypatch.setattr(llvmlite.binding.ExecutionEngine, "add_module", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            (add := load(1))(0)
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert steps[:2] == ["signal", "added"]
+    assert add(0) == 1
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
