@@ -25,7 +25,7 @@ template <class Real_, bool Squared, int Lanes, int MyRows, int MyColumns> struc
   using Real = Real_;
   using Margin = DirectMargin<Real>;
   static constexpr bool kSquared = Squared, kFilters = false;
-  static constexpr int kThreads = 128, kBlocks = Squared ? 3 : 2, kSharedBytes = 0;
+  static constexpr int kThreads = 128, kBlocks = Squared && MyRows * MyColumns < 64 ? 3 : 2, kSharedBytes = 0;
   static constexpr int kLanes = Lanes, kMyRows = MyRows, kMyColumns = MyColumns;
   static constexpr int kRows = kThreads / Lanes * MyRows, kColumns = Lanes * MyColumns;
   static constexpr int kSlab = 16, kPitch = kSlab + 16 / sizeof(Real);  // Eight neighbouring lines share no bank.

@@ -36,6 +36,7 @@ CPU_CASES = [
     (MNIST, 100),
 ]
 GPU_CASES = [(PHOTOGRAPH, 64), (Data("blobs", 4_000_000, 16), 100), (Data("blobs", 1_000_000, 128), 256), (MNIST, 100)]
+_MOST_REFERENCE_ROWS = 30_000  # For a GPU's cases, on all of which scikit-learn would take minutes.
 
 
 def cases(machine: Machine) -> Iterator[Case]:
@@ -57,7 +58,7 @@ def contest(machine: Machine, data: Data, k: int, resident: bool) -> Contest:
     def mean_inertia(fits: list[Any]) -> float:
         return float(np.mean([checks.inertia(x, centers) for centers in fits]))
 
-    usual = mean_inertia(scikit_learn(x, k))
+    usual = mean_inertia(scikit_learn(x[checks.sample(len(x), _MOST_REFERENCE_ROWS)] if machine.gpu else x, k))
 
     def check(fits: list[Any], exact: bool) -> str | None:
         """Only gpuclust is held to scikit-learn's inertia. A peer may end in any local optimum."""

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuclust
-from gpuclust.cli import spool
 from gpuclust.cli.features import Features
 from gpuclust.cli.options import EARTH_RADIUS_KM
 from gpuclust.progress import progress
@@ -21,6 +20,7 @@ _SAMPLE = 10_000  # A silhouette takes the square of this.
 _FITTED = 100_000  # Rows for k-means to fit at each k: ten for every one that is scored.
 _ALWAYS_FEW, _BYTES_A_ROW = 1000, 100  # The second is what a fit or a picture needs beside a row's features.
 _WEAK_SILHOUETTE = 0.25  # Kaufman and Rousseeuw see no real structure below it.
+_SAMPLE_BYTES = 2**26  # Fixed, since free memory must not change which k is taken.
 _TOO_FEW = "There are too few different rows to choose k from that range. Give -k a number."
 
 
@@ -35,9 +35,9 @@ class Choice:
 
 
 def sampled(features: Features, size: int, seed: int) -> tuple[NDArray, NDArray]:
-    """Return the indices and the features of up to `size` random rows: fewer, if those would crowd the memory."""
+    """Return the indices and the features of up to `size` random rows: fewer, if they are wide."""
     n = len(features.x)
-    size = min(n, size, max(_ALWAYS_FEW, spool.room() // (features.x[0].nbytes + _BYTES_A_ROW)))
+    size = min(n, size, max(_ALWAYS_FEW, _SAMPLE_BYTES // (features.x[0].nbytes + _BYTES_A_ROW)))
     rows = np.sort(np.random.default_rng(seed).choice(n, size, replace=False))
     return rows, _among(features, rows)
 

@@ -32,8 +32,10 @@ class Task:
         return {"metric": self.features.metric, "metric_params": self.features.metric_params or None}
 
     def fit_predict(self, model: Any) -> NDArray:
-        x = self.features.x
-        return model.fit_predict(x) if self.client is None else remote.fit_predict(self.client, model, x)
+        if self.client is not None:
+            return remote.fit_predict(self.client, model, self.features.x)
+        # Free memory decides whether the features are mapped, and a large memmap is seeded in its own way.
+        return model.fit_predict(self.features.x.view(np.memmap))
 
     def settle(self, ks: range, choose: Callable[[Trial], Choice]) -> tuple[int, Choice | None]:
         """Return the number of clusters, and how it was chosen if the user left that open."""

@@ -146,14 +146,14 @@ class Rows:
 
     @property
     def variances(self) -> Array:
-        """The unweighted variance of each column, in float64."""
+        """The unweighted variance of each column, in float64 on the host."""
         return self._means_and_variances[1]
 
     @cached_property
     def _means_and_variances(self) -> tuple[Array, Array]:
         pivot, sums, _ = self.total(_spread)
-        mean, mean_square = self.backend.asarray(sums) / self.n_rows
-        return self.backend.asarray(pivot) + mean, self.backend.xp.maximum(mean_square - mean * mean, 0.0)
+        mean, mean_square = sums / self.n_rows
+        return self.backend.asarray(pivot + mean), np.maximum(mean_square - mean * mean, 0.0)
 
 
 class DistantRows(Rows):
@@ -215,5 +215,6 @@ def _weight_extent(chunk: Chunk) -> Extent:
 
 def _spread(chunk: Chunk) -> _Spread:
     backend = chunk.backend
-    pivot = dense(backend, chunk.x[:1])[0].astype(np.float64)
-    return _Spread(to_host(pivot), to_host(backend.xp.stack(backend.sums.moments(chunk.x, pivot))), len(chunk.x))
+    pivot = to_host(dense(backend, chunk.x[:1]))[0].astype(np.float64)
+    sums, squares = backend.sums.moments(chunk.x, backend.asarray(pivot))
+    return _Spread(pivot, np.stack([to_host(sums), to_host(squares)]), len(chunk.x))

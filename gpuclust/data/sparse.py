@@ -213,7 +213,7 @@ class _Seeds:
     def add_best(self, candidates: Array) -> Array:
         xp, trials = self._view.xp, self._to(candidates)
         xp.minimum(trials, self._closest[:, None], out=trials)
-        best = int(xp.einsum("i,ij->j", self._weights, trials).argmin())
+        best = int(xp.stack([(trial * self._weights).sum() for trial in trials.T]).argmin())
         self._closest = trials[:, best].copy()
         return candidates[best : best + 1]
 

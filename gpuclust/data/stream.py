@@ -123,7 +123,7 @@ class Stream:
         joined = self._allocate(each)
 
         def write(chunk: Chunk) -> None:
-            joined[chunk.start - self._start :][: len(chunk.x)] = to_host(step(chunk, *args))
+            self.backend.to_host(step(chunk, *args), out=joined[chunk.start - self._start :][: len(chunk.x)])
 
         for _ in self.each(write):
             pass

@@ -28,7 +28,7 @@ class Forecast:
     def squares(self) -> Array:
         """The sums of squares along the axes: those of a sample, or of the columns where that would cost too much."""
         rows, n, d = self.rows, self.rows.n_rows, self.rows.n_features
-        columns, whole = n * np.sort(to_host(rows.variances))[::-1], rows.at_hand()
+        columns, whole = n * np.sort(rows.variances)[::-1], rows.at_hand()
         height = min(n, 2 * self.block + 32, _MOST_ROWS)
         small, large = sorted((height, width := min(d, 4 * height)))
         if whole is None or small**2 * (large + 4 * small) + 1e7 > n * d * self.side / 16:

@@ -268,5 +268,5 @@ def _log_densities(
         rest = job.backend.decomposition.center(x[start : start + height], mean, np.float64)
         coordinates = rest @ axes.T
         rest -= coordinates @ axes
-        parts.append((coordinates * coordinates) @ (1 / along) + xp.einsum("ij,ij->i", rest, rest) / noise)
+        parts.append((coordinates * coordinates) @ (1 / along) + xp.square(rest, out=rest).sum(axis=1) / noise)
     return (-0.5 * (xp.concatenate(parts) + float(log_volume))).astype(dtype)

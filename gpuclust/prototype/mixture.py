@@ -234,7 +234,7 @@ class GaussianMixture(DensityMixin, Estimator):
 
     def _floor(self, rows: Rows, kind: str) -> Floats:
         if isinstance(self.reg_covar, str) and self.reg_covar == "auto":
-            return covariances.default_floor(kind, to_host(rows.variances))
+            return covariances.default_floor(kind, rows.variances)
         return np.full(rows.n_features, check_number(self.reg_covar, "reg_covar"))
 
     def _given(self, kind: str, k: int, d: int) -> dict[str, Floats]:

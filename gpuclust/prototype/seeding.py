@@ -19,7 +19,6 @@ from gpuclust.data.sparse import dense
 from gpuclust.progress import Report, silent
 from gpuclust.prototype.batched_seeding import batched_rows
 from gpuclust.prototype.oversampling import candidates, drawn_rows
-from gpuclust.warn import warn
 
 BATCHES_FROM = 128  # Centres. With fewer, a pass for each is nearly as quick, and needs less compiling.
 
@@ -53,7 +52,7 @@ def kmeans_plusplus(
 
 
 def plusplus_centers(rows: Rows, k: int, rng: np.random.Generator, report: Report = silent) -> Array:
-    """Return `k` rows by k-means++. That takes k passes, so rows that may be in chunks go through k-means|| first."""
+    """Return `k` rows by k-means++. Many rows that may be in chunks go through k-means|| first."""
     if (centers := _from_all(rows, lambda chunk: seed_rows(chunk, k, rng, report))) is not None:
         return centers
     chunk = candidates(rows, k, rng, report)
@@ -70,15 +69,8 @@ def random_centers(rows: Rows, k: int, rng: np.random.Generator) -> Array:
 
 def _from_all(rows: Rows, choose: Callable[[Chunk], Array]) -> Array | None:
     """Choose centres with all the rows at once, or return None if the rows are not to be had so."""
-    try:
-        chunk = rows.for_seeding()
-        return None if chunk is None else _as_centers(rows, chunk, choose(chunk))
-    except MemoryError:
-        if rows.resident:
-            raise
-    message = "Too little memory is free to seed from all the rows at once, so this random_state starts differently."
-    warn(message, RuntimeWarning)
-    return None
+    chunk = rows.for_seeding()
+    return None if chunk is None else _as_centers(rows, chunk, choose(chunk))
 
 
 def _as_centers(rows: Rows, chunk: Chunk, chosen: Array) -> Array:

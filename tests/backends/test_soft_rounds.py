@@ -1,7 +1,5 @@
 """The fuzzy and mixture primitives against their definitions, on each path that a backend has."""
 
-from importlib.util import find_spec
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -187,8 +185,8 @@ def test_slabs_of_bounded_size(gpu, monkeypatch, tiles):
 
 @pytest.mark.parametrize(("kernel", "variant"), [(FUZZY_ROUND, "slim/float"), (MIXTURE_ROUND, "float, 1")])
 def test_the_tightest_kernels_fit_the_smallest_gpu(unavailable, kernel, variant):
-    if find_spec("cuda") is None or find_spec("cuda.bindings") is None:
-        unavailable("cuda-bindings is not installed")
+    if not nvrtc.installed(13):
+        unavailable("NVRTC 13 is not installed")
     report = nvrtc.report(kernel, variant, 75)
     assert report.spilled == 0
     assert report.shared + cuda_moments.MOST_BYTES_ON_CHIP <= SHARED_MEMORY_KIB[75] * 1024

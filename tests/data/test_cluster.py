@@ -253,7 +253,7 @@ def test_blocks_that_are_already_on_the_gpu(gpu, monkeypatch):
     x, cuda = sample("normal", 50, 3), cuda_backend()
     for name in ("cuda", "numpy"):
         monkeypatch.setenv("GPUCLUST_BACKEND", name)
-        block = Block(cuda.asarray(x), cuda.asarray(x[:, 0]), 0, ("sums",), 0)
+        block = Block(cuda.asarray(x), cuda.asarray(x[:, 0]), 0, 0)
         gpu.forget_traffic()
         ((ran, total),) = Pass(lambda chunk: (chunk.backend.name, chunk.weights @ chunk.x), (), False).over(block)
         assert ran == name and not gpu.uploads
@@ -262,7 +262,7 @@ def test_blocks_that_are_already_on_the_gpu(gpu, monkeypatch):
 
 def test_blocks_that_fill_a_gpu_leave_room_for_the_rest_to_pass(cuda):
     x = sample("normal", 500, 32)
-    blocks = [Block(x, None, 0, ("sums",), 0) for _ in range(30)]
+    blocks = [Block(x, None, 0, 0) for _ in range(30)]
     cuda.memory = cuda.used + 20 * x.nbytes
     heights = [Pass(lambda chunk: len(chunk.x), (), False).over(block)[0] for block in blocks]
     assert heights[:10] == [500] * 10 and min(heights) > 50

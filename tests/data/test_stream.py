@@ -99,7 +99,6 @@ def test_a_cap_on_memory_does_not_change_a_start(backend, leave, monkeypatch, ma
     monkeypatch.setattr(chunking, "SEEDED_WHOLE", USUAL_LIMIT)
     expected = KMeans(9, random_state=0).fit(x)
     leave(15_000)
-    monkeypatch.setattr(type(backend), "total_memory", lambda self: 15_000, raising=False)
     assert_array_equal(KMeans(9, random_state=0).fit(x).labels_, expected.labels_)
 
 

@@ -1,7 +1,8 @@
 """A stand-in for `cupy` that raises where CuPy would raise or silently misread.
 
 `FUNCTIONS`, `LINALG`, `SHARED` and the functions below are the names that `backend.xp` may be asked for. Add one
-when an algorithm needs it; a test checks that CuPy has it too.
+when an algorithm needs it; a test checks that CuPy has it too. `einsum` is left out, since CuPy turns a sum of
+products along rows into one cuBLAS product for each row.
 """
 
 import itertools
@@ -17,7 +18,7 @@ FUNCTIONS = """
     abs absolute add all allclose amax amin any append arange arccos arcsin arctan2 argmax argmin argpartition argsort
     argwhere around array_equal ascontiguousarray atleast_1d atleast_2d average bitwise_and bitwise_or
     broadcast_to cbrt ceil clip column_stack concatenate copy copysign copyto cos count_nonzero cumprod cumsum deg2rad
-    diag diagonal diff divide dot einsum equal exp exp2 expand_dims expm1 eye fill_diagonal flatnonzero flip floor
+    diag diagonal diff divide dot equal exp exp2 expand_dims expm1 eye fill_diagonal flatnonzero flip floor
     floor_divide frexp full full_like greater greater_equal hstack hypot isclose isfinite isin isinf isnan ldexp less
     less_equal lexsort linspace log log10 log1p log2 logaddexp logical_and logical_not logical_or matmul max maximum
     mean median min minimum moveaxis multiply nan_to_num nanmax nanmin negative nextafter nonzero not_equal ones

@@ -53,9 +53,6 @@ class CudaBackend:
     def free_memory(self) -> int:
         return self.device.free_memory()
 
-    def total_memory(self) -> int:
-        return self.xp.cuda.Device().mem_info[1]
-
     @cached_property
     def decomposition(self) -> Decomposition:
         from gpuclust.backends.cuda.decomposition import CudaDecomposition

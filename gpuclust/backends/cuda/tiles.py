@@ -45,8 +45,11 @@ class Direct:
     my_rows: int
     my_columns: int
     threads = 128
-    resident = 3
     shared_bytes = 0
+
+    @property
+    def resident(self) -> int:
+        return 3 if self.squared and self.my_rows * self.my_columns < 64 else 2
 
     @property
     def rows(self) -> int:
@@ -99,7 +102,7 @@ _DEEP, _SHALLOW = Filter("Halves", 4, 128, 4), Filter("Halves", 4, 128, 2)
 
 # For each loop, its shape from each architecture on.
 TILES: dict[str, dict[int, Tile]] = {
-    "narrow4/float": {75: Narrow("float", 4, 4)},
+    "narrow4/float": {75: Narrow("float", 4, 3)},
     "narrow4/double": {75: Narrow("double", 4, 2)},
     "narrow16/float": {75: Narrow("float", 16, 4)},
     "narrow16/double": {75: Narrow("double", 16, 2)},
@@ -111,13 +114,17 @@ TILES: dict[str, dict[int, Tile]] = {
     "general/double": {75: Direct("double", False, 16, 4, 2)},
     "filter_slim": {75: Filter("Halves", 4, 32, 3)},
     "filter": {75: _SHALLOW, 80: _DEEP, 86: _SHALLOW, 90: _DEEP, 120: _SHALLOW},
-    "split": {75: Filter("SplitHalves", 4, 32, 2), 80: Filter("SplitHalves", 4, 64, 3)},
+    "split": {
+        75: Filter("SplitHalves", 4, 32, 2),
+        80: Filter("SplitHalves", 4, 64, 3),
+        120: Filter("SplitHalves", 4, 32, 3),  # With more columns, its registers spill.
+    },
     "doubles": {80: Filter("Doubles", 4, 64, 3)},
 }
 
 # Other shapes that are worth timing, for `bench`.
 ALTERNATIVES: dict[str, list[Tile]] = {
-    "narrow4/float": [Narrow("float", 4, 2), Narrow("float", 4, 8)],
+    "narrow4/float": [Narrow("float", 4, 2), Narrow("float", 4, 4)],
     "narrow16/float": [Narrow("float", 16, 2)],
     "square/float": [Direct("float", True, 16, 8, 4), Direct("float", True, 8, 4, 8)],
     "filter_slim": [Filter("Halves", 4, 32, 4), Filter("Halves", 2, 32, 3)],

@@ -48,8 +48,11 @@ class NumpyBackend:
         array = np.asarray(array, dtype, order="C")
         return array if array.flags.aligned else array.copy()
 
-    def to_host(self, array: Array) -> NDArray[Any]:
-        return array
+    def to_host(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        if out is None:
+            return array
+        out[...] = array
+        return out
 
     def pieces(self, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
         return (self.asarray(part, dtype) for part in parts)
@@ -58,11 +61,6 @@ class NumpyBackend:
         from gpuclust.backends.numpy import memory
 
         return memory.free()
-
-    def total_memory(self) -> int:
-        from gpuclust.backends.numpy import memory
-
-        return memory.total()
 
     @cached_property
     def decomposition(self) -> Decomposition:

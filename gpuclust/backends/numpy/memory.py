@@ -20,11 +20,6 @@ def free() -> int:
     return max(0, min([psutil.virtual_memory().available, *(limit - used for limit, used in _caps())]))
 
 
-def total() -> int:
-    """Return the least that they allow, whatever is in use."""
-    return min([psutil.virtual_memory().total, *(limit for limit, _ in _caps())])
-
-
 def can_spare(n_bytes: int) -> bool:
     """Tell whether there is ample room for something that only saves time."""
     return n_bytes < 2**25 or 3 * n_bytes < free()

@@ -59,17 +59,14 @@ class Backend(Protocol):
     def asarray(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         """Bring a host array, or one of this backend's, here in C order. Copies only if it must."""
 
-    def to_host(self, array: Array) -> NDArray[Any]:
-        """Return one of this backend's arrays as a NumPy array."""
+    def to_host(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Return one of this backend's arrays as a NumPy array, or copy it into a C-contiguous `out` of its shape."""
 
     def pieces(self, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
         """Bring parts of a host array here, one by one. A piece lasts only until the next one is asked for."""
 
     def free_memory(self) -> int:
         """Return the bytes that new arrays can take."""
-
-    def total_memory(self) -> int:
-        """Return the bytes that they could take if nothing else were running."""
 
     @property
     def decomposition(self) -> Decomposition: ...

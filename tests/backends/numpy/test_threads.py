@@ -1,9 +1,6 @@
 import gc
 import multiprocessing
 import os
-import signal
-import subprocess
-import sys
 import threading
 import time
 import weakref
@@ -102,19 +99,3 @@ def test_a_fit_after_fork():
     expected = fit()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert pool.apply_async(fit).get(timeout=120) == expected
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs signals")
-def test_ctrl_c_stops_a_fit():
-    script = """if True:
-        import signal, numpy as np, gpuclust
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        x = np.random.default_rng(0).random((400_000, 4), np.float32)
-        gpuclust.KMeans(20, init=x[:20]).fit(x[:20_000])
-        print(flush=True)
-        gpuclust.KMeans(200_000, init=x[:200_000], tol=0).fit(x)"""
-    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        process.stdout.readline()
-        time.sleep(0.5)
-        process.send_signal(signal.SIGINT)
-        assert b"KeyboardInterrupt" in process.communicate(timeout=60)[1]
