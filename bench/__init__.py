@@ -7,5 +7,5 @@ To add a race, add one module to `bench/races/` with a function `cases(machine)`
     checks     float64 answers to judge by     ceilings   measured bandwidth and arithmetic
     baselines  chunked PyTorch                 report     Markdown and JSON
 
-`python -m bench.gpu` does all GPU work at one go. Three of its steps are here: `rehearse`, `tiles` and `crossover`.
+`python -m bench.gpu` does all GPU work, and its package has the steps.
 """

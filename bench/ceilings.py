@@ -3,6 +3,7 @@
 Every machine has `read` and `write`. The rest are named by `Machine.arithmetic`.
 """
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -35,13 +36,13 @@ def of_cpu(threads: int) -> dict[str, float]:
     return rates
 
 
-def of_gpu(cupy: Any) -> dict[str, float]:
+def of_gpu(cupy: Any, scale: float) -> dict[str, float]:
     device = cupy.cuda.Device()
-    ones = cupy.ones(min(2**31, device.mem_info[0] // 4), "uint8")
+    ones = cupy.ones(min(math.ceil(2**31 * scale), device.mem_info[0] // 4), "uint8")
     # A copy moves every byte twice, and reads and writes share the one bus.
     bandwidth = 2 * ones.nbytes / _best(partial(cupy.copyto, cupy.empty_like(ones), ones), device.synchronize)
 
-    launch, done = mma_load(cupy, rounds=4096)
+    launch, done = mma_load(cupy, rounds=math.ceil(4096 * scale))
     seconds = _best(launch, device.synchronize)
     products = 2 * float(done.sum(dtype="float64")) / seconds
 

@@ -5,12 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bench.race import MissingDataError
+from gpuclust.backends import select
+from gpuclust.backends.choice import Workload
+from gpuclust.backends.protocol import Array
 
 FEWEST_ROWS = 64
 
@@ -34,15 +37,29 @@ class Data(NamedTuple):
         if self.kind in REAL:
             x = REAL[self.kind]()
             return np.ascontiguousarray(x[np.arange(self.n) * len(x) // self.n], self.dtype)
-        rng = np.random.default_rng(0)
-        x = rng.standard_normal((self.n, self.d), "float64" if self.dtype == "float64" else "float32")
+        backend, rng = select(Workload(0), on_device=False), np.random.default_rng(0)
+        real: Any = np.float64 if self.dtype == "float64" else np.float32
+        if backend.name == "cuda":  # The host would take seconds for a GPU's share of rows.
+            x = _normals_on_device(backend.xp, self.n * self.d, real).reshape(self.n, self.d)
+        else:
+            x = rng.standard_normal((self.n, self.d), real)
         if self.kind != "normals":
             # The box grows with the number of groups, so that they stay apart in few dimensions too.
             centers = rng.uniform(-5, 5, (groups, self.d)) * groups ** (1 / self.d)
-            x += centers.astype(x.dtype)[rng.integers(groups, size=self.n)]
+            x += backend.asarray(centers, real).take(backend.asarray(rng.integers(groups, size=self.n)), axis=0)
         if self.kind == "outlier":
             x[self.n // 2] = min(1e6, float(np.finfo(self.dtype).max) / 2)
-        return x.astype(self.dtype, copy=False)
+        return backend.to_host(x.astype(self.dtype, copy=False))
+
+
+def _normals_on_device(xp: Any, count: int, real: type) -> Array:
+    """Hash each number (SplitMix64), and turn the hash's two halves into a normal by Box and Muller's method."""
+    words = xp.arange(1, count + 1, dtype=np.uint64)
+    for factor, shift in (0x9E3779B97F4A7C15, 30), (0xBF58476D1CE4E5B9, 27), (0x94D049BB133111EB, 31):
+        words *= np.uint64(factor)
+        words ^= words >> np.uint64(shift)
+    radii, turns = ((words.view(np.uint32)[half::2].astype(real) + 0.5) * 2.0**-32 for half in (0, 1))
+    return xp.sqrt(-2 * xp.log(radii)) * xp.cos(2 * np.pi * turns)
 
 
 def distinct_rows(x: NDArray, k: int) -> NDArray:

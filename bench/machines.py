@@ -95,7 +95,7 @@ class Gpu(Machine):
 
     @cached_property
     def ceilings(self) -> dict[str, float]:
-        return ceilings.of_gpu(self.backend.xp)
+        return ceilings.of_gpu(self.backend.xp, self.scale)
 
     @property
     def budget(self) -> float:
@@ -111,13 +111,17 @@ class Gpu(Machine):
     def synchronize(self) -> None:
         self.backend.xp.cuda.Device().synchronize()
 
+    def release_memory(self) -> None:
+        """Hand back what CuPy's and PyTorch's pools hold idle."""
+        self.backend.xp.get_default_memory_pool().free_all_blocks()
+        if torch := sys.modules.get("torch"):
+            torch.cuda.empty_cache()
+
     @contextmanager
     def meter(self) -> Iterator[Usage]:
         """Measure energy, and the growth of the memory pools: once emptied, they grow to the peak and stay there."""
         cupy, usage = self.backend.xp, Usage()
-        cupy.get_default_memory_pool().free_all_blocks()
-        if torch := sys.modules.get("torch"):
-            torch.cuda.empty_cache()
+        self.release_memory()
         device = cupy.cuda.Device()
         free, before = device.mem_info[0], hardware.energy_joules(device.pci_bus_id)
         yield usage

@@ -46,7 +46,7 @@ def summarize(results: list[Result]) -> Iterator[Summary]:
 
 def machine_line(machine: Machine) -> str:
     rates = (
-        f"{name} {rate / 1e9:,.1f} {'GB/s' if name in ('read', 'copy', 'write') else 'GFLOP/s'}"
+        f"{name} {rate / 1e9:,.1f} {'GB/s' if name in ('read', 'copy', 'write', 'host to device') else 'GFLOP/s'}"
         for name, rate in machine.ceilings.items()
     )
     return f"{machine.describe()}. Ceilings: {', '.join(rates)}."

@@ -2,7 +2,10 @@
 
 import time
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 from bench import ceilings
 from bench.machines import Machine
@@ -37,6 +40,12 @@ class Result:
     share: float | None = None
     ceiling: str | None = None
 
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Result":
+        """Undo `dataclasses.asdict`."""
+        sides = {"ours": Side(**fields["ours"]), "peers": [Side(**peer) for peer in fields["peers"]]}
+        return cls(**{**fields, **sides, "target": Target(**fields["target"])})
+
     @property
     def rival(self) -> Side | None:
         """The fastest right peer, if there is one and gpuclust is right too."""
@@ -48,16 +57,43 @@ class Result:
         return self.rival.seconds / self.ours.seconds if self.rival else None
 
 
+class Entry(NamedTuple):
+    """A case whose sides have been warmed up and judged. Several processes can get this far at once."""
+
+    result: Result
+    contest: Contest | None
+
+
 def run_case(race: str, case: Case, machine: Machine) -> Result:
-    with use_backend(machine.backend.name), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Fits are cut short on purpose, and answers are judged by the checks.
+    return time_entry(warm_up(race, case, machine), machine)
+
+
+def warm_up(race: str, case: Case, machine: Machine) -> Entry:
+    with _racing_on(machine):
         try:
             contest = case.build()
         except MissingDataError as error:
-            return Result(race, case.name, case.target, Side("gpuclust", "missing", str(error)))
-        ours = run_side("gpuclust", contest.ours, contest, machine, ours=True)
-        peers = [run_side(name, run, contest, machine) for name, run in contest.peers.items()]
-    result = Result(race, case.name, case.target, ours, peers)
+            return Entry(Result(race, case.name, case.target, Side("gpuclust", "missing", str(error))), None)
+        ours = _judge_side("gpuclust", contest.ours, contest, machine, ours=True)
+        peers = [_judge_side(name, run, contest, machine) for name, run in contest.peers.items()]
+    return Entry(Result(race, case.name, case.target, ours, peers), contest)
+
+
+def time_entry(entry: Entry, machine: Machine) -> Result:
+    """Finish what `warm_up` began. A side that failed there, perhaps for the others' memory, gets another try."""
+    result, contest = entry
+    if contest is None:
+        return result
+
+    def timed(side: Side, run: Run) -> Side:
+        if side.status == "failed":
+            return run_side(side.name, run, contest, machine, ours=side is result.ours)
+        return side if side is result.ours and contest.cold else _time_side(side, run, contest, machine)
+
+    with _racing_on(machine):
+        ours = timed(result.ours, contest.ours)
+        peers = [timed(peer, contest.peers[peer.name]) for peer in result.peers]
+    result = replace(result, ours=ours, peers=peers)
     if ours.status == "right":
         result.rows_per_second = contest.rows / ours.seconds
         if contest.work:
@@ -66,20 +102,34 @@ def run_case(race: str, case: Case, machine: Machine) -> Result:
 
 
 def run_side(name: str, run: Run, contest: Contest, machine: Machine, ours: bool = False) -> Side:
+    return _time_side(_judge_side(name, run, contest, machine, ours), run, contest, machine)
+
+
+@contextmanager
+def _racing_on(machine: Machine) -> Iterator[None]:
+    # Fits are cut short on purpose, and answers are judged by the checks.
+    with use_backend(machine.backend.name), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _judge_side(name: str, run: Run, contest: Contest, machine: Machine, ours: bool = False) -> Side:
     try:
         start = time.perf_counter()
         answer = run()
         machine.synchronize()
         first = time.perf_counter() - start
-        if fault := contest.check(answer, ours):
-            return Side(name, "wrong", fault, first, 1)
-        del answer
-        return (
-            Side(name, "right", None, first, 1) if ours and contest.cold else _time(name, run, machine, contest.spawns)
-        )
+        fault = contest.check(answer, ours)
+        return Side(name, "wrong" if fault else "right", fault, first, 1)
     except Exception as error:  # One side's failure is a result, and the race goes on.
         missing = isinstance(error, ModuleNotFoundError) and not ours
         return Side(name, "missing" if missing else "failed", f"{type(error).__name__}: {error}")
+
+
+def _time_side(side: Side, run: Run, contest: Contest, machine: Machine) -> Side:
+    try:
+        return _time(side.name, run, machine, contest.spawns) if side.status == "right" else side
+    except Exception as error:
+        return Side(side.name, "failed", f"{type(error).__name__}: {error}")
 
 
 def _time(name: str, run: Run, machine: Machine, spawns: bool) -> Side:

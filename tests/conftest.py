@@ -2,6 +2,8 @@
 
 import os
 import sys
+from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,15 @@ from gpuclust.backends.cuda import history, sweep
 from gpuclust.backends.cuda.launch import Device
 from tests.simt import emulator, strict_cupy, strict_cupyx
 from tests.simt.gpu import GPU
+
+# A machine with a GPU may have little else. Tests of other things must not stop the rest from being collected there.
+NEEDS = {
+    "bench/test_files.py": "duckdb",
+    "plot": "matplotlib",
+    "test_guide.py": "matplotlib",
+    "test_packaging.py": "PIL",
+}
+collect_ignore = [path for path, package in NEEDS.items() if os.environ.get("CI") != "true" and not find_spec(package)]
 
 
 @pytest.fixture(scope="session")
@@ -47,14 +58,26 @@ def compiler(unavailable):
 
 
 @pytest.fixture
-def gpu(compiler, monkeypatch):
-    """Put the stand-in in CuPy's place, and return the pretended GPU, for a test to set up and to inspect."""
-    monkeypatch.setitem(sys.modules, "cupy", strict_cupy)
-    monkeypatch.setitem(sys.modules, "cupyx", strict_cupyx)
-    # Which test first uses a kernel depends on their order, so its probe must not show in what they count.
-    monkeypatch.setattr(Device, "_probe", GPU.unrecorded()(Device._probe))
-    GPU.reset()
-    return GPU
+def gpu(request, monkeypatch):
+    """Put the stand-in in CuPy's place, and return the pretended GPU, for a test to set up and to inspect.
+
+    Under `tests.marks.also_on_device`, the test runs a second time, and gets the same view of a real GPU.
+    """
+    with ExitStack() as stack:
+        if getattr(request, "param", None) == "device":
+            _need_device()
+            from tests.real_gpu import watched
+
+            gpu = stack.enter_context(watched(monkeypatch))
+        else:
+            request.getfixturevalue("compiler")
+            monkeypatch.setitem(sys.modules, "cupy", strict_cupy)
+            monkeypatch.setitem(sys.modules, "cupyx", strict_cupyx)
+            gpu = GPU
+            gpu.reset()
+        # Which test first uses a kernel depends on their order, so its probe must not show in what they count.
+        monkeypatch.setattr(Device, "_probe", gpu.unrecorded()(Device._probe))
+        yield gpu
 
 
 @pytest.fixture(params=["numpy", "emulator", "device"])
@@ -62,10 +85,15 @@ def backend(request):
     """Run the test inside `use_backend`, and yield the `Backend`."""
     if request.param == "emulator":
         request.getfixturevalue("gpu")
-    if request.param == "device" and not gpuclust.devices():
-        pytest.skip("no GPU")
+    if request.param == "device":
+        _need_device()
     with gpuclust.use_backend("numpy" if request.param == "numpy" else "cuda"):
         yield backends.select(Workload(0), on_device=False)
+
+
+def _need_device():
+    if not gpuclust.devices():
+        pytest.skip("no GPU")
 
 
 @pytest.fixture(scope="module")

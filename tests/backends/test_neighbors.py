@@ -10,6 +10,7 @@ from gpuclust.backends.cuda.launch import Device
 from gpuclust.backends.numpy import kdtree, smallest, team, threads
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.backends.protocol.neighbors import Seekers, Targets
+from tests.marks import also_on_device
 from tests.oracle.distances import reference_sums
 from tests.samples import KINDS, sample
 
@@ -144,9 +145,10 @@ def test_the_tree_is_compact_beside_a_far_outlier(backend):
         ("far_groups", 24, "Walk"),
     ],
 )
+@also_on_device
 def test_the_gpu_picks_its_loop_and_cuts_long_work(gpu, monkeypatch, kind, d, loop):
     searches = Searches(cuda_backend(), sample(kind, 260, d, np.float32))
-    monkeypatch.setattr(Device, "whole_waves", lambda self, blocks, resident: 1)
+    monkeypatch.setattr(Device, "whole_waves", lambda self, blocks, resident: 1)  # The first launch is one block.
     gpu.forget_traffic()
     searches.smallest(3)
-    assert sum(name.startswith(f"smallest<{loop}") for name in gpu.launches) == 3
+    assert sum(name.startswith(f"smallest<{loop}") for name in gpu.launches) == 2

@@ -11,6 +11,7 @@ from gpuclust.backends.cuda.fuzzy import FUZZY_ROUND
 from gpuclust.backends.cuda.mixtures import MIXTURE_ROUND
 from gpuclust.backends.protocol.mixtures import Frame, Gaussians
 from gpuclust.backends.protocol.moments import Order
+from tests.marks import also_on_device
 from tests.oracle import soft
 from tests.samples import sample
 from tests.simt import nvrtc
@@ -159,6 +160,7 @@ def test_cpu_sums_keep_their_digits_and_their_bytes_at_any_thread_count(monkeypa
     assert_allclose(fuzzy.mass, (soft.memberships(x, gaussians.means, 2) ** 2).sum(axis=0), rtol=1e-6)
 
 
+@also_on_device
 def test_a_round_that_fits_on_chip_is_one_launch_and_moves_nothing_of_size_n(gpu):
     backend, x = cuda_backend(), sample("normal", 5000, 3, np.float16)
     gpu.forget_traffic()
@@ -170,8 +172,10 @@ def test_a_round_that_fits_on_chip_is_one_launch_and_moves_nothing_of_size_n(gpu
 
 
 @pytest.mark.parametrize("tiles", [1, 70])  # Many slabs; and runs so long that sums leave the registers on the way.
+@also_on_device
 def test_slabs_of_bounded_size(gpu, monkeypatch, tiles):
     backend, x = cuda_backend(), sample("normal", 700 if tiles == 1 else 2300, 5, np.float32)
+    monkeypatch.setattr(backend.device, "multiprocessors", 1)
     monkeypatch.setattr(cuda_moments, "SCRATCH_BYTES", tiles * 90 * 260 * 4)
     gpu.forget_traffic()
     gaussians, fuzzy, mixture = both_rounds(backend, x, 90)

@@ -24,6 +24,7 @@ from tests.data.chunked import (
     outcome,
     with_empty_clusters,
 )
+from tests.marks import also_on_device
 from tests.samples import sample
 
 dask = pytest.importorskip("dask")
@@ -249,6 +250,7 @@ def test_killing_a_worker_changes_nothing(client, monkeypatch, model, step, duri
     client.wait_for_workers(2, 120)  # Or the next test, or the end, would meet one that is half started.
 
 
+@also_on_device
 def test_blocks_that_are_already_on_the_gpu(gpu, monkeypatch):
     x, cuda = sample("normal", 50, 3), cuda_backend()
     for name in ("cuda", "numpy"):
@@ -260,6 +262,7 @@ def test_blocks_that_are_already_on_the_gpu(gpu, monkeypatch):
         assert_allclose(total, x[:, 0] @ x)
 
 
+@also_on_device
 def test_blocks_that_fill_a_gpu_leave_room_for_the_rest_to_pass(cuda):
     x = sample("normal", 500, 32)
     blocks = [Block(x, None, 0, 0) for _ in range(30)]

@@ -7,6 +7,7 @@ from scipy.spatial.distance import cdist
 
 import gpuclust
 from gpuclust.data import metrics, portions
+from tests.marks import also_on_device
 from tests.oracle.distances import euclidean
 from tests.oracle.quality import silhouettes
 from tests.samples import sample
@@ -107,6 +108,7 @@ def test_faults_are_placed_in_the_whole(cut):
 
 
 @pytest.mark.parametrize("claimed", [None, 2**30], ids=["known", "found out"])
+@also_on_device
 def test_a_gpu_too_small_for_the_rows(cuda, monkeypatch, claimed):
     x, labels = sample("lattice", 250, 40), np.arange(250) ** 2 % 7
     exact = lambda: (gpuclust.radius_counts(x, 7), *gpuclust.nearest_neighbors(x, 2))  # noqa: E731
@@ -121,6 +123,7 @@ def test_a_gpu_too_small_for_the_rows(cuda, monkeypatch, claimed):
         assert_allclose(score(x, labels), value, rtol=1e-9, atol=1e-12)
 
 
+@also_on_device
 def test_a_gpu_that_holds_next_to_nothing_is_refused_at_once(cuda):
     x = sample("normal", 100_000, 4)
     gpuclust.radius_counts(x[:50], 1)

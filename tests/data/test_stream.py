@@ -23,6 +23,7 @@ from tests.data.chunked import (
     outcome,
     with_empty_clusters,
 )
+from tests.marks import also_on_device
 from tests.samples import sample
 
 USUAL_LIMIT = chunking.SEEDED_WHOLE
@@ -188,6 +189,7 @@ def test_faults_are_placed_in_the_whole(leave_on_host, mapped):
 # The pretended GPU refuses what is over its limit.
 
 
+@also_on_device
 def test_a_gpu_a_quarter_the_size_of_the_rows(cuda):
     x = sample("blobs", 2000, 16, np.float32)
     expected = kmeans_bytes(x, x[:4])
@@ -195,6 +197,7 @@ def test_a_gpu_a_quarter_the_size_of_the_rows(cuda):
     assert kmeans_bytes(x, x[:4]) == expected
 
 
+@also_on_device
 def test_sparse_rows_on_a_small_gpu(cuda):
     x = sample("normal", 900, 24) * (np.random.default_rng(0).random((900, 24)) < 0.3)
     x[::2, 0] += 50
@@ -211,6 +214,7 @@ def test_sparse_rows_on_a_small_gpu(cuda):
 
 
 @pytest.mark.parametrize("name", MODELS)
+@also_on_device
 def test_the_other_methods_on_a_small_gpu(cuda, name):
     x = sample("blobs", 3000, 8)
     expected = outcome(name, x, x[:2])
@@ -219,6 +223,7 @@ def test_the_other_methods_on_a_small_gpu(cuda, name):
 
 
 @pytest.mark.parametrize("share", [0.4, 1.1])
+@also_on_device
 def test_running_out_of_memory_shrinks_the_chunk(cuda, monkeypatch, share):
     """The GPU claims to have room, as it may when another process is about to take it."""
     x = sample("blobs", 1500, 4)
@@ -229,6 +234,7 @@ def test_running_out_of_memory_shrinks_the_chunk(cuda, monkeypatch, share):
     assert KMeans(7, random_state=0).fit(x).inertia_ == seeded
 
 
+@also_on_device
 def test_memory_that_goes_during_a_fit(cuda, monkeypatch):
     x, lloyd = sample("blobs", 600, 16), type(cuda_backend().lloyd)
     expected, means, rounds, before = KMeans(3, init=x[:3]).fit(x), lloyd.means, [], cuda.used
@@ -246,6 +252,7 @@ def test_memory_that_goes_during_a_fit(cuda, monkeypatch):
     assert model.inertia_ == expected.inertia_
 
 
+@also_on_device
 def test_a_job_that_no_chunk_can_save_says_so(cuda):
     x = sample("normal", 300, 16)
     KMeans(2, init=x[:2]).fit(x)
@@ -254,6 +261,7 @@ def test_a_job_that_no_chunk_can_save_says_so(cuda):
         KMeans(250, init=x[:250]).fit(x)
 
 
+@also_on_device
 def test_the_chunks_that_fit_stay_on_the_gpu(cuda):
     x = sample("normal", 1000, 32)
     rows = stream.Stream(cuda_backend(), x)
@@ -269,6 +277,7 @@ def test_the_chunks_that_fit_stay_on_the_gpu(cuda):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+@also_on_device
 def test_the_reductions_stream_their_rows(cuda, metric):
     x, y = sample("normal", 700, 8), sample("normal", 5, 8, seed=1)
 

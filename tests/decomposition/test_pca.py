@@ -2,6 +2,7 @@ import pickle
 import signal
 import threading
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -115,7 +116,12 @@ def test_faint_axes_keep_their_digits_without_an_svd(backend, monkeypatch, faint
     assert_allclose(abs(model.components_ @ directions.T)[:real, :real], np.eye(real), atol=1e-4)
 
 
-def test_ctrl_c_does_not_wait_for_lapack(monkeypatch):
+def test_ctrl_c_does_not_wait_for_lapack(monkeypatch, request):
+    # A shell starts a background job with the signal ignored.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
+
     def endless(matrix):
         callers.append(threading.current_thread())
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

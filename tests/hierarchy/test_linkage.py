@@ -11,6 +11,7 @@ from gpuclust import linkage
 from gpuclust.backends.cuda import linkage as cuda_linkage
 from gpuclust.backends.cuda import runs, stored
 from gpuclust.hierarchy import merging, spanning
+from tests.marks import also_on_device
 from tests.oracle.hierarchy import greedy_fault
 from tests.samples import KINDS, sample
 
@@ -134,6 +135,7 @@ def test_many_copies_merge_first(backend, method):
     assert not linkage(np.ones((600, 2)), method)[:, 2].any()
 
 
+@also_on_device
 def test_a_run_across_several_blocks(gpu, by_centers, monkeypatch):
     monkeypatch.setattr(runs, "MOST_VALUES_FOR_ONE_BLOCK", 0)
     monkeypatch.setattr(runs, "_THREADS", 32)
@@ -230,6 +232,7 @@ def test_single_linkage_only_reads_a_given_matrix():
     assert peak < distances.nbytes / 10
 
 
+@also_on_device
 def test_a_gpu_refuses_a_matrix_beyond_its_memory(gpu):
     gpu.memory = 2**25
     with gpuclust.use_backend("cuda"), pytest.raises(MemoryError, match=r"0\.07 GB, and the cuda backend has 0\.03"):

@@ -10,6 +10,7 @@ from gpuclust.backends.protocol.distances import EUCLIDEAN
 from gpuclust.data.job import Job
 from gpuclust.hierarchy import spanning
 from gpuclust.hierarchy.spanning import spanning_tree
+from tests.marks import also_on_device
 from tests.oracle.density import spanning_weights
 from tests.oracle.distances import euclidean
 from tests.samples import KINDS, sample
@@ -40,6 +41,7 @@ def test_very_few_rows(backend, either_method, n):
     assert tree_of(np.arange(n)[:, None] ** 2.0)[2].tolist() == [1, 3][: n - 1]
 
 
+@also_on_device
 def test_a_block_of_prims_method_takes_several_rows_to_a_thread(gpu, monkeypatch):
     monkeypatch.setattr("gpuclust.backends.cuda.linkage._SPAN_THREADS", 32)
     x = sample("normal", 70, 3, np.float16)

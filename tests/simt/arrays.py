@@ -109,6 +109,11 @@ class ndarray:
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use .get()")
 
+    @property
+    def __cuda_array_interface__(self):
+        """The array itself stands for its address."""
+        return {"data": self}
+
     def __dlpack_device__(self):
         return DLPACK_CUDA, 0
 

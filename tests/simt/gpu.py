@@ -161,10 +161,14 @@ class Gpu:
 
     @contextmanager
     def unrecorded(self):
-        """Leave the enclosed work out of the traffic and the peak."""
-        before = {name: copy(getattr(self, name)) for name in ("peak", "waits", "uploads", "downloads", "launches")}
-        yield
-        vars(self).update(before)
+        """Leave the enclosed work out of the traffic, the peak and the limit on memory."""
+        names = "memory", "peak", "waits", "uploads", "downloads", "launches"
+        before = {name: copy(getattr(self, name)) for name in names}
+        self.memory += 2**30
+        try:
+            yield
+        finally:
+            vars(self).update(before)
 
     def reset(self):
         self.__init__(used=self.used, peak=self.used)

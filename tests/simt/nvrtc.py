@@ -6,12 +6,11 @@ import hashlib
 import os
 import re
 import threading
-from importlib import import_module, metadata
-from pkgutil import walk_packages
+from importlib import metadata
 from typing import NamedTuple
 
-from gpuclust.backends import cuda
-from gpuclust.backends.cuda.launch import OPTIONS, Kernel, source
+from bench.gpu.kernels import declared_kernels
+from gpuclust.backends.cuda.launch import OPTIONS, source
 from tests.simt.emulator import CACHE, CompileError
 
 PACKAGES = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}
@@ -24,13 +23,6 @@ class Report(NamedTuple):
     spilled: int
     stack: int
     shared: int
-
-
-def declared_kernels():
-    """Return every `Kernel` that a module of the CUDA backend declares."""
-    modules = [import_module(module.name) for module in walk_packages(cuda.__path__, f"{cuda.__name__}.")]
-    kernels = {value for module in modules for value in vars(module).values() if isinstance(value, Kernel)}
-    return sorted(kernels, key=lambda kernel: (kernel.file, kernel.name))
 
 
 def report(kernel, variant, architecture, major=13):

@@ -49,7 +49,8 @@ def bincount(x, weights=None, minlength=0):
 
 def asarray(a, dtype=None, order=None):
     """Keep Fortran order unless told otherwise, as CuPy does."""
-    if isinstance(a, ndarray):
+    if hasattr(a, "__cuda_array_interface__"):
+        a = a.__cuda_array_interface__["data"]
         return a.astype(a.dtype if dtype is None else dtype, order or "K", copy=False)
     uploaded = ndarray(np.array(a, dtype, order=order or "K"))
     gpu.GPU.uploads.append(uploaded.nbytes)
@@ -111,7 +112,7 @@ def _device_count():
 
 
 class _Device:
-    id = 0
+    id = cublas_handle = cusolver_handle = 0
     compute_capability = property(lambda self: str(gpu.GPU.compute_capability))
     mem_info = property(lambda self: (gpu.GPU.memory - gpu.GPU.used, gpu.GPU.memory))
 

@@ -10,6 +10,7 @@ from gpuclust.backends.cuda import launch, nearest, sweep, tiles
 from gpuclust.backends.cuda.packing import Source
 from gpuclust.backends.protocol.distances import EUCLIDEAN, SQEUCLIDEAN, Core
 from tests.backends.cuda.cases import KINDS, on_cuda, reference, rows
+from tests.marks import also_on_device
 
 MARGINS = launch.Kernel("margins.cu", "margins", tuple(tiles.TILES))
 
@@ -166,6 +167,7 @@ def test_rows_stay_staged_from_tile_to_tile(backend, d):
 
 
 @pytest.mark.parametrize(("kind", "loop"), [("shifted", "Filter"), ("outlier", "Filter"), ("tight groups", "Direct")])
+@also_on_device
 def test_the_filter_runs_where_it_pays(gpu, kind, loop):
     backend, x = cuda_backend(), rows(kind, 140, 32)
     backend.distances.nearest(backend.asarray(x), backend.asarray(x[100:]), SQEUCLIDEAN)
@@ -173,6 +175,7 @@ def test_the_filter_runs_where_it_pays(gpu, kind, loop):
 
 
 @pytest.mark.parametrize(("n", "m"), [(140, 40), (10, 140)])
+@also_on_device
 def test_the_filter_yields_when_memory_is_short(gpu, n, m):
     backend, x = cuda_backend(), rows("normal", 140, 32)
     operands = backend.asarray(x[:n]), backend.asarray(x[-m:]), SQEUCLIDEAN
@@ -180,8 +183,10 @@ def test_the_filter_yields_when_memory_is_short(gpu, n, m):
     assert np.array_equal(backend.distances.nearest(*operands).get(), reference(x[:n], x[-m:]).argmin(axis=1))
 
 
+@also_on_device
 def test_long_work_is_cut_into_launches(gpu, monkeypatch):
-    backend, x = cuda_backend(), rows("ties", 6200, 3)  # A launch is never less than a wave of 6 × 512.
+    backend, x = cuda_backend(), rows("ties", 6200, 3)
+    monkeypatch.setattr(backend.device, "multiprocessors", 1)  # A launch is never less than a wave of 6 × 384 rows.
     monkeypatch.setattr(sweep, "TERMS_PER_LAUNCH", dict.fromkeys(sweep.TERMS_PER_LAUNCH, 1))
     gpu.forget_traffic()
     check_decisions(backend, x, x[:30])
@@ -190,6 +195,7 @@ def test_long_work_is_cut_into_launches(gpu, monkeypatch):
     assert gpu.waits == len(names) - 2
 
 
+@also_on_device
 def test_a_tile_can_be_overridden(gpu):
     backend, x = cuda_backend(), rows("normal", 140, 32)
     usual, other = tiles.tile("filter_slim", 90), tiles.ALTERNATIVES["filter_slim"][-1]

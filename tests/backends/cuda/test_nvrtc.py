@@ -2,13 +2,15 @@
 
 import pytest
 
+from bench.gpu.kernels import declared_kernels
 from gpuclust.backends.cuda import tiles
+from gpuclust.backends.cuda.launch import Kernel
 from gpuclust.backends.cuda.nearest import NEAREST, ROOM_FOR_SUMS
 from tests.simt import nvrtc
 from tests.simt.emulator import CompileError
 from tests.simt.gpu import SHARED_MEMORY_KIB
 
-KERNELS = nvrtc.declared_kernels()
+KERNELS = declared_kernels()
 # Architectures differ in the filter's instructions and tiles. One kernel of each other loop stands for the rest.
 COVERING = [(k, v) for k in KERNELS for v in k.variants if v in ("filter", "split", "doubles")]
 COVERING += [(NEAREST, "narrow16/float"), (NEAREST, "general/double")]
@@ -41,7 +43,7 @@ def test_errors_and_spills_are_seen(monkeypatch):
       _Pragma("unroll") for (int i = 0; i < N; ++i) v[i] = p[i];
       _Pragma("unroll") for (int i = 0; i < N; ++i) p[i] = v[N - 1 - i]; }"""
     monkeypatch.setattr(nvrtc, "source", lambda file: code)
-    kernel = nvrtc.Kernel("hog.cu", "hog", ("64", "nonsense"))
+    kernel = Kernel("hog.cu", "hog", ("64", "nonsense"))
     assert nvrtc.report(kernel, "64", 90).spilled > 0
     with pytest.raises(CompileError, match="nonsense"):
         nvrtc.report(kernel, "nonsense", 90)

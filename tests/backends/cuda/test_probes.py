@@ -2,9 +2,9 @@
 
 import pytest
 
+from bench.gpu.kernels import declared_kernels
 from gpuclust.backends.cuda import linkage, nearest, neighbors, tiles
 from tests.backends.cuda.cases import on_cuda
-from tests.simt.nvrtc import declared_kernels
 
 KERNELS = declared_kernels()
 

@@ -13,6 +13,7 @@ from gpuclust.backends.cuda.sweep import Queue, Sweep
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.backends.protocol.sums import Extent, FixedPoint
 from tests.backends.cuda.cases import on_cuda, reference, rows
+from tests.marks import also_on_device
 
 
 def start(backend, x, weights=None):
@@ -72,6 +73,7 @@ def test_settled_rows_are_not_read(backend):
     assert np.array_equal(assignment.labels.get(), np.arange(300) % 3)
 
 
+@also_on_device
 def test_offsets_pass_32_bits(gpu):
     backend, n, d = cuda_backend(), 2**21 + 1, 1024
     xp, device, fixed = backend.xp, backend.device, FixedPoint.covering(n, Extent(2, 1), 11)
@@ -87,6 +89,7 @@ def test_offsets_pass_32_bits(gpu):
 
 
 @pytest.mark.parametrize("d", [3, 20])
+@also_on_device
 def test_a_round_reads_back_k_numbers(gpu, d):
     backend = cuda_backend()
     on_device, fixed, assignment = start(backend, rows("normal", 400, d))
@@ -98,6 +101,7 @@ def test_a_round_reads_back_k_numbers(gpu, d):
     assert len(gpu.launches) == (5 if d == 3 else 6)  # Wide centres are packed too.
 
 
+@also_on_device
 def test_seeding_steps_never_wait(gpu):
     backend = cuda_backend()
     x, uniforms = backend.asarray(rows("normal", 400, 3)), backend.asarray([0.1, 0.9])

@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from gpuclust.backends import cuda_backend
+from tests.marks import also_on_device
 from tests.simt import gpu as model
-from tests.simt import strict_cupy
 
 
 @pytest.mark.parametrize("cuts", [[], [10], [7, 14], [1, 1, 15], list(range(20))])
@@ -19,14 +19,16 @@ def test_pieces_make_up_the_array(backend, cuts):
     assert_array_equal(np.concatenate(pieces), x.astype(np.float32), strict=True)
 
 
+@also_on_device
 def test_the_next_copy_starts_before_the_caller_gets_a_piece(gpu):
     backend, x, before = cuda_backend(), np.arange(500.0).reshape(100, 5), gpu.used
-    with strict_cupy.cuda.Stream(non_blocking=True):
+    with backend.xp.cuda.Stream(non_blocking=True):
         sent = [(len(gpu.uploads), float(piece.sum())) for piece in backend.pieces(np.split(x, 4), np.float64)]
     assert sent == list(zip([2, 3, 4, 4], x.reshape(4, -1).sum(axis=1), strict=True))
     assert gpu.peak - before <= x.nbytes / 2 + 8
 
 
+@also_on_device
 def test_stopping_early_leaves_nothing_behind(gpu):
     before = gpu.used
     pieces = cuda_backend().pieces(list(np.ones((10, 10, 5))), np.float64)

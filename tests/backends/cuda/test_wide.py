@@ -12,6 +12,7 @@ from gpuclust.backends.protocol.mixtures import Frame
 from gpuclust.backends.protocol.moments import Order
 from tests.backends.cuda.cases import on_cuda, rows
 from tests.backends.test_soft_rounds import TOLERANCE, assert_moments, centers_near, gaussians_near, responsibilities
+from tests.marks import also_on_device
 from tests.oracle import soft
 
 N, K, D = 90, 65, 64
@@ -40,9 +41,11 @@ def test_memberships_and_rounds(backend, kind, real, m, tolerance):
     check_round(backend, x, centers, 2.0)
 
 
+@also_on_device
 def test_slabs_and_a_late_change(gpu, monkeypatch):
     backend, x = cuda_backend(), rows("normal", N, D, np.float16)
-    monkeypatch.setattr(moments, "SCRATCH_BYTES", 40 * (16 * K + 8 * (D + 1)))
+    monkeypatch.setattr(backend.device, "fast_doubles", True)
+    monkeypatch.setattr(moments, "SCRATCH_BYTES", 40 * (16 * K + 8 * (D + 1)) // backend.device.multiprocessors + 1)
     centers = centers_near(x, K, np.float32)
     check_round(backend, x, centers, 1.3)
 
@@ -84,8 +87,10 @@ def test_diagonal_mixtures(backend, monkeypatch, real, framed):
     check_mixture(backend, x, gaussians._replace(factors=gaussians.factors[:, :1], frame=frame) if frame else gaussians)
 
 
-def test_mixtures_that_would_lose_digits_keep_to_the_tiles(gpu):
+@also_on_device
+def test_mixtures_that_would_lose_digits_keep_to_the_tiles(gpu, monkeypatch):
     backend, x = cuda_backend(), rows("normal", N, D, np.float64)
+    monkeypatch.setattr(backend.device, "fast_doubles", True)
     x[::2] += 1e4
     gpu.forget_traffic()
     check_mixture(backend, x, gaussians_near(x, MANY_COMPONENTS[8], Order.SQUARES, np.float64))

@@ -1,5 +1,6 @@
 """Time each tile shape in `tiles.ALTERNATIVES` against the one in use, on a job that its loop serves."""
 
+import argparse
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -37,7 +38,8 @@ JOBS: dict[str, Callable[[Machine], Contest]] = {
 
 def sweep(loop: str, shapes: list[tiles.Tile], machine: Machine) -> list[Side]:
     """Print a row for each shape, with its speed against the first."""
-    contest, sides = JOBS[loop](machine), []
+    with use_backend("cuda"):
+        contest, sides = JOBS[loop](machine), []
     for shape in shapes:
         with tiles.override(loop, shape), use_backend("cuda"):
             side = run_side(str(shape), contest.ours, contest, machine, ours=True)
@@ -48,7 +50,9 @@ def sweep(loop: str, shapes: list[tiles.Tile], machine: Machine) -> list[Side]:
 
 
 def main() -> int:
-    machine, sides = Gpu(), []
+    parser = argparse.ArgumentParser("python -m bench.gpu.tiles", description=__doc__)
+    parser.add_argument("--scale", type=float, default=1.0)
+    machine, sides = Gpu(parser.parse_args().scale), []
     architecture = int(machine.backend.xp.cuda.Device().compute_capability)
     print(report.head(["Loop", "Shape (the first is in use)", "Time", "Speed"]))
     for loop in (loop for loop in JOBS if tiles.exists(loop, architecture)):
