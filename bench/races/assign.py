@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.cluster.vq import vq
+from scipy.spatial import KDTree
 
 import gpuclust
 from bench import baselines, checks
@@ -76,6 +78,9 @@ def predict(machine: Machine, data: Data, k: int, resident: bool) -> Contest:
         peers = {"PyTorch": lambda: feed.result(baselines.nearest(feed.tensor(), centers))}
     else:
         peers = {"scikit-learn": partial(holding_centers(KMeans).predict, x), "intelex": lambda: intelex().predict(x)}
+        peers |= {name: partial(_labels_of, search) for name, search in searches(x, centers, machine.threads).items()}
+        if data.d >= 256:
+            peers["PyTorch"] = lambda: baselines.nearest(feed.tensor(), centers)
     ours = partial(holding_centers(gpuclust.KMeans).predict, feed.array)
     work = {"read": x.nbytes, machine.arithmetic(data.dtype): 2.0 * x.size * len(centers)}
     return Contest(data.n, ours, peers, lambda labels, exact: checks.nearest(labels, x, centers, exact), work)
@@ -87,22 +92,47 @@ def argmin_min(machine: Machine, data: Data, k: int) -> Contest:
     x, centers = _rows_and_centers(data, k)
     rows = checks.sample(data.n)
 
-    def faiss() -> tuple[NDArray, NDArray]:
-        from faiss import knn
-
-        squared, labels = knn(x, centers, 1)
-        return labels[:, 0], np.sqrt(squared[:, 0])
-
     def check(answer: tuple[NDArray, NDArray], exact: bool) -> str | None:
         labels, distances = answer
         expected = np.linalg.norm(x[rows].astype("float64") - centers[labels[rows]], axis=1)
         return checks.nearest(labels, x, centers, exact) or checks.values(distances[rows], expected, data.dtype, exact)
 
     peers: dict[str, Run] = {"scikit-learn": partial(pairwise_distances_argmin_min, x, centers)}
-    if data.dtype == "float32":
-        peers["faiss"] = faiss
+    peers |= searches(x, centers, machine.threads)
+    if data.d >= 16:
+        peers["intelex"] = partial(intelex_search, x, centers, machine.threads)
     work = {"read": x.nbytes, machine.arithmetic(data.dtype): 2.0 * x.size * len(centers)}
     return Contest(data.n, partial(gpuclust.pairwise_distances_argmin_min, x, centers), peers, check, work)
+
+
+def searches(x: NDArray, centers: NDArray, threads: int) -> dict[str, Run]:
+    """Return the searches that may be the fastest for such rows. Each answers with labels and distances."""
+
+    def faiss() -> tuple[NDArray, NDArray]:
+        from faiss import knn
+
+        squared, labels = knn(x, centers, 1)
+        return labels[:, 0], np.sqrt(squared[:, 0])
+
+    peers: dict[str, Run] = {}
+    if x.dtype == np.float32:
+        peers["faiss"] = faiss
+    if len(centers) <= 8 or x.shape[1] >= 256:
+        peers["SciPy's vq"] = partial(vq, x, centers, check_finite=False)
+    if x.shape[1] <= 3 and len(centers) >= 256:
+        peers["SciPy's tree"] = lambda: KDTree(centers).query(x, workers=threads)[::-1]
+    return peers
+
+
+def intelex_search(x: NDArray, centers: NDArray, threads: int) -> tuple[NDArray, NDArray]:
+    from sklearnex.neighbors import NearestNeighbors
+
+    distances, labels = NearestNeighbors(n_neighbors=1, n_jobs=threads).fit(centers).kneighbors(x)
+    return labels[:, 0], distances[:, 0]
+
+
+def _labels_of(search: Run) -> NDArray:
+    return search()[0]
 
 
 def full_pass(machine: Machine, data: Data, k: int, target: Target) -> Contest:

@@ -14,6 +14,7 @@ from bench import baselines, checks
 from bench.data import CITIES, DIAMONDS, MNIST, Data
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
+from bench.races.distances import blas_matrix
 from bench.races.kmeans_variants import documents
 
 MIN_SAMPLES = 10
@@ -44,7 +45,6 @@ GPU_CASES = [
     (Data("blobs", 100_000, 128), 30),
     (Data("normals", 50_000, 768), 10),
 ]
-_MOST_LISTED = 3e6  # scikit-learn stores every neighbour, and past this it is far behind.
 _MOST_FOR_BRUTE_FORCE = 30_000
 
 
@@ -70,12 +70,15 @@ def contest(machine: Machine, data: Data, neighbors: int, resident: bool) -> Con
     elif machine.gpu:
         peers["PyTorch"] = lambda: tuple(map(feed.result, baselines.dbscan(feed.tensor(), eps, MIN_SAMPLES)))
     else:
-        if data.d <= 16:
+        if data.d <= 8:  # With more features its answers fail the check.
             peers["dbscan"] = partial(wang, x, eps)
-        if data.n * neighbors <= _MOST_LISTED:
-            peers["scikit-learn"] = partial(scikit_learn, "sklearn", x, eps, machine.threads)
+        if data.d > 3:  # With fewer it is far behind.
+            algorithm = "kd_tree" if data.d <= 8 else "brute"
+            peers["scikit-learn"] = partial(scikit_learn, "sklearn", x, eps, machine.threads, algorithm)
         if data.n <= _MOST_FOR_BRUTE_FORCE:
             peers["scikit-learn-intelex"] = partial(scikit_learn, "sklearnex", x, eps, machine.threads)
+        if data.d >= 256:
+            peers["BLAS and scikit-learn"] = partial(from_matrix, x, eps)
     return Contest(data.n, partial(ours, feed.array, eps), peers, partial(check, rows, distances, eps))
 
 
@@ -123,10 +126,22 @@ def wang(x: NDArray, eps: float) -> tuple[NDArray, NDArray]:
     return labels, np.flatnonzero(is_core)
 
 
-def scikit_learn(package: str, x: NDArray, eps: float, threads: int) -> tuple[NDArray, NDArray]:
+def scikit_learn(
+    package: str, x: NDArray, eps: float, threads: int, algorithm: str = "auto"
+) -> tuple[NDArray, NDArray]:
     from importlib import import_module
 
-    model = import_module(f"{package}.cluster").DBSCAN(eps, min_samples=MIN_SAMPLES, n_jobs=threads).fit(x)
+    estimator = import_module(f"{package}.cluster").DBSCAN
+    model = estimator(eps, min_samples=MIN_SAMPLES, algorithm=algorithm, n_jobs=threads).fit(x)
+    return model.labels_, model.core_sample_indices_
+
+
+def from_matrix(x: NDArray, eps: float) -> tuple[NDArray, NDArray]:
+    from sklearn import config_context
+    from sklearn.cluster import DBSCAN
+
+    with config_context(assume_finite=True):
+        model = DBSCAN(eps**2, min_samples=MIN_SAMPLES, metric="precomputed").fit(blas_matrix(x, metric="sqeuclidean"))
     return model.labels_, model.core_sample_indices_
 
 

@@ -1,12 +1,13 @@
 """PCA and kernel PCA: `fit_transform`, judged by the variance along each component, and `transform` there and back."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse.linalg import eigsh
+from threadpoolctl import ThreadpoolController
 
 import gpuclust
 from bench import checks
@@ -82,20 +83,24 @@ def pca(machine: Machine, data: Data, k: int, resident: bool) -> Contest:
     # Other solvers are raced where they may beat the default, or be right where it is not.
     suits = {
         "covariance_eigh": data.d <= min(data.n, 1000) and data.n < 10 * data.d,
-        "arpack": data.d >= 500 and k <= 10,
-        "full": data.kind == "steep" and data.d <= 100,
+        "arpack": data.d >= 500 and k <= 50,
+        "full": data.kind in ("steep", "outlier") and data.d <= 100,
     }
     peers: dict[str, Run] = {"scikit-learn": partial(run, "auto")}
     peers |= {f"scikit-learn, {solver}": partial(run, solver) for solver in suits if suits[solver]}
+    if data.d >= 100:
+        peers = {name: on_one_blas_thread(peer, "scipy.libs") for name, peer in peers.items()}
+    if data.d <= min(data.n, 1000):
+        peers["intelex"] = partial(intelex_pca, x, k, machine.threads)
     if machine.gpu:
         peers = {"PyTorch": lambda: feed.result(pytorch_pca(feed.tensor(), k))}
     return Contest(data.n, lambda: gpuclust.PCA(k).fit_transform(feed.array), peers, _has_squares(squares))
 
 
 def kernel_pca(machine: Machine, data: Data, k: int, kernel: str, resident: bool) -> Contest:
-    from sklearn.decomposition import KernelPCA
+    from sklearn.decomposition import PCA, KernelPCA
     from sklearn.metrics.pairwise import pairwise_kernels
-    from sklearn.preprocessing import KernelCenterer
+    from sklearn.preprocessing import KernelCenterer, normalize
 
     x = data.load(groups=8)
     gamma, feed = float(1 / x.var(axis=0, dtype="float64").sum()), Feed(machine, x, resident)
@@ -106,7 +111,10 @@ def kernel_pca(machine: Machine, data: Data, k: int, kernel: str, resident: bool
         return kind(k, kernel=kernel, gamma=gamma, random_state=0, **options).fit_transform(rows)
 
     # From 10 components on, scikit-learn's default decomposes the whole matrix, which ARPACK beats.
-    peers: dict[str, Run] = {"scikit-learn": partial(run, KernelPCA, x, eigen_solver="arpack")}
+    arpack = partial(run, KernelPCA, x, eigen_solver="arpack")
+    peers: dict[str, Run] = {"scikit-learn": on_one_blas_thread(arpack, "scipy.libs")}
+    if kernel == "cosine":  # This kernel is linear in the unit rows, so no n × n matrix is needed.
+        peers = {"scikit-learn, PCA of unit rows": lambda: PCA(k).fit_transform(normalize(x))}
     if machine.gpu:
         peers = {"PyTorch": lambda: feed.result(pytorch_kernel_pca(feed.tensor(), k, gamma))}
     return Contest(data.n, partial(run, gpuclust.KernelPCA, feed.array), peers, _has_squares(squares))
@@ -134,6 +142,31 @@ def there_and_back(data: Data, k: int, kernel: str | None) -> Contest:
 
     peers: dict[str, Run] = {"scikit-learn": partial(run, theirs.fit(training))}
     return Contest(data.n, partial(run, ours.fit(training)), peers, check)
+
+
+def on_one_blas_thread(run: Run, folder: str = "") -> Run:
+    """Return `run` with one thread for each BLAS that has `folder` in its path.
+
+    The wheels of NumPy and SciPy each bring a BLAS. Where calls alternate between them, the idle threads of one spin
+    on the cores that the other needs, which can make scikit-learn several times slower.
+    """
+
+    @cache
+    def libraries() -> ThreadpoolController:
+        blas = ThreadpoolController().select(user_api="blas")
+        return blas.select(filepath=[found["filepath"] for found in blas.info() if folder in found["filepath"]])
+
+    def limited() -> Any:
+        with libraries().limit(limits=1):
+            return run()
+
+    return limited
+
+
+def intelex_pca(x: NDArray, k: int, threads: int) -> NDArray:
+    from sklearnex.decomposition import PCA
+
+    return PCA(k, svd_solver="covariance_eigh", n_jobs=threads).fit_transform(x)
 
 
 def pytorch_pca(x: Tensor, k: int) -> Tensor:

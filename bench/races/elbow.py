@@ -28,10 +28,10 @@ CASES = [
 
 def cases(machine: Machine) -> Iterator[Case]:
     for data in [] if machine.gpu else (full.scaled(machine.scale) for full in CASES):
-        yield Case(str(data), Target("CPU elbow", ratio=5), partial(contest, data))
+        yield Case(str(data), Target("CPU elbow", ratio=5), partial(contest, data, machine.threads))
 
 
-def contest(data: Data) -> Contest:
+def contest(data: Data, threads: int) -> Contest:
     x = data.load(groups=12)
     expected = cache(partial(scikit_learn, x))
 
@@ -43,7 +43,7 @@ def contest(data: Data) -> Contest:
         excess = np.exp(np.log(inertia / expected()).mean()) - 1
         return None if excess <= SLACK else f"the inertia is {excess:.1%} above the loop's"
 
-    peers: dict[str, Run] = {"scikit-learn": partial(scikit_learn, x)}
+    peers: dict[str, Run] = {"scikit-learn": partial(scikit_learn, x), "intelex": partial(intelex, x, threads)}
     return Contest(data.n, lambda: gpuclust.elbow(x, KS, random_state=0).inertia, peers, check)
 
 
@@ -51,3 +51,9 @@ def scikit_learn(x: NDArray) -> NDArray:
     from sklearn.cluster import KMeans
 
     return np.array([KMeans(k, random_state=0).fit(x).inertia_ for k in KS])
+
+
+def intelex(x: NDArray, threads: int) -> NDArray:
+    from sklearnex.cluster import KMeans
+
+    return np.array([KMeans(k, random_state=0, n_jobs=threads).fit(x).inertia_ for k in KS])

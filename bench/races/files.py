@@ -38,13 +38,21 @@ frame.to_csv(target, index=False) if is_csv else frame.to_parquet(target, index=
 """
 POLARS_SCRIPT = f"""
 import sys
+import joblib
 import polars as pl
-from sklearn.cluster import KMeans
 
-source, target = sys.argv[1:]
-frame = pl.read_csv(source)
-rows = frame.select((pl.all() - pl.all().mean()) / pl.all().std()).to_numpy(order="c")
-frame.with_columns(cluster=KMeans({K}, random_state=0).fit_predict(rows)).write_csv(target)
+command, model, source, target = sys.argv[1:]
+is_csv = source.endswith(".csv")
+frame = pl.read_csv(source) if is_csv else pl.read_parquet(source)
+if command == "predict":
+    labels = joblib.load(model).predict(frame)
+else:
+    from sklearn.cluster import KMeans
+
+    rows = frame.select((pl.all() - pl.all().mean()) / pl.all().std()).to_numpy(order="c")
+    labels = KMeans({K}, random_state=0).fit_predict(rows)
+frame = frame.with_columns(cluster=labels)
+frame.write_csv(target) if is_csv else frame.write_parquet(target)
 """
 # The same start is not used on both sides, and a peer's one start may end in a poorer optimum.
 WORST_SHARE_OF_VARIANCE = {True: 0.2, False: 0.5}
@@ -65,11 +73,10 @@ def cases(machine: Machine) -> Iterator[Case]:
         name = f"{'predict' if predict else 'kmeans'}, {suffix[1:]}, {rows.n:,}×{d:,}"
         yield Case(name, target, partial(contest, rows, suffix, predict))
     rows = Data("blobs", 500_000, 16, "float64").scaled(machine.scale)
-    target = Target("CPU from CSV to CSV, against Polars", ratio=1)
-    yield Case(f"kmeans, csv, {rows.n:,}×16, against Polars", target, partial(contest, rows, ".csv", polars=True))
+    yield Case(f"kmeans, csv, {rows.n:,}×16", text, partial(contest, rows, ".csv", pandas=False))  # It is far behind.
 
 
-def contest(data: Data, suffix: str, predict: bool = False, polars: bool = False) -> Contest:
+def contest(data: Data, suffix: str, predict: bool = False, pandas: bool = True) -> Contest:
     import duckdb
 
     folder = TemporaryDirectory()  # Lives as long as `run`.
@@ -102,7 +109,7 @@ def contest(data: Data, suffix: str, predict: bool = False, polars: bool = False
         run("-c", SCRIPT, "save", theirs[1], str(source))
         ours, theirs = ["predict", model], ["predict", theirs[1]]
     command = partial(run, "-m", "gpuclust", *ours, str(source), "--backend", "numpy", "-o")
-    peers: dict[str, Run] = {"pandas and scikit-learn": partial(run, "-c", SCRIPT, *theirs, str(source))}
-    if polars:
-        peers = {"Polars and scikit-learn": partial(run, "-c", POLARS_SCRIPT, str(source))}
+    peers: dict[str, Run] = {"Polars and scikit-learn": partial(run, "-c", POLARS_SCRIPT, *theirs, str(source))}
+    if pandas:
+        peers["pandas and scikit-learn"] = partial(run, "-c", SCRIPT, *theirs, str(source))
     return Contest(len(x), command, peers, check, spawns=True)

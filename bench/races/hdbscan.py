@@ -1,4 +1,8 @@
-"""HDBSCAN. Ties let right answers differ at the rims of clusters, so peers are judged by agreement."""
+"""HDBSCAN. Ties let right answers differ at the rims of clusters, so peers are judged by agreement.
+
+The CPU's peers build their condensed trees as they fit. gpuclust builds `condensed_tree_` when it is first read, so
+that read is timed too.
+"""
 
 from collections.abc import Iterator
 from functools import cache, partial
@@ -14,6 +18,8 @@ from bench import checks
 from bench.data import CITIES, DIAMONDS, MNIST, Data
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
+from bench.races.distances import blas_matrix
+from bench.races.spanning import MOST_TREE_FEATURES
 
 SIZE, MIN_SAMPLES = 25, 10
 CPU = Target("CPU HDBSCAN", ratio=2)
@@ -27,6 +33,8 @@ CPU_CASES = [
     Data("normals", 3_000, 64),
     Data("blobs", 1_500, 768),
     MNIST._replace(n=1_000),
+    Data("blobs", 4_000, 384),
+    MNIST,
     Data("blobs", 300, 2, "float64"),
 ]
 GPU_CASES = [Data("blobs", 1_000_000, 2), Data("blobs", 1_000_000, 8), Data("outlier", 100_000, 128)]
@@ -50,7 +58,10 @@ def contest(machine: Machine, data: Data, resident: bool, size: int = SIZE, leas
     cores = np.partition(cdist(x[rows], x), least - 1)[:, least - 1]
 
     def ours() -> Any:
-        return gpuclust.HDBSCAN(size, least).fit(feed.array)
+        model = gpuclust.HDBSCAN(size, least).fit(feed.array)
+        if not machine.gpu:
+            _ = model.condensed_tree_
+        return model
 
     labels = cache(lambda: checks.host(ours().labels_))
 
@@ -64,12 +75,20 @@ def contest(machine: Machine, data: Data, resident: bool, size: int = SIZE, leas
         right = shares.max() <= 1 + 1e-9 and np.isclose(shares, 1, rtol=1e-9).any()
         return None if right else "rows leave the tree at the wrong heights"
 
-    peers: dict[str, Run] = {
-        "hdbscan": partial(hdbscan, x, size, least, machine.threads),
-        "fast_hdbscan": partial(fast_hdbscan, x, size, least),
-    }
+    peers: dict[str, Run]
     if machine.gpu:
         peers = {"cuhc": partial(cuhc, x)}  # It takes host arrays only.
+    elif data.d <= MOST_TREE_FEATURES:
+        peers = {
+            "hdbscan": partial(hdbscan, x, size, least, machine.threads),
+            "fast_hdbscan": partial(fast_hdbscan, x, size, least),
+            "quitefastmst and hdbscan": partial(from_spanning_tree, x, size, least),
+        }
+    else:
+        peers = {
+            "scikit-learn, brute": partial(scikit_learn, x, size, least),
+            "BLAS and hdbscan": partial(from_matrix, x, size, least),
+        }
     return Contest(data.n, ours, peers, check)
 
 
@@ -84,6 +103,29 @@ def fast_hdbscan(x: NDArray, size: int, least: int) -> NDArray:
     from fast_hdbscan import HDBSCAN
 
     return HDBSCAN(min_cluster_size=size, min_samples=least - 1).fit_predict(x)
+
+
+def from_spanning_tree(x: NDArray, size: int, least: int) -> NDArray:
+    """quitefastmst finds the exact tree of mutual reachability, and hdbscan's own last steps cluster it."""
+    from hdbscan._hdbscan_linkage import label
+    from hdbscan.hdbscan_ import _tree_to_labels
+    from quitefastmst import mst_euclid
+
+    lengths, ends, *_ = mst_euclid(x, M=least - 1)
+    return _tree_to_labels(x, label(np.column_stack([ends, lengths.astype("float64")])), size)[0]
+
+
+def scikit_learn(x: NDArray, size: int, least: int) -> NDArray:
+    """Its matrix product runs on all threads as it is, and `n_jobs` only slows it."""
+    from sklearn.cluster import HDBSCAN
+
+    return HDBSCAN(size, least, algorithm="brute", copy=False).fit_predict(x)
+
+
+def from_matrix(x: NDArray, size: int, least: int) -> NDArray:
+    from hdbscan import HDBSCAN
+
+    return HDBSCAN(size, least - 1, metric="precomputed").fit_predict(blas_matrix(x).astype("float64", copy=False))
 
 
 def cuhc(x: Any) -> Any:

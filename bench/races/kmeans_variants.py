@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.preprocessing import normalize
 import gpuclust
 from bench.data import DIAMONDS, MNIST, Data, distinct_rows
 from bench.machines import Machine
-from bench.race import Case, Contest, Target
+from bench.race import Case, Contest, Run, Target
 
 MINI_BATCH, SPARSE = Target("mini-batch k-means", ratio=2), Target("sparse k-means", ratio=2)
 DENSE_CASES = [(Data("blobs", 200_000, 2), 8), (DIAMONDS, 64), (Data("normals", 100_000, 64), 256), (MNIST, 10)]
@@ -25,13 +26,13 @@ def cases(machine: Machine) -> Iterator[Case]:
     for full, most in DENSE_CASES:
         data = full.scaled(machine.scale)
         k = min(most, data.n // 8)
-        yield Case(f"{data}, k {k}", MINI_BATCH, partial(contest, partial(data.load, k), k, "MiniBatchKMeans"))
+        yield Case(f"{data}, k {k}", MINI_BATCH, partial(contest, machine, partial(data.load, k), k, "MiniBatchKMeans"))
     for full_n, d, words, most in SPARSE_CASES:
         n = max(64, round(full_n * machine.scale))
         k = min(most, n // 8)
         for name in "KMeans", "MiniBatchKMeans":
             label = f"{name}, documents {n:,}×{d:,}, {words} words, k {k}"
-            yield Case(label, SPARSE, partial(contest, partial(documents, n, d, words, k), k, name))
+            yield Case(label, SPARSE, partial(contest, machine, partial(documents, n, d, words, k), k, name))
 
 
 def documents(n: int, d: int, words: int, topics: int) -> Any:
@@ -43,7 +44,7 @@ def documents(n: int, d: int, words: int, topics: int) -> Any:
     return normalize(scipy.sparse.csr_matrix((np.ones(n * words, np.float32), (rows, columns.ravel() % d)), (n, d)))
 
 
-def contest(load: Any, k: int, name: str) -> Contest:
+def contest(machine: Machine, load: Any, k: int, name: str) -> Contest:
     x = load()
     start = x[:k].toarray() if scipy.sparse.issparse(x) else x[distinct_rows(x, k)]
 
@@ -60,4 +61,7 @@ def contest(load: Any, k: int, name: str) -> Contest:
         ratio = -judge.score(x) / usual
         return None if ratio < 1.05 else f"inertia {ratio:.3g} times scikit-learn's"  # The batches differ by chance.
 
-    return Contest(x.shape[0], partial(fit, gpuclust), {"scikit-learn": partial(fit, sklearn.cluster)}, check)
+    peers: dict[str, Run] = {"scikit-learn": partial(fit, sklearn.cluster)}
+    if name == "KMeans" and not machine.gpu:
+        peers["intelex"] = lambda: fit(import_module("sklearnex.cluster"))
+    return Contest(x.shape[0], partial(fit, gpuclust), peers, check)

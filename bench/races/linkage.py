@@ -5,7 +5,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import cdist, pdist
 from sklearn import cluster
@@ -18,6 +18,7 @@ from bench.data import CITIES, DIAMONDS, MNIST, Data
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
 from bench.races import spanning
+from bench.races.distances import blas_pdist
 from gpuclust.sequential.dendrogram import linkage_matrix
 
 SINGLE = Target("CPU single linkage", ratio=2)
@@ -34,9 +35,11 @@ CPU_CASES = [
     (SINGLE, "single", CITIES),
     (SINGLE, "single", Data("blobs", 50_000, 6, "float64")),
     (SINGLE, "single", Data("normals", 5_000, 64, "float64")),
+    (SINGLE, "single", Data("blobs", 4_000, 384)),
     (OTHERS, "ward", Data("outlier", 3_000, 3, "float64")),
     (OTHERS, "ward", Data("normals", 4_200, 64)),
     (OTHERS, "ward", MNIST._replace(n=1_500)),
+    (OTHERS, "ward", Data("blobs", 4_500, 384)),
     (OTHERS, "average", Data("blobs", 4_000, 2, "float64")),
     (OTHERS, "average", MNIST._replace(n=1_500)),
     (OTHERS, "complete", Data("normals", 3_000, 32)),
@@ -94,20 +97,44 @@ def contest(machine: Machine, method: str, data: Data, resident: bool, condensed
     peers: dict[str, Run] = {}
     if machine.gpu:
         peers["cuhc"] = partial(cuhc, x, method)  # It takes host arrays only.
-    elif method == "single" and not condensed:
-        peers["quitefastmst"] = lambda: linkage_matrix(*spanning.quitefastmst(x))
-    elif data.n <= MOST_SCIPY_ROWS:
+    elif condensed:
         peers = {"SciPy": scipy, "fastcluster": partial(fastcluster, "linkage", given, method)}
-        if method in ("ward", "centroid", "median") and data.d <= 16 and not condensed:  # It is slower with more.
-            peers["fastcluster's linkage_vector"] = partial(fastcluster, "linkage_vector", x, method)
+    else:
+        peers = peers_for(x, method)
     return Contest(data.n, partial(gpuclust.linkage, feed.array, method), peers, check)
+
+
+def peers_for(x: NDArray, method: str) -> dict[str, Run]:
+    """Return the ways from rows to a linkage matrix, without those that are far behind at this width."""
+    n, d = x.shape
+    peers: dict[str, Run] = {}
+    if method == "single" and d <= 64:
+        peers["quitefastmst"] = lambda: linkage_matrix(*spanning.quitefastmst(x))
+    if n > MOST_SCIPY_ROWS:
+        return peers
+    if d >= 8:
+        peers["BLAS and fastcluster"] = partial(from_products, x, method, x.dtype)
+    if d > 16 and method != "single" and x.dtype != np.float64:  # Rounding to float32 can change the order of merges.
+        peers["BLAS in float64 and fastcluster"] = partial(from_products, x, method, "float64")
+    if method == "single" and d > spanning.MOST_TREE_FEATURES:
+        peers["BLAS and Prim"] = lambda: linkage_matrix(*spanning.prim(x))
+    if method != "single" and d <= 16:
+        peers["SciPy"] = partial(hierarchy.linkage, x, method)
+        peers["fastcluster"] = partial(fastcluster, "linkage", x, method)
+    if method in ("single", "ward", "centroid", "median") and d <= 16:
+        peers["fastcluster's linkage_vector"] = partial(fastcluster, "linkage_vector", x, method)
+    return peers
 
 
 def estimator(method: str, data: Data, linked: bool) -> Contest:
     x = data.load()
     options = {"n_clusters": CLUSTERS, "linkage": method, "connectivity": kneighbors_graph(x, 10) if linked else None}
     ours, theirs = (partial(side.AgglomerativeClustering(**options).fit_predict, x) for side in (gpuclust, cluster))
-    return Contest(data.n, ours, {"scikit-learn": theirs}, partial(same_clusters, theirs()))
+    peers: dict[str, Run] = {"scikit-learn": theirs}
+    if not linked:
+        tree = partial(fastcluster, "linkage_vector", x, method)
+        peers["fastcluster's linkage_vector"] = lambda: hierarchy.fcluster(tree(), CLUSTERS, "maxclust")
+    return Contest(data.n, ours, peers, partial(same_clusters, theirs()))
 
 
 def cut(data: Data) -> Contest:
@@ -148,6 +175,14 @@ def fastcluster(function: str, x: NDArray, method: str) -> NDArray:
     import fastcluster
 
     return getattr(fastcluster, function)(x, method)
+
+
+def from_products(x: NDArray, method: str, precision: DTypeLike) -> NDArray:
+    """Distances are stored as float64, which fastcluster works in, and it may overwrite them: so it makes no copy."""
+    import fastcluster
+
+    distances = blas_pdist(x.astype(precision, copy=False), dtype="float64")
+    return fastcluster.linkage(distances, method, preserve_input=False)
 
 
 def cuhc(x: Any, method: str) -> Any:

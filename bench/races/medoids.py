@@ -19,6 +19,7 @@ from bench.baselines import Tensor
 from bench.data import DIAMONDS, MNIST, Data
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
+from bench.races.distances import blas_matrix
 
 STARTS = 4
 CPU = Target("CPU medoids", ratio=2)
@@ -86,17 +87,16 @@ def contest(machine: Machine, data: Data, k: int, metric: str, resident: bool) -
 
 def matrix(x: NDArray, metric: str) -> NDArray:
     """Build the peer's matrix in whichever of three ways is the quickest for such rows."""
-    from sklearn.metrics import pairwise_distances
-
     if metric != "cityblock" and (x.shape[1] > 8 or x.dtype != np.float64):
-        return pairwise_distances(x, metric=metric)
+        return blas_matrix(x, metric=metric)
     return squareform(pdist(x, metric)) if len(x) <= 1000 else cdist(x, x, metric)
 
 
 def kmedoids(distances: NDArray, start: NDArray, threads: int = 1) -> NDArray:
+    """It reads columns. The matrix is symmetric, so it gets the transpose, whose columns are contiguous."""
     from kmedoids import fasterpam
 
-    return fasterpam(distances, start, n_cpu=threads).medoids
+    return fasterpam(distances.T, start, n_cpu=threads).medoids
 
 
 def pytorch(x: Tensor, start: NDArray) -> Tensor:

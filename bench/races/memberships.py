@@ -11,6 +11,7 @@ from bench import baselines, checks
 from bench.data import DIAMONDS, MNIST, PHOTOGRAPH, Data, distinct_rows
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
+from bench.races.distances import blas_matrix
 
 M = 2.0
 CPU_CASES = [
@@ -47,8 +48,10 @@ def contest(machine: Machine, data: Data, k: int, resident: bool) -> Contest:
     expected = by_formula(x[rows], centers)
 
     peers: dict[str, Run] = {"PyTorch": lambda: feed.result(baselines.memberships(feed.tensor(), centers, M))}
-    if not machine.gpu and data.d <= 64:  # Beyond that it takes seconds, and is never the fastest.
-        peers["SciPy"] = partial(by_formula, x, centers)
+    if not machine.gpu:
+        peers["BLAS"] = lambda: from_squares(blas_matrix(x, centers, "sqeuclidean"))
+        if data.d <= 8:  # Beyond that it is never the fastest.
+            peers["SciPy"] = partial(by_formula, x, centers)
     pairs = data.n * len(centers)
     return Contest(
         data.n,
@@ -60,7 +63,11 @@ def contest(machine: Machine, data: Data, k: int, resident: bool) -> Contest:
 
 
 def by_formula(x: NDArray, centers: NDArray) -> NDArray:
-    weights = cdist(x, centers, "sqeuclidean")
+    return from_squares(cdist(x, centers, "sqeuclidean"))
+
+
+def from_squares(weights: NDArray) -> NDArray:
+    """Turn squared distances into memberships, in place."""
     weights **= -1 / (M - 1)
     weights /= weights.sum(axis=1, keepdims=True)
     return weights

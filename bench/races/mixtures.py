@@ -13,6 +13,7 @@ from bench import checks
 from bench.data import CITIES, DIAMONDS, MNIST, PHOTOGRAPH, Data, distinct_rows
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
+from bench.races.decomposition import on_one_blas_thread
 
 ROUNDS, FLOOR = 10, 1e-3
 CPU = Target("CPU mixtures, ten rounds", ratio=5)
@@ -81,7 +82,7 @@ def rounds(machine: Machine, data: Data, k: int, kind: str, resident: bool) -> C
         peers = {"PyTorch": lambda: pytorch(feed.tensor(), means, float(precision), kind)}
         expected = pytorch(feed.tensor().double(), means, float(precision), kind)
     else:
-        peers = {"scikit-learn": partial(fit, mixture.GaussianMixture, x)}
+        peers = _thread_settings(partial(fit, mixture.GaussianMixture, x), kind in ("full", "tied"))
         expected = fit(mixture.GaussianMixture, x.astype("float64"))
 
     def check(bound: float, exact: bool) -> str | None:
@@ -92,7 +93,10 @@ def rounds(machine: Machine, data: Data, k: int, kind: str, resident: bool) -> C
 
 
 def defaults(machine: Machine, data: Data, k: int, kind: str, resident: bool) -> Contest:
-    """The k-means start counts. gpuclust must reach scikit-learn's density, to within the tolerance of a fit."""
+    """Each side keeps its own defaults, so gpuclust goes on to an optimum where scikit-learn may stop short of one.
+
+    The k-means start counts. gpuclust must reach scikit-learn's density, to within the tolerance of a fit.
+    """
     x = data.load(groups=k)
 
     def fit(estimator: Any) -> float:
@@ -103,8 +107,17 @@ def defaults(machine: Machine, data: Data, k: int, kind: str, resident: bool) ->
     def check(bound: float, exact: bool) -> str | None:
         return None if bound >= least else f"mean log density {bound:.6g}, under {least:.6g}"
 
-    peers: dict[str, Run] = {"scikit-learn": partial(fit, mixture.GaussianMixture)}
+    peers = _thread_settings(partial(fit, mixture.GaussianMixture), mixes_pools=True)
     return Contest(data.n, partial(fit, gpuclust.GaussianMixture), peers, check)
+
+
+def _thread_settings(fit: Run, mixes_pools: bool) -> dict[str, Run]:
+    """Cholesky factors and the k-means start use other thread pools than NumPy's, and the pools slow each other."""
+    peers = {"scikit-learn": fit}
+    if mixes_pools:
+        peers["scikit-learn, 1 BLAS thread"] = on_one_blas_thread(fit)
+        peers["scikit-learn, 1 thread for SciPy"] = on_one_blas_thread(fit, "scipy.libs")
+    return peers
 
 
 def densities(machine: Machine, data: Data, k: int, kind: str, resident: bool) -> Contest:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from bench import baselines, checks
 from bench.data import CITIES, DIAMONDS, MNIST, Data
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
+from bench.races.distances import blas_matrix
 
 CPU = Target("CPU k-distances", ratio=3)
 GPU = Target("GPU k-distances", ratio=5)
@@ -61,13 +63,11 @@ def contest(machine: Machine, data: Data, k: int, resident: bool, lists: bool = 
     def check(distances: Any, exact: bool) -> str | None:
         return checks.values(checks.host(distances)[rows], expected, data.dtype, exact)
 
-    peers: dict[str, Run] = {"scikit-learn": partial(scikit_learn, x, k, machine.threads)}
+    peers: dict[str, Run]
     if machine.gpu:
         peers = {"PyTorch": lambda: feed.result(baselines.k_distances(feed.tensor(), k))}
-    elif data.d <= 8:
-        peers["SciPy's tree"] = lambda: KDTree(x).query(x, k + 1 if lists else [k + 1], workers=machine.threads)[0][
-            :, -1
-        ]
+    else:
+        peers = peers_for(x, k, machine.threads, lists)
 
     def ours() -> Any:
         return gpuclust.nearest_neighbors(x, k).distances[:, -1] if lists else gpuclust.k_distances(feed.array, k)
@@ -75,7 +75,46 @@ def contest(machine: Machine, data: Data, k: int, resident: bool, lists: bool = 
     return Contest(data.n, ours, peers, check)
 
 
-def scikit_learn(x: NDArray, k: int, threads: int) -> NDArray:
-    from sklearn.neighbors import NearestNeighbors
+def peers_for(x: NDArray, k: int, threads: int, lists: bool) -> dict[str, Run]:
+    """Trees run on narrow rows, and brute force on wide ones. At 16 features the winner depends on the rows."""
+    d = x.shape[1]
+    peers: dict[str, Run] = {}
+    if d <= 16:
+        peers["quitefastmst"] = partial(quitefastmst, x, k)
+    if d <= 8:
+        peers["SciPy's tree"] = partial(scipy_tree, x, k, threads, lists)
+    if d > 8:
+        peers["scikit-learn"] = partial(brute_force, "sklearn", x, k, threads)
+        peers["intelex"] = partial(brute_force, "sklearnex", x, k, threads)
+    if d > 8 and x.dtype == np.float32:
+        peers["faiss"] = partial(faiss, x, k)
+    if d >= 64 and not lists:
+        peers["BLAS"] = partial(from_matrix, x, k)
+    return peers
 
-    return NearestNeighbors(n_neighbors=k + 1, n_jobs=threads).fit(x).kneighbors(x)[0][:, k]
+
+def quitefastmst(x: NDArray, k: int) -> NDArray:
+    from quitefastmst import knn_euclid
+
+    return knn_euclid(x, k)[0][:, -1]
+
+
+def scipy_tree(x: NDArray, k: int, threads: int, lists: bool) -> NDArray:
+    return KDTree(x, 32, balanced_tree=False).query(x, k + 1 if lists else [k + 1], workers=threads)[0][:, -1]
+
+
+def brute_force(package: str, x: NDArray, k: int, threads: int) -> NDArray:
+    estimator = import_module(f"{package}.neighbors").NearestNeighbors
+    return estimator(n_neighbors=k + 1, algorithm="brute", n_jobs=threads).fit(x).kneighbors(x)[0][:, k]
+
+
+def faiss(x: NDArray, k: int) -> NDArray:
+    from faiss import knn
+
+    return np.sqrt(knn(x, x, k + 1)[0][:, k])
+
+
+def from_matrix(x: NDArray, k: int) -> NDArray:
+    squares = blas_matrix(x, metric="sqeuclidean")
+    squares.partition(k)
+    return np.sqrt(squares[:, k])

@@ -15,6 +15,7 @@ from bench.data import CITIES, DIAMONDS, MNIST, Data
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
 from bench.races.dbscan import eps_for
+from bench.races.distances import blas_matrix
 
 NEIGHBORS = 50  # eps is chosen to give the median row about this many.
 CPU = Target("CPU radius counts")
@@ -58,13 +59,37 @@ def contest(machine: Machine, data: Data, resident: bool) -> Contest:
 
     peers: dict[str, Run] = {"PyTorch": lambda: feed.result(baselines.radius_counts(feed.tensor(), eps))}
     if not machine.gpu:
-        peers["scikit-learn"] = partial(scikit_learn, x, eps)
+        if not 8 < data.d <= 64:  # There it is never the fastest.
+            del peers["PyTorch"]
         if data.d <= 16:
-            peers["SciPy's tree"] = lambda: KDTree(x).query_ball_point(
-                x, eps, return_length=True, workers=machine.threads
-            )
+            peers["SciPy's tree"] = partial(scipy_tree, x, eps, machine.threads)
+            peers["SciPy's pairs"] = partial(scipy_pairs, x, eps)
+        if data.d > 8:
+            peers["scikit-learn"] = partial(scikit_learn, x, eps)
+        if data.d > 8 and data.dtype == "float32":
+            peers["faiss"] = partial(faiss, x, eps)
+        if data.d >= 64 or data.n <= 1000:
+            peers["BLAS"] = lambda: np.count_nonzero(blas_matrix(x, metric="sqeuclidean") <= eps**2, axis=1)
     work = {machine.arithmetic(data.dtype): 2.0 * data.n * x.size}
     return Contest(data.n, partial(gpuclust.radius_counts, feed.array, eps), peers, check, work)
+
+
+def scipy_tree(x: NDArray, eps: float, threads: int) -> NDArray:
+    return KDTree(x, 32, balanced_tree=False).query_ball_point(x, eps, return_length=True, workers=threads)
+
+
+def scipy_pairs(x: NDArray, eps: float) -> NDArray:
+    """This has one thread, but meets each pair once."""
+    pairs = KDTree(x, balanced_tree=False).query_pairs(eps, output_type="ndarray")
+    return np.bincount(pairs.ravel(), minlength=len(x)) + 1
+
+
+def faiss(x: NDArray, eps: float) -> NDArray:
+    from faiss import IndexFlatL2
+
+    index = IndexFlatL2(x.shape[1])
+    index.add(x)
+    return np.diff(index.range_search(x, eps**2)[0])
 
 
 def scikit_learn(x: NDArray, eps: float) -> NDArray:

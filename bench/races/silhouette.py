@@ -14,6 +14,7 @@ from bench.baselines import Tensor
 from bench.data import DIAMONDS, MNIST, Data, distinct_rows
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
+from bench.races.distances import PRODUCT_METRICS, blas_matrix
 
 CPU, GPU = Target("CPU silhouette", ratio=10), Target("GPU silhouette", ratio=5)
 INDICES = Target("CPU Calinski-Harabasz and Davies-Bouldin", ratio=2)
@@ -40,6 +41,7 @@ GPU_CASES = [
     (Data("outlier", 100_000, 16), 10, "euclidean"),
     (Data("normals", 100_000, 128), 64, "euclidean"),
 ]
+_TORCH_POWERS = {"euclidean": 2.0, "cityblock": 1.0}
 
 
 def cases(machine: Machine) -> Iterator[Case]:
@@ -86,23 +88,38 @@ def contest(machine: Machine, data: Data, k: int, metric: str, resident: bool) -
         wrong = np.count_nonzero(~(abs(checks.host(values)[rows] - expected) <= slack))
         return f"{wrong} of {len(rows)} silhouettes are off" if wrong else None
 
-    peers: dict[str, Run] = {"scikit-learn": partial(scikit_learn, x, labels, metric)}
+    peers: dict[str, Run] = {"scikit-learn": partial(scikit_learn, x, labels, metric, machine.threads)}
     if machine.gpu:
         peers = {"PyTorch": lambda: feed.result(pytorch(feed.tensor(), labels))}
+    else:
+        if metric in PRODUCT_METRICS and (data.d >= 8 or data.n <= 1000):
+            peers["BLAS and kmedoids"] = partial(kmedoids, x, labels, metric)
+        if metric in _TORCH_POWERS and len(sizes) <= 100:  # Its sums are a product with a column for each cluster.
+            peers["PyTorch"] = lambda: pytorch(feed.tensor(), labels, _TORCH_POWERS[metric], cells=2**20)
     return Contest(data.n, partial(gpuclust.silhouette_samples, feed.array, labels, metric=metric), peers, check)
 
 
-def scikit_learn(x: NDArray, labels: NDArray, metric: str) -> NDArray:
+def scikit_learn(x: NDArray, labels: NDArray, metric: str, threads: int) -> NDArray:
+    """Small chunks stay in the cache. Only matrix products run on all threads without `n_jobs`."""
+    from sklearn import config_context
     from sklearn.metrics import silhouette_samples
 
-    return silhouette_samples(x, labels, metric=metric)
+    with config_context(working_memory=32):
+        return silhouette_samples(x, labels, metric=metric, n_jobs=None if metric in PRODUCT_METRICS else threads)
 
 
-def pytorch(x: Tensor, labels: NDArray) -> Tensor:
+def kmedoids(x: NDArray, labels: NDArray, metric: str) -> NDArray:
+    """It gives each row's silhouette on one thread only."""
+    from kmedoids import silhouette
+
+    return silhouette(blas_matrix(x, metric=metric), labels, samples=True, n_cpu=1)[1]
+
+
+def pytorch(x: Tensor, labels: NDArray, power: float = 2.0, cells: int = 2**28) -> Tensor:
     import torch
 
     members = torch.nn.functional.one_hot(torch.as_tensor(labels, device=x.device)).to(x.dtype)
-    sums = torch.cat([torch.cdist(rows, x) @ members for rows in x.split(max(1, 2**28 // len(x)))])
+    sums = torch.cat([torch.cdist(rows, x, power) @ members for rows in x.split(max(1, cells // len(x)))])
     others = members.sum(dim=0) - members
     means = sums / others.clamp(min=1)
     a, b = (means * members).sum(dim=1), means.masked_fill(members > 0, torch.inf).amin(dim=1)

@@ -10,7 +10,8 @@ from scipy.spatial.distance import cdist
 from bench import checks
 from bench.data import CITIES, DIAMONDS, MNIST, Data
 from bench.machines import Machine
-from bench.race import Case, Contest, Target
+from bench.race import Case, Contest, Run, Target
+from bench.races.distances import blas_matrix
 from gpuclust.backends.protocol.distances import EUCLIDEAN
 from gpuclust.data.job import Job
 from gpuclust.hierarchy.spanning import spanning_tree
@@ -28,6 +29,7 @@ CASES = [
     Data("blobs", 300, 2, "float64"),
     Data("blobs", 1_000, 10, "float64"),
 ]
+MOST_TREE_FEATURES = 20  # Beyond this, a matrix of products beats the k-d trees.
 
 
 def cases(machine: Machine) -> Iterator[Case]:
@@ -51,11 +53,38 @@ def contest(data: Data) -> Contest:
             np.minimum.at(shortest, ends, tree[2])
         return checks.values(shortest[rows], nearest, data.dtype, exact)
 
-    return Contest(data.n, ours, {"quitefastmst": partial(quitefastmst, x)}, check)
+    return Contest(data.n, ours, peers_for(x), check)
 
 
-def quitefastmst(x: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+def peers_for(x: NDArray) -> dict[str, Run]:
+    peers: dict[str, Run] = {}
+    if x.shape[1] <= 64:  # Beyond that it takes seconds, and is never the fastest.
+        peers["quitefastmst"] = partial(quitefastmst, x)
+    if 8 < x.shape[1] <= MOST_TREE_FEATURES:
+        peers["quitefastmst, brute"] = partial(quitefastmst, x, "brute")
+    if x.shape[1] > MOST_TREE_FEATURES:
+        peers["BLAS and Prim"] = partial(prim, x)
+    return peers
+
+
+def prim(x: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """Prim's method on a whole matrix. No peer gives the edges from one, so this is the textbook loop in NumPy."""
+    squares, last = blas_matrix(x, metric="sqeuclidean"), 0
+    least, sources = np.full(len(x), np.inf, x.dtype), np.zeros(len(x), "int64")
+    outside = np.ones(len(x), bool)
+    for _ in range(len(x) - 1):
+        outside[last], least[last] = False, np.inf
+        nearer = np.flatnonzero((squares[last] < least) & outside)
+        least[nearer], sources[nearer] = squares[last, nearer], last
+        last = int(least.argmin())
+    rows = np.arange(1, len(x))
+    lengths = np.sqrt(squares[rows, sources[1:]])
+    order = lengths.argsort()
+    return rows[order], sources[1:][order], lengths[order]
+
+
+def quitefastmst(x: NDArray, algorithm: str = "auto") -> tuple[NDArray, NDArray, NDArray]:
     from quitefastmst import mst_euclid
 
-    lengths, ends = mst_euclid(x)
+    lengths, ends = mst_euclid(x, algorithm=algorithm)
     return ends[:, 0], ends[:, 1], lengths

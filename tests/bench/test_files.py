@@ -6,8 +6,7 @@ from bench.races import files
 
 def test_the_check_passes_both_sides_and_catches_a_spoilt_file(tmp_path):
     contest = files.contest(Data("blobs", 400, 16, "float64"), ".csv")
-    (peer,) = contest.peers.values()
-    assert contest.check(peer(), False) is None
+    assert [contest.check(peer(), False) for peer in contest.peers.values()] == [None, None]
     answer = contest.ours()
     assert contest.check(answer, True) is None
     for spoilt in ("feature_3 + 1e-5 AS feature_3", "cluster // 4 AS cluster"):

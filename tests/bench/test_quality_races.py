@@ -12,7 +12,7 @@ CONTESTS = {
     "index": lambda machine: silhouette.index(SMALL, 6, "davies_bouldin_score"),
     "PCA": lambda machine: decomposition.pca(machine, SMALL, 2, False),
     "kernel PCA": lambda machine: decomposition.kernel_pca(machine, SMALL, 2, "rbf", False),
-    "elbow": lambda machine: elbow.contest(SMALL),
+    "elbow": lambda machine: elbow.contest(SMALL, machine.threads),
 }
 
 

@@ -49,7 +49,7 @@ def test_the_checks_pass_gpuclust_and_catch_a_spoilt_answer(backend, name):
 )
 def test_scikit_learn_and_scipy_are_given_the_same_job(build):
     contest = build(Machine())
-    peers = [run for name, run in contest.peers.items() if name.startswith(("scikit-learn", "SciPy"))]
+    peers = [run for name, run in contest.peers.items() if name.startswith(("scikit-learn", "SciPy", "BLAS"))]
     assert {contest.check(run(), False) for run in peers} == {None}
 
 
