@@ -26,6 +26,7 @@ class Solution(NamedTuple):
     errors: Array  # Each cluster's weighted sum of squared distances, on the host.
     n_iter: int
     converged: bool
+    largest_error: float = 0.0  # Of any one row, where that was measured.
 
     @property
     def inertia(self) -> float:
@@ -69,7 +70,7 @@ def _iterate(rows: Rows, centers: Array, rounds: range, tol: float, report: Repo
     weights, largest = rows.total(_conclude, centers, fixed, any_order=True)
     labels = nearest_labels(rows, centers) if rows.resident else None
     errors = _cluster_errors(rows, centers, largest)
-    return Solution(centers, labels, fixed.decode(weights)[1], errors, n_iter, converged), shift
+    return Solution(centers, labels, fixed.decode(weights)[1], errors, n_iter, converged, largest), shift
 
 
 def nearest_labels(rows: Rows, centers: Array) -> Array:
@@ -160,13 +161,13 @@ def _conclude(chunk: Chunk, centers: Array, fixed: FixedPoint) -> _Conclusion:
     return _Conclusion(to_host(_assign(chunk, centers, fixed)[:, :, -1:].copy()), _measure(chunk, centers))
 
 
-def _squared_distances(chunk: Chunk, centers: Array) -> Array:
+def squared_distances(chunk: Chunk, centers: Array) -> Array:
     return chunk.backend.distances.paired(chunk.x, centers, labels_at(chunk, centers), SQEUCLIDEAN)
 
 
 def _errors(chunk: Chunk, centers: Array) -> Array:
     if (errors := chunk.recall("errors", centers)) is None:
-        errors = _squared_distances(chunk, centers)
+        errors = squared_distances(chunk, centers)
         if chunk.weights is not None:
             errors *= chunk.weights
         chunk.keep("errors", errors, centers)
@@ -187,7 +188,7 @@ def _add_errors(chunk: Chunk, centers: Array, fixed: FixedPoint) -> Array:
 def _farthest(chunk: Chunk, centers: Array, count: int) -> tuple[Array, ...]:
     """Return the distances, values, weights and labels of the `count` farthest rows, the earliest on ties."""
     centers = chunk.backend.asarray(centers)
-    distances, labels = _squared_distances(chunk, centers), labels_at(chunk, centers)
+    distances, labels = squared_distances(chunk, centers), labels_at(chunk, centers)
     if chunk.weights is not None:
         distances *= chunk.weights > 0
     far = highest(chunk.backend.xp, distances, count)

@@ -20,6 +20,7 @@ from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.backends.protocol.sums import FixedPoint
 from gpuclust.data.rows import Chunk, Rows
 from gpuclust.progress import Report, silent
+from gpuclust.prototype.far_groups import far_group
 from gpuclust.prototype.lloyd import Solution, labels_at, lloyd
 
 # Neighbours close in on the gap that a merge leaves, so it costs less than its price. A split that gains this share
@@ -33,6 +34,7 @@ _SPLITTING_ROUNDS = 3
 # this many of their rows, or this many for each feature.
 _SPLITTING_ROWS, _SPLITTING_ROWS_A_FEATURE = 1500, 10
 _PAIRS_AT_ONCE = 2**20
+_FAR = 48  # Times the mean error. Among a billion rows of one normal feature, the largest error is about 40 times.
 
 
 class Merges(NamedTuple):
@@ -63,9 +65,9 @@ def refined(
 ) -> Solution:
     """Return a converged solution with no more inertia, where no move that was tried helps."""
     k = len(solution.centers)
-    for step in range(k if solution.converged and k > 2 else 0):
+    for step in range(k if solution.converged and k > 1 else 0):
         report("Refining", step, k)
-        trials = (lloyd(rows, start, max_iter, tol) for start in _moved_centers(rows, solution, rng))
+        trials = (lloyd(rows, start, max_iter, tol) for start in _starts(rows, solution, rng))
         better = next((t for t in trials if t.converged and t.inertia < solution.inertia * (1 - 1e-4 / k)), None)
         if better is None:
             break
@@ -73,9 +75,30 @@ def refined(
     return solution
 
 
-def _moved_centers(rows: Rows, solution: Solution, rng: np.random.Generator) -> Iterator[Array]:
-    """Yield starts to try: the moves that are sure to gain, then all the hopeful ones, then the best alone."""
+def _starts(rows: Rows, solution: Solution, rng: np.random.Generator) -> Iterator[Array]:
+    """Yield starts to try: those with split clusters, and then one with the least needed centre on a far group."""
+    far = _FAR * solution.inertia / rows.n_rows
+    can_split, has_far_rows = len(solution.centers) > 2, solution.largest_error > far
+    if not (can_split or has_far_rows):
+        return
     merges = cheapest_merges(rows, solution)
+    if can_split:
+        yield from _moved_centers(rows, solution, merges, rng)
+    price = float(merges.prices.min())
+    if has_far_rows and solution.errors.max() > price and (group := far_group(rows, solution.centers, far, price, rng)):
+        centers, freed = to_host(solution.centers).astype(np.float64), int(merges.prices.argmin())
+        _merge(centers, solution.weights, freed, merges.partners[freed])
+        centers[freed] = group.row
+        yield rows.as_centers(centers)
+
+
+def _merge(centers: Array, weights: Array, freed: int, partner: int) -> None:
+    if weights[freed] > 0:
+        centers[partner] += (centers[freed] - centers[partner]) / (1 + weights[partner] / weights[freed])
+
+
+def _moved_centers(rows: Rows, solution: Solution, merges: Merges, rng: np.random.Generator) -> Iterator[Array]:
+    """Yield the moves that are sure to gain, then all the hopeful ones, then the best alone."""
     # A split gains at most its cluster's error. So a good solution often ends here, without reading a row.
     worst = np.argsort(-solution.errors, kind="stable")[: max(2, len(solution.errors) // 4)]
     worst = worst[solution.errors[worst] > _HOPEFUL_SHARE * (cheapest := float(merges.prices.min()))]
@@ -89,8 +112,7 @@ def _moved_centers(rows: Rows, solution: Solution, rng: np.random.Generator) -> 
     for batch in dict.fromkeys(map(tuple, batches)):
         centers = old.astype(np.float64)
         for freed, partner, split, _, _ in batch:
-            if weights[freed] > 0:
-                centers[partner] += (centers[freed] - centers[partner]) / (1 + weights[partner] / weights[freed])
+            _merge(centers, weights, freed, partner)
             centers[[splits.clusters[split], freed]] = splits.parts[split]
         yield rows.as_centers(centers)
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.data.rows import Rows
 from gpuclust.progress import Report, silent
+from gpuclust.prototype.far_groups import far_group
 from gpuclust.prototype.lloyd import Solution, cluster_errors, lloyd, nearest_labels
 from gpuclust.prototype.refine import cheapest_merges, refined, split_clusters
 from gpuclust.prototype.seeding import plusplus_rows
@@ -21,7 +21,6 @@ _MAX_ITER, _TOL = 300, 1e-4  # The defaults of `KMeans`.
 _LEAST_GAIN = 2e-4  # A rough fit stops when a round takes about this share off the inertia.
 _CLEAR_GAIN = 1.2  # A sample overrates the best of many splits, so one must gain this many times a merge's price.
 _FAR = 4  # A row is far if its error is this many times the mean.
-_FAR_DRAWS, _FAR_CANDIDATES = 256, 64
 
 
 class _Split(NamedTuple):
@@ -101,30 +100,11 @@ class Series:
 
     def _best_addition(self, solution: Solution) -> _Split:
         split = self._best_split(solution)
-        return self._far_group(solution, 0.0 if split.centers is None else _CLEAR_GAIN * split.gain) or split
-
-    def _far_group(self, solution: Solution, least_gain: float) -> _Split | None:
-        """Add a centre on one of the far rows, if that gains enough.
-
-        Rows are drawn in proportion to their errors, as in k-means++. The share of each one's error that a candidate
-        would save then estimates its gain, for a group of any size.
-        """
-        backend, x = self.rows.backend, self.rows.whole().x
-        errors = backend.distances.paired(x, solution.centers, solution.labels, SQEUCLIDEAN)
-        (far,) = backend.xp.nonzero(errors > _FAR * solution.inertia / len(x))
-        far, errors = to_host(far), to_host(errors[far])
-        if (total := errors.sum()) <= least_gain:
-            return None
-        drawn = self.rng.choice(len(far), _FAR_DRAWS, p=errors / total)
-        points = backend.asarray(x[backend.asarray(far[drawn])], np.float64)
-        squares = to_host(backend.distances.matrix(points[:_FAR_CANDIDATES], points, SQEUCLIDEAN, np.float64))
-        savings = np.maximum(1 - squares / errors[drawn], 0)
-        np.fill_diagonal(savings, 0)  # A candidate is no evidence for itself.
-        gains = total * savings.mean(axis=1)
-        if gains[best := int(gains.argmax())] <= least_gain:
-            return None
-        centers = np.vstack([to_host(solution.centers), to_host(points[best])])
-        return _Split(gains[best], self.rows.as_centers(centers), far=True)
+        least_gain = 0.0 if split.centers is None else _CLEAR_GAIN * split.gain
+        far = _FAR * solution.inertia / self.rows.n_rows
+        if (group := far_group(self.rows, solution.centers, far, least_gain, self.rng)) is None:
+            return split
+        return _Split(group.gain, self.rows.as_centers(np.vstack([to_host(solution.centers), group.row])), far=True)
 
     def _best_split(self, solution: Solution) -> _Split:
         """Split the centre that the sample says will gain most, unless the sample misses rows that matter more."""

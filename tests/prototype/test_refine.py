@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.sparse import csr_array
 
 from gpuclust import KMeans
 from tests.oracle import distances, kmeans
@@ -50,3 +51,29 @@ def test_defaults_find_every_cluster_of_the_benchmarks(data_dir, name):
     found = [len(set(distances.nearest(m.cluster_centers_, truth))) == len(truth) for m in models]
     assert sum(found) >= 19
     assert sum(model.inertia_ < 1.02 * best for model in models) >= 19
+
+
+def with_far_groups(n, d, groups):
+    labels = np.repeat(np.arange(len(groups) + 1), [n, *(size for size, _ in groups)])
+    gaps = np.array([0, *(gap for _, gap in groups)])
+    x = np.random.default_rng(0).normal(size=(len(labels), d)) + gaps[labels, None]
+    return x, np.array([x[labels == label].mean(axis=0) for label in range(len(gaps))])
+
+
+@pytest.mark.parametrize(("d", "groups"), [(2, [(20, 100)]), (2, [(1, 300)]), (10, [(8, 40), (30, -20)])])
+def test_no_seed_loses_a_small_far_group(d, groups):
+    x, centers = with_far_groups(20_000, d, groups)
+    for seed in range(10):
+        assert KMeans(len(centers), random_state=seed).fit(x).inertia_ == pytest.approx(kmeans.inertia(x, centers))
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+@pytest.mark.parametrize("weight", [1, 3])
+def test_a_far_group_takes_a_centre_that_lloyd_would_never_give_it(backend, form, weight):
+    x, centers = with_far_groups(1500, 2, [(2, 40)])
+    options = {"n_clusters": 2, "init": "random", "n_init": 1, "random_state": 0}
+    plain, refined = (
+        KMeans(**options, refine=flag).fit(form(x), sample_weight=weight).inertia_ for flag in (False, True)
+    )
+    assert refined == pytest.approx(weight * kmeans.inertia(x, centers))
+    assert plain > 2 * refined
