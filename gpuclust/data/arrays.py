@@ -19,12 +19,18 @@ FLOATS = (np.float64, np.float32, np.float16)
 _NARROW = (np.dtype(np.float32), np.dtype(np.float16))
 _SHORT_INTEGERS = tuple(map(np.dtype, ("i1", "u1", "i2", "u2", "i4", "u4")))
 _FEWEST_INTEGERS = 2**20
+_MOST_COPIED = 2**24  # Values, or 128 MiB of float64.
 MOST_ROWS = 2**31 - 1  # In one chunk.
 
 
 def stays_integer(rows: Any) -> bool:
-    """Tell whether k-means takes these rows as they are. A small copy costs less than compiling for another dtype."""
+    """Tell whether these rows may go unconverted. A small copy costs less than compiling for another dtype."""
     return type(rows) is np.ndarray and rows.dtype in _SHORT_INTEGERS and rows.size >= _FEWEST_INTEGERS
+
+
+def for_soft_rounds(rows: Array) -> Array:
+    """Convert integers once, unless they are many. Doing so in every round adds up to a third to its time."""
+    return as_floats(rows, "X") if stays_integer(rows) and rows.size <= _MOST_COPIED else rows
 
 
 def as_floats(array: Any, name: str) -> Array:
@@ -41,15 +47,18 @@ def as_floats(array: Any, name: str) -> Array:
 def as_rows(array: Any, name: str = "X", *, sparse: bool = False, chunked: bool = False) -> Array:
     """Return floats of shape (rows, features), with at least one of each.
 
-    `sparse` is for rows that meet only the primitives of k-means. It lets sparse rows through, and also a large array
-    of short integers, such as the bytes of images, whose float64 copy would be up to eight times its size.
+    `sparse` is for rows that meet only the primitives of k-means. It lets sparse rows through.
 
     `chunked` is for rows that go to `gpuclust.data.chunking`. It lets Dask's arrays and frames through, and leaves a
     memmap of integers as it is, to be converted a chunk at a time.
+
+    Either one keeps a large array of short integers, such as the bytes of images, whose float64 copy would be up to
+    eight times its size.
     """
     if sparse and (matrix := sparse_matrix_of(array)) is not None:
         return as_sparse_rows(matrix)
     rows: Array
+    takes_integers = sparse or chunked
     if chunked and isinstance(array, np.memmap) and array.dtype.kind in "biuf":
         rows = array
     elif chunked and is_dask(array):
@@ -60,7 +69,7 @@ def as_rows(array: Any, name: str = "X", *, sparse: bool = False, chunked: bool 
         rows, chunked = as_numbers(array, name), False
         if type(rows) is np.ndarray and rows.dtype == bool:
             rows = rows.view(np.uint8)
-        if not (sparse and stays_integer(rows)):
+        if not (takes_integers and stays_integer(rows)):
             rows = as_floats(rows, name)
     if rows.ndim != 2:
         raise ValueError(

@@ -25,7 +25,7 @@ MOST_PORTIONS = 1000  # The pairs grow as its square.
 def mapped_rows(X: Any) -> Array:
     """Do as `as_rows` does, but leave a memmap as it is."""
     refuse_dask(X, "X")
-    return as_rows(X, chunked=True)
+    return as_rows(X, chunked=isinstance(X, np.memmap))
 
 
 def read_mapped(name: str, parameters: dict[str, Any], X: Any, Y: Any = None) -> tuple[Array, Array, dict[str, Any]]:

@@ -15,7 +15,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.moments import Moments
-from gpuclust.data.arrays import training_rows
+from gpuclust.data.arrays import for_soft_rounds, training_rows
 from gpuclust.data.chunking import in_chunks
 from gpuclust.data.job import Job
 from gpuclust.data.parameters import (
@@ -183,7 +183,7 @@ class FuzzyCMeans(CentroidModel):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
-        x = training_rows(self, X, chunked=True)
+        x = for_soft_rounds(training_rows(self, X, chunked=True))
         k, m = check_n_clusters(self.n_clusters, len(x)), check_number(self.m, "m", 1, strict=True)
         max_iter, tol = check_count(self.max_iter, "max_iter"), check_number(self.tol, "tol")
         n_starts, rng = check_count(self.n_init, "n_init"), check_generator(self.random_state)

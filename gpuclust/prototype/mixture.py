@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust.backends import to_host
 from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_floats, new_rows, result_dtype, training_rows
+from gpuclust.data.arrays import as_floats, for_soft_rounds, new_rows, result_dtype, training_rows
 from gpuclust.data.chunking import in_chunks, rowwise
 from gpuclust.data.foreign import host_job
 from gpuclust.data.job import Job
@@ -191,7 +191,7 @@ class GaussianMixture(DensityMixin, Estimator):
 
     def _fit(self, X: Any) -> tuple[Job, Rows]:
         resumes = check_flag(self.warm_start, "warm_start") and hasattr(self, "converged_")
-        x = (new_rows if resumes else training_rows)(self, X, chunked=True)
+        x = for_soft_rounds((new_rows if resumes else training_rows)(self, X, chunked=True))
         if len(x) < 2:
             raise ValueError("X has 1 sample, and a mixture needs at least 2.")
         (_, d), k = x.shape, check_n_clusters(self.n_components, len(x), "n_components")

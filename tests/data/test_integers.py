@@ -1,12 +1,13 @@
-"""K-means takes short integers as they are, and answers as it does for their float64 copy."""
+"""The iterative methods take short integers as they are, and answer as they do for their float64 copy."""
 
 import tracemalloc
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 
-from gpuclust import KMeans, MiniBatchKMeans, kmeans_plusplus
+from gpuclust import PCA, FuzzyCMeans, GaussianMixture, KMeans, MiniBatchKMeans, kmeans_plusplus
 from gpuclust.data import arrays
 
 
@@ -21,6 +22,7 @@ def integers(n, d, dtype):
 @pytest.fixture
 def at_any_size(monkeypatch):
     monkeypatch.setattr(arrays, "_FEWEST_INTEGERS", 1)
+    monkeypatch.setattr(arrays, "_MOST_COPIED", 0)
 
 
 @pytest.mark.parametrize(
@@ -58,14 +60,49 @@ def test_the_other_ways_to_kmeans(at_any_size, backend):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-def test_bytes_are_not_copied_to_float64(monkeypatch):
+@pytest.mark.parametrize(("n", "d"), [(601, 3), (301, 40), (30, 70)])
+@pytest.mark.parametrize(
+    "model",
+    [
+        FuzzyCMeans(3, random_state=0),
+        FuzzyCMeans(3, m=1.05, init="random", max_iter=5, random_state=0),
+        GaussianMixture(2, reg_covar=1.0, random_state=0),
+        GaussianMixture(2, covariance_type="tied", init_params="random_from_data", reg_covar=1.0, random_state=0),
+        GaussianMixture(2, covariance_type="diag", init_params="random", random_state=0),
+        GaussianMixture(2, covariance_type="spherical", init_params="k-means++", random_state=0),
+        PCA(2),
+        PCA(2, svd_solver="full", whiten=True),
+    ],
+)
+def test_soft_methods_and_pca_answer_as_for_float64(at_any_size, model, n, d):
+    x = integers(n, d, "u1")
+    floats = x.astype(np.float64)
+    found, wanted = clone(model).fit(x), clone(model).fit(floats)
+    for name in "predict", "predict_proba", "transform", "score":
+        if hasattr(model, name):
+            assert_allclose(getattr(found, name)(x), getattr(wanted, name)(floats), rtol=1e-9, atol=1e-12, strict=True)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        KMeans(10, max_iter=5, random_state=0),
+        FuzzyCMeans(3, max_iter=2, random_state=0),
+        GaussianMixture(3, covariance_type="diag", max_iter=2, random_state=0),
+        PCA(2),
+    ],
+)
+def test_bytes_are_not_copied_to_float64(at_any_size, monkeypatch, model):
+    for module in "panels", "mixtures":
+        monkeypatch.setattr(f"gpuclust.backends.numpy.{module}.WAVE_VALUES", 2**17)
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    x, model = integers(30_000, 200, "u1"), KMeans(10, max_iter=5, random_state=0)
-    model.fit(x).predict(x)  # Compiling takes memory too.
+    x, method = integers(30_000, 200, "u1"), "predict" if hasattr(model, "predict") else "transform"
+    getattr(model.fit(x), method)(x)  # Compiling takes memory too.
     tracemalloc.start()
     try:
-        model.fit(x).predict(x)
+        getattr(model.fit(x), method)(x)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak < 3 * x.nbytes  # The filter's copy takes two.
+    assert peak < (3 if isinstance(model, KMeans) else 5) * x.nbytes  # The filter's copy takes two, and float64 eight.

@@ -37,7 +37,8 @@ def memberships(x: Array, centers: Array, m: float, dtype: DTypeLike) -> Array:
     out, everyone = np.empty((len(x), k), dtype), indices(slice(0, k))
 
     def task(part: slice) -> None:
-        _memberships(loop, indices(part), everyone, 1 / (m - 1), new_panel(loop)[0], aligned(2 * k + 1, x.dtype), out)
+        spare = aligned(2 * k + 1, centers.dtype)
+        _memberships(loop, indices(part), everyone, 1 / (m - 1), new_panel(loop)[0], spare, out)
 
     threads.run(task, threads.split(len(x), k * (loop.width + 40), most=2**16))
     return out
