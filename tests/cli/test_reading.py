@@ -57,6 +57,15 @@ def with_line(number, line):
     return "".join([*LINES[: number - 1], line, *LINES[number - 1 :]])
 
 
+def in_groups(heading):
+    text = LINES[0]
+    for start in 0, 20, 40:
+        sums = ",".join(f"{column[start : start + 20].sum():.2f}" for column in (WIDTH, MASS, SHIFT))
+        rows, total = "".join(LINES[1 + start : 21 + start]), f"East Total,{sums}\n"
+        text += total + rows if heading else rows + total
+    return text
+
+
 SAME = {
     "clean": CLEAN,
     "semicolons": as_text(separator=";"),
@@ -125,6 +134,9 @@ NOTED = {
     "one total": (CLEAN + f"TOTAL:,,{MASS.sum()},\n", "line 62"),
     "totals and averages": (CLEAN + f"\nSumme,{TOTALS}Mean,{AVERAGES}", "line 64 (Mean)"),
     "a total among averages": (CLEAN + f"All,{WIDTH.mean()},{MASS.sum()},{SHIFT.mean()}\n", "line 62"),
+    "totals first": (with_line(2, f"Total,{TOTALS}"), "line 2, as totals"),
+    "subtotals": (in_groups(heading=False) + f"Grand Total,{TOTALS}Mean,{AVERAGES}", "line 22 and 3 more rows"),
+    "totals that head their groups": (in_groups(heading=True), "line 2 and 2 more rows"),
     "notes": (CLEAN + "\nCounted in spring, by the coast\nSource: a survey\n", "2 lines under the table"),
     "a note from a spreadsheet": (CLEAN + "Source: a survey,,,\n", "'Source: a survey'"),
     "everything": (f"sep=,\nBirds\n{CLEAN}Total,{TOTALS}\n* Rounded\n", "line 64 (Total)"),
@@ -153,6 +165,10 @@ def test_the_header_that_r_writes(is_clean):
 @pytest.mark.parametrize("row", ["Total,9.6,8100,-1150", "Average,1.4,4900,2400", ",5.5,8000,600", "Zoë,,,"])
 def test_a_last_row_of_data_is_kept_whatever_its_name(told, row):
     assert told("kmeans", put(f"{CLEAN}{row}\n"), "-k", 3)["rows"] == 61
+
+
+def test_an_inner_row_of_data_is_kept_whatever_its_name(told):
+    assert told("kmeans", put(with_line(9, "Total,9.6,8100,-1150\n")), "-k", 3)["rows"] == 61
 
 
 def test_a_typical_last_row_of_a_category_called_average_is_kept(told):

@@ -1,4 +1,4 @@
-"""Rows of totals and averages under a table. Each would take a cluster, and upset the scaling of all the others."""
+"""Rows of totals and averages in a table. Each would take a cluster, and upset the scaling of all the others."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.cli import spool
+from gpuclust.cli.tables.names import counted
 from gpuclust.cli.tables.numbers import read_numbers
 from gpuclust.cli.tables.table import Table, literal
 
@@ -17,25 +18,61 @@ _TOTALS = (
 )
 _OTHERS = "sum|all|overall|mean|average|avg|median|mittelwert|durchschnitt|moyenne|m[eé]dia|promedio"
 _LABEL = re.compile(rf"\W*((grand |sub-?)?({_TOTALS})\b.*|({_OTHERS})\W*)", re.IGNORECASE)
+_SUBTOTAL = rf"(^|\PL)(sub-?|zwischen)?({_TOTALS})($|\PL)"  # For DuckDB, where \PL is anything but a letter.
 _MOST_ROWS = 4
-_LABEL_COLUMNS = 16  # A label stands at the left.
+_LONGEST_REPORT = 100_000  # Rows. A longer table is an export, with no subtotals to search for.
+_LABEL_COLUMNS, _SUBTOTAL_COLUMNS = 16, 3  # A label stands at the left.
 _FEWEST_ABOVE, _FEWEST_TO_PROVE = 5, 10
 
 
 def without_totals(table: Table) -> Table:
-    """Drop the last rows if they look unlike the others, and their numbers sum the others up.
+    """Drop the rows that look unlike the others, and whose numbers sum the others up.
 
     Neither sign is enough alone: a firm may be called Total.
     """
-    labels = _labels_at_end(table)
-    if not labels:
-        return table
+    return _without_last_totals(_without_subtotals(table))
+
+
+def _numbers(table: Table) -> list[NDArray]:
     store = spool.empty((table.n_rows, len(table.names)), np.float64, "F")
-    trial = replace(table, notes=[])
     try:
-        columns = [numbers.values for numbers in read_numbers(trial, dict(enumerate(store.T))).values()]
+        return [numbers.values for numbers in read_numbers(replace(table, notes=[]), dict(enumerate(store.T))).values()]
     except ValueError:  # A decimal mark is in doubt. That is reported if its column is used.
+        return []
+
+
+def _without_subtotals(table: Table) -> Table:
+    """Drop the rows named like totals, wherever they stand, if each adds up the rows before it, after it, or all."""
+    if not _FEWEST_TO_PROVE < table.n_rows <= _LONGEST_REPORT:
         return table
+    cells = ", ".join(f"c{column}" for column in range(min(_SUBTOTAL_COLUMNS, len(table.names))))
+    is_named = f"regexp_matches(concat_ws(' ', {cells}), {literal(_SUBTOTAL)}, 'i')"
+    rows = table.db.execute(f"SELECT rowid FROM cells WHERE {is_named} ORDER BY rowid").fetchnumpy()["rowid"]
+    if not len(rows) or rows[0] >= table.n_rows - _MOST_ROWS or 2 * len(rows) > table.n_rows:
+        return table
+    matches, filled = np.zeros((2, 3, len(rows)))
+    end = table.n_rows - len(list(filter(None, _labels_at_end(table))))
+    for column in _numbers(table):
+        plain = np.nan_to_num(column, posinf=0, neginf=0)
+        totals = plain[rows]
+        plain[rows], plain[end:] = 0, 0  # Averages may follow a grand total.
+        between = np.add.reduceat(plain, np.concatenate([[0], rows]))
+        sums = np.stack([between[:-1], between[1:], np.full(len(rows), plain.sum())])
+        matches += (totals != 0) & np.isclose(totals, sums, rtol=1e-3, atol=0)
+        filled += totals != 0
+    if not filled.any() or not (2 * matches >= filled).any(axis=0).all():
+        return table
+    more = f" and {counted(len(rows) - 1, 'more row')}" if len(rows) > 1 else ""
+    table.notes.append(f"Left out {table.locate(int(rows[0]))}{more}, as totals; --skip-footer 0 keeps them.")
+    table.db.execute(f"CREATE OR REPLACE TABLE cells AS FROM cells WHERE NOT {is_named}")
+    kept = np.delete(np.arange(table.n_rows), rows)
+    return replace(table, locate=lambda row: table.locate(int(kept[row])))
+
+
+def _without_last_totals(table: Table) -> Table:
+    if not (labels := _labels_at_end(table)):
+        return table
+    columns = _numbers(table)
     for end in range(table.n_rows - len(labels), table.n_rows):
         pairs = list(enumerate(labels[end - table.n_rows :], end))
         if all(_sums_up(columns, end, row, label) for row, label in pairs):
