@@ -65,6 +65,8 @@ def cells_of(column: Any) -> NDArray[Any]:
             return cells_of(column.cast(column.type.value_type))
     elif called.startswith("datetime64"):  # With a time zone. Asking for UTC avoids an object for each cell.
         return np.asarray(column, f"M8[{column.dtype.unit}]")
+    elif called.startswith("period"):  # pandas' months and quarters count from their first moment.
+        return np.asarray(getattr(column, "array", column).to_timestamp())
     cells = np.asarray(column)
     if "int" in called and cells.dtype.kind == "f" and (abs(cells) >= EXACT_INTEGERS).any():  # Nulls made them floats.
         return np.array(column.to_pylist() if _is_arrow(column) else column.to_list(), object)

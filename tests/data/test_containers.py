@@ -239,6 +239,12 @@ def test_empty_cells_are_nan_in_any_container():
             gc.KMeans(3).fit(x)
 
 
+def test_periods_are_dates():
+    months = pd.DataFrame({"month": pd.PeriodIndex(["2021-01", "2021-02", "2022-01"], freq="M")})
+    assert_array_equal(gc.pdist(months), np.array([31, 365, 334]) * 86_400)
+    assert_allclose(gc.pdist(months, "gower"), np.array([31, 365, 334]) / 365)
+
+
 def test_dates_are_seconds_since_1970():
     middle = datetime.datetime(2020, 1, 18, 12, tzinfo=datetime.UTC).timestamp()
     zoned = pd.DataFrame({"day": pd.to_datetime(DAYS, utc=True).tz_convert("Asia/Tokyo")})
