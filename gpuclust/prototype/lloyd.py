@@ -26,7 +26,7 @@ class Solution(NamedTuple):
     errors: Array  # Each cluster's weighted sum of squared distances, on the host.
     n_iter: int
     converged: bool
-    largest_error: float = 0.0  # Of any one row, where that was measured.
+    largest_error: float  # Of any one row.
 
     @property
     def inertia(self) -> float:
@@ -80,7 +80,13 @@ def nearest_labels(rows: Rows, centers: Array) -> Array:
 
 def cluster_errors(rows: Rows, centers: Array) -> Array:
     """Return each cluster's weighted sum of squared distances, in the same bytes for any chunking."""
-    return _cluster_errors(rows, centers, max(rows.map(_measure, centers)))
+    return errors_and_largest(rows, centers)[0]
+
+
+def errors_and_largest(rows: Rows, centers: Array) -> tuple[Array, float]:
+    """Return the clusters' errors, and the largest error of any one row."""
+    largest = max(rows.map(_measure, centers))
+    return _cluster_errors(rows, centers, largest), largest
 
 
 def highest(xp: Any, values: Array, count: int) -> Array:

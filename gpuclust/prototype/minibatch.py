@@ -21,7 +21,8 @@ from gpuclust.data.sparse import dense
 from gpuclust.progress import progress
 from gpuclust.prototype.centroids import CentroidModel
 from gpuclust.prototype.collapse import count_distinct, describe_too_few
-from gpuclust.prototype.lloyd import cluster_errors, nearest_labels
+from gpuclust.prototype.lloyd import Solution, errors_and_largest, nearest_labels
+from gpuclust.prototype.refine import with_far_groups
 from gpuclust.prototype.seeding import random_rows
 from gpuclust.prototype.starts import Starts
 from gpuclust.warn import warn
@@ -121,8 +122,13 @@ class MiniBatchKMeans(CentroidModel):
 
         self.n_steps_, self.n_iter_ = step, math.ceil(step * size / len(x))
         weights = rows.whole().weights
-        self.inertia_ = trend.value * (len(x) if weights is None else float(weights.sum()))
-        self._finish(job, rows, learner)
+        total_weight = len(x) if weights is None else float(weights.sum())
+        self.inertia_ = trend.value * total_weight
+        solution = learner.solution(rows, total_weight) if self.compute_labels else None
+        # Batches hardly ever hold a row of a small group. A start that the caller gave is left to its own course.
+        if solution is not None and isinstance(self.init, str):
+            solution = learner.with_far_groups(rows, solution)
+        self._finish(job, rows, learner, solution)
         self._warn_if_too_few(by_labels=self.compute_labels)
         return self
 
@@ -144,7 +150,7 @@ class MiniBatchKMeans(CentroidModel):
             learner = _Learner(centers, job.move(self._counts), self._unchecked_rows, self._ratio(), rng)
         learner.learn(rows.whole(), measure=False)
         self.n_steps_ += 1
-        self._finish(job, rows, learner)
+        self._finish(job, rows, learner, learner.solution(rows) if self.compute_labels else None)
         if self.n_steps_ == 1:  # One batch need not have rows for every centre, but the start must have k centres.
             self._warn_if_too_few(by_labels=False)
         return self
@@ -174,14 +180,13 @@ class MiniBatchKMeans(CentroidModel):
         centers = next(drawn) if judge is None else min(drawn, key=lambda start: _assign(judge, start, True)[1])
         return job, rows, _Learner(centers, job.backend.xp.zeros(k), 0, self._ratio(), rng)
 
-    def _finish(self, job: Job, rows: Rows, learner: _Learner) -> None:
+    def _finish(self, job: Job, rows: Rows, learner: _Learner, solution: Solution | None) -> None:
         centers = rows.as_centers(learner.centers)
         self.cluster_centers_, self.backend_ = job.deliver(centers.astype(rows.dtype, copy=False)), job.backend.name
         self._counts, self._unchecked_rows = to_host(learner.counts), learner.unchecked_rows
         self._next_seed = int(learner.rng.integers(2**63))
-        if self.compute_labels:
-            self.labels_ = job.deliver(nearest_labels(rows, centers))
-            self.inertia_ = math.fsum(cluster_errors(rows, centers))
+        if solution is not None:
+            self.labels_, self.inertia_ = job.deliver(solution.labels), solution.inertia
 
 
 class _Learner:
@@ -200,6 +205,19 @@ class _Learner:
             self.unchecked_rows = 0
             self._reassign(batch)
         return inertia
+
+    def solution(self, rows: Rows, total_weight: float = 1.0) -> Solution:
+        """Label all the rows. The clusters' weights are estimated from the batches."""
+        centers, counts = rows.as_centers(self.centers), to_host(self.counts)
+        labels, (errors, largest) = nearest_labels(rows, centers), errors_and_largest(rows, centers)
+        return Solution(centers, labels, counts * (total_weight / counts.sum()), errors, 0, True, largest)
+
+    def with_far_groups(self, rows: Rows, solution: Solution) -> Solution:
+        """Move centres to any groups that the batches have missed, and return the solution that results."""
+        if (better := with_far_groups(rows, solution, self.rng)) is not solution:
+            counts = better.weights * (float(self.counts.sum()) / better.weights.sum())
+            self.centers, self.counts = better.centers.copy(), rows.backend.asarray(counts)
+        return better
 
     def _reassign(self, batch: Chunk) -> None:
         backend, counts = batch.backend, to_host(self.counts)

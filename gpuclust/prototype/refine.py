@@ -75,21 +75,36 @@ def refined(
     return solution
 
 
+def with_far_groups(rows: Rows, solution: Solution, rng: np.random.Generator) -> Solution:
+    """Give far groups their centres, at one round of Lloyd's algorithm each. With none, return `solution` itself."""
+    for _ in range(len(solution.centers)):
+        start = _onto_far_group(rows, solution, rng)
+        if start is None or (trial := lloyd(rows, start, 1, 0.0)).inertia >= solution.inertia:
+            break
+        solution = trial
+    return solution
+
+
 def _starts(rows: Rows, solution: Solution, rng: np.random.Generator) -> Iterator[Array]:
-    """Yield starts to try: those with split clusters, and then one with the least needed centre on a far group."""
+    if len(solution.centers) > 2:
+        yield from _moved_centers(rows, solution, rng)
+    if (start := _onto_far_group(rows, solution, rng)) is not None:
+        yield start
+
+
+def _onto_far_group(rows: Rows, solution: Solution, rng: np.random.Generator) -> Array | None:
+    """Return the centres with the least needed one moved to a far group, if there is a group that pays for that."""
     far = _FAR * solution.inertia / rows.n_rows
-    can_split, has_far_rows = len(solution.centers) > 2, solution.largest_error > far
-    if not (can_split or has_far_rows):
-        return
+    if len(solution.centers) < 2 or solution.largest_error <= far:
+        return None
     merges = cheapest_merges(rows, solution)
-    if can_split:
-        yield from _moved_centers(rows, solution, merges, rng)
-    price = float(merges.prices.min())
-    if has_far_rows and solution.errors.max() > price and (group := far_group(rows, solution.centers, far, price, rng)):
-        centers, freed = to_host(solution.centers).astype(np.float64), int(merges.prices.argmin())
-        _merge(centers, solution.weights, freed, merges.partners[freed])
-        centers[freed] = group.row
-        yield rows.as_centers(centers)
+    price = merges.prices[freed := int(merges.prices.argmin())]
+    if solution.errors.max() <= price or (group := far_group(rows, solution.centers, far, price, rng)) is None:
+        return None
+    centers = to_host(solution.centers).astype(np.float64)
+    _merge(centers, solution.weights, freed, merges.partners[freed])
+    centers[freed] = group.row
+    return rows.as_centers(centers)
 
 
 def _merge(centers: Array, weights: Array, freed: int, partner: int) -> None:
@@ -97,8 +112,9 @@ def _merge(centers: Array, weights: Array, freed: int, partner: int) -> None:
         centers[partner] += (centers[freed] - centers[partner]) / (1 + weights[partner] / weights[freed])
 
 
-def _moved_centers(rows: Rows, solution: Solution, merges: Merges, rng: np.random.Generator) -> Iterator[Array]:
-    """Yield the moves that are sure to gain, then all the hopeful ones, then the best alone."""
+def _moved_centers(rows: Rows, solution: Solution, rng: np.random.Generator) -> Iterator[Array]:
+    """Yield starts to try: the moves that are sure to gain, then all the hopeful ones, then the best alone."""
+    merges = cheapest_merges(rows, solution)
     # A split gains at most its cluster's error. So a good solution often ends here, without reading a row.
     worst = np.argsort(-solution.errors, kind="stable")[: max(2, len(solution.errors) // 4)]
     worst = worst[solution.errors[worst] > _HOPEFUL_SHARE * (cheapest := float(merges.prices.min()))]

@@ -13,7 +13,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.data.rows import Rows
 from gpuclust.progress import Report, silent
 from gpuclust.prototype.far_groups import far_group
-from gpuclust.prototype.lloyd import Solution, cluster_errors, lloyd, nearest_labels
+from gpuclust.prototype.lloyd import Solution, errors_and_largest, lloyd, nearest_labels
 from gpuclust.prototype.refine import cheapest_merges, refined, split_clusters
 from gpuclust.prototype.seeding import plusplus_rows
 
@@ -124,4 +124,5 @@ def _as_they_stand(rows: Rows, centers: Array) -> Solution:
     """Label the rows, and leave the centres where they are."""
     labels = nearest_labels(rows, centers)
     sizes = np.bincount(to_host(labels), minlength=len(centers)).astype(np.float64)
-    return Solution(centers, labels, sizes, cluster_errors(rows, centers), 0, True)
+    errors, largest = errors_and_largest(rows, centers)
+    return Solution(centers, labels, sizes, errors, 0, True, largest)

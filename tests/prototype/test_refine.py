@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy.sparse import csr_array
 
-from gpuclust import KMeans
+from gpuclust import KMeans, MiniBatchKMeans
 from tests.oracle import distances, kmeans
 from tests.samples import KINDS, sample
 
@@ -77,3 +77,13 @@ def test_a_far_group_takes_a_centre_that_lloyd_would_never_give_it(backend, form
     )
     assert refined == pytest.approx(weight * kmeans.inertia(x, centers))
     assert plain > 2 * refined
+
+
+@pytest.mark.parametrize(("d", "groups"), [(2, [(20, 100)]), (10, [(8, 40), (30, -20)])])
+def test_batches_hide_no_small_far_group(d, groups):
+    x, centers = with_far_groups(20_000, d, groups)
+    for seed in range(5):
+        model = MiniBatchKMeans(len(centers), random_state=seed).fit(x)
+        assert model.inertia_ == pytest.approx(kmeans.inertia(x, centers), rel=0.01)
+        assert_array_equal(model.labels_, distances.nearest(x, model.cluster_centers_))
+        assert model.partial_fit(x[:100]).n_steps_ > 1
