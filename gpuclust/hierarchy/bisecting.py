@@ -12,10 +12,13 @@ from gpuclust.backends.protocol import Array, Backend
 from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.data.rows import Chunk, Rows
 from gpuclust.hierarchy.splitting import Group, halves
+from gpuclust.prototype.far_groups import far_group
 from gpuclust.prototype.seeding import plusplus_rows
 
 _MAX_ITER, _TOL = 300, 1e-4  # As in `KMeans`.
 _SAMPLE = 512
+_MOST_UNSEEN = 0.25  # A sample that lacks over this share of the rows' variance has missed some far ones.
+_FAR = 4  # Times the mean error.
 
 
 class Notes(NamedTuple):
@@ -37,7 +40,7 @@ class Bisecting:
 
     def split(self, group: Group) -> tuple[Group, Group]:
         members, (mean, inertia), n = group.members, group.notes, len(group.members)
-        centers = self._start(members)
+        centers = self._start(group)
         if (centers[0] == centers[1]).all():
             self.forks.append(centers)
             second = halves(self._backend.xp, group)
@@ -63,16 +66,28 @@ class Bisecting:
         first, other = (members.take(self._backend.xp.flatnonzero(side)) for side in (~second, second))
         return _group(first, means[0], inertias[0]), _group(other, means[1], inertias[1])
 
-    def _start(self, members: Array) -> Array:
-        """Return two rows, by k-means++ on a sample. They are equal only if all the rows are."""
+    def _start(self, group: Group) -> Array:
+        """Return two centres, as a rule by k-means++ on a sample. They are equal only if all the rows are."""
+        members, (mean, inertia) = group.members, group.notes
         if len(members) > _SAMPLE:
-            centers = self._seeds(members.take(self._backend.asarray(self._rng.integers(len(members), size=_SAMPLE))))
+            drawn = members.take(self._backend.asarray(self._rng.integers(len(members), size=_SAMPLE)))
+            sample = self._x.take(drawn, axis=0)
+            unseen = inertia - np.square(to_host(sample) - mean).sum() * len(members) / _SAMPLE
+            if unseen > _MOST_UNSEEN * inertia and (row := self._far_row(group, unseen / 2)) is not None:
+                return self._rounded(np.stack([mean, row]))
+            centers = self._seeds(sample)
             if (centers[0] != centers[1]).any():
                 return centers
-        return self._seeds(members)
+        return self._seeds(self._x.take(members, axis=0))
 
-    def _seeds(self, members: Array) -> Array:
-        chunk = Chunk(self._backend, self._x.take(members, axis=0), None)
+    def _far_row(self, group: Group, least_gain: float) -> Array | None:
+        rows = Rows([Chunk(self._backend, self._x.take(group.members, axis=0), None)], self._rows.extent, self._dtype)
+        center, far = rows.as_centers(group.notes.mean[None]), _FAR * group.notes.inertia / rows.n_rows
+        found = far_group(rows, center, far, least_gain, self._rng)
+        return None if found is None else found.row
+
+    def _seeds(self, x: Array) -> Array:
+        chunk = Chunk(self._backend, x, None)
         return self._rounded(to_host(chunk.x[plusplus_rows(chunk, 2, self._rng)]))
 
     def _rounded(self, centers: Array) -> Array:

@@ -154,3 +154,12 @@ def test_equal_rows_are_split_if_they_must_be(backend):
 def test_bad_parameters(options, message):
     with pytest.raises(ValueError, match=message):
         DivisiveClustering(**options).fit(sample("normal", 5, 2))
+
+
+@pytest.mark.parametrize(("d", "size", "gap"), [(2, 5, 100), (10, 3, -100)])
+def test_the_sample_of_a_split_hides_no_far_group(d, size, gap):
+    x = np.random.default_rng(0).normal(size=(20_000 + size, d))
+    x[-size:] += gap
+    for seed in range(10):
+        labels = DivisiveClustering(2, method="bisecting", random_state=seed).fit(x).labels_
+        assert np.bincount(labels).tolist() == [20_000, size]
