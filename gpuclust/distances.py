@@ -14,7 +14,7 @@ from gpuclust.data.arrays import as_pair, as_rows, result_dtype
 from gpuclust.data.chunking import rowwise
 from gpuclust.data.foreign import foreign_matrix, host_job, is_foreign
 from gpuclust.data.job import Job
-from gpuclust.data.metrics import Space, metric_name, resolve
+from gpuclust.data.metrics import EXACT_METRICS, Space, metric_name, resolve
 from gpuclust.data.parameters import check_number
 from gpuclust.data.portions import Portions, in_portions, mapped_rows, read_mapped
 from gpuclust.data.precomputed import as_distances, check_square, place_precomputed
@@ -107,7 +107,7 @@ def pairwise_distances_argmin_min(
     if Y is None:
         raise ValueError("Y must hold the rows to choose among; got None.")
     x, y, parameters = read_mapped(name, parameters, X, Y)
-    job, dtype = _job(x, y, values_a_row=2), result_dtype(x, y)
+    job, dtype = _job(x, y, values_a_row=2, exact=name in EXACT_METRICS), result_dtype(x, y)
     space = resolve(job, name, parameters, x, y)
     if axis == 0:
         for rows, called in (x, "X"), (y, "Y"):  # Before they change names.
@@ -216,9 +216,9 @@ def _memberships(job: Job, x: Array, centers: Array, m: float, dtype: type) -> A
     return job.backend.distances.memberships(*job.place_pair(x, centers, "centers", for_values=True), m, dtype)
 
 
-def _job(x: Array, y: Array | None, values_a_row: float) -> Job:
+def _job(x: Array, y: Array | None, values_a_row: float, exact: bool = True) -> Job:
     out_bytes = len(x) * values_a_row * x.dtype.itemsize
-    return Job(x, x.size * len(x if y is None else y), out_bytes=out_bytes, exact=True)
+    return Job(x, x.size * len(x if y is None else y), out_bytes=out_bytes, exact=exact)
 
 
 def _precomputed(X: Any, Y: Any) -> tuple[Job, Array]:

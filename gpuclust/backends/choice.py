@@ -1,6 +1,7 @@
 """Whether `"auto"` sends host rows to the GPU: it does when it expects the answer sooner.
 
-`python -m bench.gpu auto` measures these constants. They come from an H100 beside 16 cores.
+`python -m bench.gpu auto` measures these constants. `CORE_RATE` was measured, on Zen 5. The others are estimates for an
+H100, and lean towards the CPU.
 """
 
 from __future__ import annotations
@@ -10,9 +11,9 @@ from typing import NamedTuple
 
 from gpuclust.backends.cuda import history
 
-CORE_RATE = 3e10  # Multiply-adds a second.
+CORE_RATE = 1e11  # Multiply-adds a second.
 CORE_SCALING = 0.8  # So many cores do the work of cores ** CORE_SCALING.
-GPU_RATE = 5e12
+GPU_RATE = 1e13
 BUS_RATE = 1e10  # Bytes a second, between pageable host memory and the GPU.
 CALL_SECONDS = 2e-3  # Launches and waits, however small the job.
 START_SECONDS = 1.5  # Importing CuPy and starting CUDA, once in a process.

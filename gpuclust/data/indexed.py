@@ -14,6 +14,7 @@ from gpuclust.backends.protocol.neighbors import Index
 
 _BLOCK = 2**21  # Values that are worked on at once.
 _FEWEST_TO_OVERWRITE = 32  # Features. Narrower rows are copied sooner, and their copy is small beside a search.
+_WORK_A_ROW = 1e4  # Sorting it into a tree and walking that, in multiply-adds, as timed on a CPU.
 _MOST_COPIES = 16  # Merging pays once the average row has about this many.
 
 
@@ -85,6 +86,11 @@ class IndexedRows:
             return sums[:, k - 1].copy()
         places = (self.copies.take(listed).cumsum(axis=1) < k).sum(axis=1)
         return self.backend.xp.take_along_axis(sums, places[:, None], axis=1).ravel()
+
+
+def search_work(x: Array, y: Array) -> float:
+    """An index leaves each row some hundreds of others to meet in few dimensions, and all of them in many."""
+    return _WORK_A_ROW * len(x) + x.size * min(len(y), 250 * 2 ** min(x.shape[1], 30))
 
 
 def distances_of(xp: Any, sums: Array, metric: Metric) -> Array:

@@ -53,6 +53,8 @@ NAMES = (
     *("hamming", "jaccard", "haversine", "mahalanobis", "gower", "precomputed"),
 )
 TABLE_METRICS = ("gower", "hamming")  # These take text and missing cells.
+# These take no power and no change of coordinates, whose last bits could settle a tie differently on another backend.
+EXACT_METRICS = ("euclidean", "sqeuclidean", "manhattan", "chebyshev", "hamming", "jaccard")
 _ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev", "p": "minkowski"}
 _PARAMETERS = {
     "minkowski": {"p", "w"},

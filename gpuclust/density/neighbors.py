@@ -12,13 +12,13 @@ from scipy.sparse import issparse
 from gpuclust.backends import falls_back, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.data.foreign import host_job, is_foreign
-from gpuclust.data.indexed import IndexedRows, distances_of
+from gpuclust.data.indexed import IndexedRows, distances_of, search_work
 from gpuclust.data.job import Job, describe
-from gpuclust.data.metrics import TABLE_METRICS, metric_name, resolve
+from gpuclust.data.metrics import EXACT_METRICS, TABLE_METRICS, metric_name, resolve
 from gpuclust.data.parameters import check_count, check_number
 from gpuclust.data.portions import Portions, in_portions, mapped_rows
 from gpuclust.data.rows import Result
-from gpuclust.density.points import Points, as_reported, read, search_work
+from gpuclust.density.points import Points, as_reported, read
 
 NEVER_ENOUGH = 2**63 - 1
 _LISTED_AT_ONCE = 2**23
@@ -121,7 +121,7 @@ def _search(
     def either(portions: Portions) -> Result:
         return whole(_indexed(portions, (slice(None),), kept)) if portions.whole else merged(portions)
 
-    job = Job(x, search_work(x, x), exact=True)
+    job = Job(x, search_work(x, x), exact=name in EXACT_METRICS)
     return in_portions(job, resolve(job, name, parameters, x), x, either)
 
 

@@ -15,9 +15,10 @@ from gpuclust.backends.protocol.distances import Finish
 from gpuclust.data.arrays import as_rows
 from gpuclust.data.coordinates import check_lengths
 from gpuclust.data.foreign import foreign_matrix, host_job, is_foreign, made_dense
-from gpuclust.data.indexed import IndexedRows, distances_of, fingerprints
+from gpuclust.data.indexed import IndexedRows, distances_of, fingerprints, search_work
 from gpuclust.data.job import Job
 from gpuclust.data.metrics import (
+    EXACT_METRICS,
     MANHATTAN,
     Space,
     metric_name,
@@ -53,7 +54,7 @@ class Points(NamedTuple):
             return cls._given(x, square=True)
         if sparse.issparse(x):
             return cls._of_sparse(name, x, x)
-        job = Job(x, search_work(x, x), exact=True)
+        job = Job(x, search_work(x, x), exact=name in EXACT_METRICS)
         space = resolve(job, name, parameters, x)
         indexed = IndexedRows.of(job.backend, space.place(job, x)[0], space.metric, kept, overwrite=space.copies)
         return cls(job, space, indexed, x.dtype)
@@ -72,7 +73,7 @@ class Points(NamedTuple):
             sums = SparseSums(_place_sparse(points.job, name, x), points.indexed.index.x.y, points.space.metric)
             return Meeting(points, sums, np.arange(x.shape[0], dtype=np.int32))
         x, old = made_dense(x), made_dense(old)
-        job = Job(x, search_work(x, old), exact=True)
+        job = Job(x, search_work(x, old), exact=name in EXACT_METRICS)
         space = resolve(job, name, parameters, x, old)
         x, old = space.place(job, x, old)
         points = cls(job, space, IndexedRows.of(job.backend, old, space.metric, overwrite=space.copies), x.dtype)
@@ -202,11 +203,6 @@ def _place_sparse(job: Job, name: str, x: Any) -> Any:
         check_lengths(job, lengths := np.sqrt((x * x).sum(axis=1)), "X")
         x.data /= np.repeat(lengths, np.diff(x.indptr))
     return x
-
-
-def search_work(x: Array, y: Array) -> float:
-    """An index leaves each row some hundreds of others to meet in few dimensions, and all of them in many."""
-    return x.size * min(len(y), 500 * 2 ** min(x.shape[1], 30))
 
 
 def _as_matrix(X: Any) -> Any:

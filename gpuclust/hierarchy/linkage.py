@@ -13,6 +13,7 @@ from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.backends.protocol.linkage import Method
 from gpuclust.data.arrays import as_floats, as_rows
 from gpuclust.data.foreign import is_foreign
+from gpuclust.data.indexed import search_work
 from gpuclust.data.job import Job
 from gpuclust.data.metrics import metric_name, read_rows, resolve
 from gpuclust.data.parameters import check_choice, check_flag
@@ -27,6 +28,8 @@ from gpuclust.sequential.dendrogram import linkage_matrix
 
 METHODS = {method.name.lower(): method for method in Method}
 _FEW_FEATURES = 8
+# As timed on a CPU: merging centres, in searches of all the rows; and updating a stored cost, in multiply-adds.
+_SEARCHES, _WORK_A_COST = 3, 400
 _QUICKER_ROWS_PER_FEATURE = 128  # Up to here, a matrix takes less time than centres do.
 _SCRATCH_ROWS = 4096  # Their matrix takes 128 MiB.
 _WAY_OUT = "On many points, single, ward, centroid and median linkage need no matrix; or cluster a sample of the rows."
@@ -93,13 +96,13 @@ def agglomerate(x: Array, method: Method, name: str, parameters: dict[str, Any],
     if name in ("condensed", "precomputed"):
         return _from_distances(x, method, report)
     check_metric(method, name)
-    n = check_two_rows(x)
+    check_two_rows(x)
     # A matrix and centres break ties differently, so the shape alone chooses between them, and never free memory.
     if not method.has_centers or _matrix_pays(*x.shape):
         return _from_pairs(x, method, name, parameters, report)
     # With few features, a CPU's search tree makes one merge sooner than a GPU can be asked to.
     sequential = not method.is_reducible and x.shape[1] <= _FEW_FEATURES
-    job = Job(x, 0 if sequential else n * x.size)
+    job = Job(x, 0 if sequential else _SEARCHES * search_work(x, x))
     return job, merge_rows(job.backend, job.place_pair(x, None)[0], method, report)
 
 
@@ -121,7 +124,7 @@ def _matrix_pays(n: int, d: int) -> bool:
 
 def _from_pairs(x: Array, method: Method, name: str, parameters: dict[str, Any], report: Report) -> tuple[Job, Edges]:
     n = len(x)
-    job = Job(x, n * (x.size + 60 * n))
+    job = Job(x, search_work(x, x) if method == Method.SINGLE else n * (x.size + _WORK_A_COST * n))
     if method != Method.SINGLE:
         _require_matrix(job, method, n, "Free some memory." if method.has_centers else _WAY_OUT)
     space = resolve(job, name, parameters, x)

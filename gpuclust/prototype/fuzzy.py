@@ -192,7 +192,7 @@ class FuzzyCMeans(CentroidModel):
         given = None if isinstance(self.init, str) else Starts(self.init, n_starts, x, k, n_starts)
         n_starts = given.count if given else n_starts
 
-        job = Job(x, 2 * x.size * k * n_starts * min(max_iter, _USUAL_ROUNDS))
+        job = Job(x, 4 * x.size * k * n_starts * min(max_iter, _USUAL_ROUNDS))
         rows = in_chunks(job, x, sample_weight, beside=given.given if given else None)
         with progress(check_flag(self.verbose, "verbose")) as report:
 

@@ -26,6 +26,7 @@ from gpuclust.prototype.starts import Starts
 from gpuclust.warn import warn
 
 _USUAL_ROUNDS = 20
+_WORK_A_ROW, _WORK_A_VALUE = 800, 50  # Bounds and sums in a round, in multiply-adds, as timed on a CPU.
 
 
 class KMeans(CentroidModel):
@@ -106,7 +107,8 @@ class KMeans(CentroidModel):
         refine = check_flag(self.refine, "refine") and isinstance(self.init, str)
         rng = check_generator(self.random_state)
 
-        job = Job(x, x.size * k * starts.count * min(max_iter, _USUAL_ROUNDS))
+        round_work = _WORK_A_ROW * len(x) + x.size * (_WORK_A_VALUE + k)
+        job = Job(x, round_work * starts.count * min(max_iter, _USUAL_ROUNDS))
         rows = in_chunks(job, x, sample_weight, beside=starts.given)
         size = 8 * k * x.shape[1] * (rows.fixed_point.limbs + 3)
         job.require(size, f"Holding {k:,} centres of {x.shape[1]:,} features", "Use fewer clusters or features.")

@@ -44,7 +44,7 @@ from gpuclust.warn import warn
 
 _STARTS = ("kmeans", "k-means++", "random", "random_from_data")
 _FITTED = ("weights_", "means_", "covariances_", "precisions_cholesky_")
-_USUAL_ROUNDS = 20
+_USUAL_ROUNDS = 10
 _COPIES = 12  # Of the covariances that a round holds at once, as sums, factors and their temporaries.
 
 # Kept beside the models, so that no pickle, copy or file of one holds it.

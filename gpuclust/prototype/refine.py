@@ -9,6 +9,7 @@ The idea is that of I-k-means−+ (Ismkhan, 2018) and breathing k-means (Fritzke
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -141,13 +142,13 @@ def _worth_trying(moves: list[Move], solution: Solution) -> bool:
 
 def cheapest_merges(rows: Rows, solution: Solution) -> Merges:
     backend, k = rows.backend, len(solution.centers)
-    xp, centers = backend.xp, backend.asarray(solution.centers, np.float64)
+    centers = backend.asarray(to_host(solution.centers), np.float64)
     lightness = backend.asarray(1 / np.maximum(solution.weights, 1e-150))
     partners, prices, step = [], [], max(1, _PAIRS_AT_ONCE // k)
     for start in range(0, k, step):
         block = backend.distances.matrix(centers[start : start + step], centers, SQEUCLIDEAN, np.float64)
         block /= lightness[start : start + step, None] + lightness
-        xp.fill_diagonal(block[:, start:], np.inf)
+        block.reshape(-1)[start :: k + 1] = np.inf  # No cluster merges with itself.
         partners.append(to_host(block.argmin(axis=1)))
         prices.append(to_host(block.min(axis=1)))
     return Merges(np.concatenate(partners), np.concatenate(prices))
@@ -157,7 +158,7 @@ def split_clusters(rows: Rows, solution: Solution, clusters: Array, rng: np.rand
     """Cut each of these clusters in two at random, and improve the cuts by a few rounds of 2-means."""
     backend, fixed, m, d = rows.backend, rows.fixed_point, len(clusters), rows.n_features
     slots = np.full(len(solution.centers), -1, np.int32)
-    slots[clusters] = np.arange(m)
+    slots[clusters] = 2 * np.arange(m)  # The number of each one's first part.
     slots = backend.asarray(slots)
     # An odd stride is less likely to fall in step with the order of the rows.
     stride = rows.n_rows // (len(slots) * max(_SPLITTING_ROWS, _SPLITTING_ROWS_A_FEATURE * d)) | 1
@@ -181,15 +182,19 @@ def _pair_up(merges: Merges, splits: Splits) -> list[Move]:
     """Give the best split the cheapest merge, and so on while there is hope. No cluster takes part twice."""
     moves: list[Move] = []
     used: set[int] = set()
-    cheapest = np.argsort(merges.prices, kind="stable")
-    for split, (cluster, gain) in enumerate(zip(splits.clusters, splits.gains, strict=True)):
+    partners, prices = merges.partners.tolist(), merges.prices.tolist()
+    cheapest = deque(np.argsort(merges.prices, kind="stable").tolist())
+    for split, (cluster, gain) in enumerate(zip(splits.clusters.tolist(), splits.gains.tolist(), strict=True)):
         if cluster in used:
             continue
-        hopeful = cheapest[: np.searchsorted(merges.prices[cheapest], gain / _HOPEFUL_SHARE)]
-        for freed in hopeful:
-            involved = {cluster, freed, merges.partners[freed]}
+        while cheapest and not used.isdisjoint({cheapest[0], partners[cheapest[0]]}):
+            cheapest.popleft()
+        for freed in cheapest:
+            if prices[freed] >= gain / _HOPEFUL_SHARE:
+                break
+            involved = {cluster, freed, partners[freed]}
             if len(involved) == 3 and used.isdisjoint(involved):
-                moves.append(Move(freed, merges.partners[freed], split, gain, merges.prices[freed]))
+                moves.append(Move(freed, partners[freed], split, gain, prices[freed]))
                 used |= involved
                 break
     return moves
@@ -203,9 +208,9 @@ def _set_aside(chunk: Chunk, centers: Array, slots: Array, stride: int) -> tuple
     first = -chunk.start % stride
     own = slots.take(labels_at(chunk, centers)[first::stride])
     (places,) = chunk.backend.xp.nonzero(own >= 0)
-    chosen = first + places * stride
+    chosen = places if stride == 1 else first + places * stride
     weights = None if chunk.weights is None else chunk.weights.take(chosen)
-    return chunk.x.take(chosen, axis=0), weights, 2 * own.take(places)
+    return chunk.x.take(chosen, axis=0), weights, own.take(places)
 
 
 def _sum_parts(

@@ -1,7 +1,9 @@
 import threading
 from collections import defaultdict
 from types import SimpleNamespace
+from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
 import gpuclust
@@ -96,3 +98,16 @@ def test_the_context_overrides_the_environment_in_its_own_thread_only(monkeypatc
 def test_an_unknown_backend_is_refused():
     with pytest.raises(ValueError, match="one of auto, cuda, numpy"), gpuclust.use_backend("gpu"):
         pass
+
+
+def test_a_first_fit_that_takes_the_cpu_a_moment_stays_there():
+    x = np.random.default_rng(0).normal(size=(100_000, 32)).astype(np.float32)
+    assert gpuclust.KMeans(32, max_iter=20, tol=1, random_state=0).fit(x).backend_ == "numpy"
+
+
+@pytest.mark.parametrize(("metric", "exact"), [("manhattan", True), ("cosine", False), ("minkowski", False)])
+def test_metrics_whose_rounding_could_settle_a_tie_go_by_shape(monkeypatch, metric, exact):
+    sooner = Mock(return_value=False)
+    monkeypatch.setattr(backends, "gpu_is_sooner", sooner)
+    gpuclust.DBSCAN(metric=metric, p=3).fit([[1, 2], [3, 1]])
+    assert max(call.args[0] for call in sooner.call_args_list).exact == exact

@@ -1,11 +1,19 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
+import sklearn.cluster
 from numpy.testing import assert_array_equal
+from scipy.spatial.distance import cdist
 
 from gpuclust import kmeans_plusplus, use_backend
 from gpuclust.backends import numpy_backend
-from gpuclust.data.rows import Chunk
-from gpuclust.prototype.seeding import random_rows
+from gpuclust.data.job import Job
+from gpuclust.data.rows import Chunk, Rows
+from gpuclust.progress import silent
+from gpuclust.prototype import batched_seeding
+from gpuclust.prototype.batched_seeding import batched_rows
+from gpuclust.prototype.seeding import plusplus_centers, random_rows
 from tests.oracle.distances import reference_sums
 from tests.samples import sample
 
@@ -61,3 +69,43 @@ def test_keeping_the_tiles_changes_no_choice(monkeypatch, d, dtype):
         kept = kmeans_plusplus(x, 25, random_state=0)[1]
         monkeypatch.setattr("gpuclust.backends.numpy.seeding.can_spare", lambda n_bytes: False)
         assert_array_equal(kmeans_plusplus(x, 25, random_state=0)[1], kept)
+
+
+def seeds_in_batches(backend, x, k, weights=None):
+    x = x if x.dtype in backend.row_dtypes else x.astype(np.float32)
+    chunk = Chunk(backend, backend.asarray(x), None if weights is None else backend.asarray(weights))
+    return backend.to_host(batched_rows(chunk, backend.asarray([1], np.int32), k, np.random.default_rng(0), silent))
+
+
+@pytest.mark.parametrize(
+    ("kind", "d", "dtype"), [("lattice", 3, "f4"), ("outlier", 6, "f8"), ("blobs", 20, "f4"), ("normal", 2, "f2")]
+)
+def test_batches_are_the_same_on_every_backend_and_never_repeat_a_row(backend, kind, d, dtype):
+    x, weights = sample(kind, 300, d, dtype), np.arange(300) % 3 / 2
+    chosen = seeds_in_batches(backend, x, 25, weights)
+    assert_array_equal(chosen, seeds_in_batches(numpy_backend(), x, 25, weights))
+    assert len(np.unique(x[chosen], axis=0)) == 25 and weights[chosen].all()
+
+
+def test_batches_take_every_distinct_row_before_any_repeats(backend):
+    x = np.repeat(sample("shifted", 6, 3, np.float32), 20, axis=0)
+    chosen = seeds_in_batches(backend, x, 9)
+    assert len(chosen) == 9 and len(np.unique(x[chosen[:6]], axis=0)) == 6
+
+
+@pytest.mark.parametrize("d", [2, 40])
+def test_batches_give_tight_groups_of_any_size_one_seed_each(d):
+    rng = np.random.default_rng(d)
+    groups = np.repeat(np.arange(200), np.r_[3000, 1000, rng.integers(5, 100, 198)])
+    x = 1e4 * rng.normal(size=(200, d))[groups] + rng.normal(size=(len(groups), d))
+    assert len(set(groups[seeds_in_batches(numpy_backend(), x, 200)])) == 200
+
+
+@pytest.mark.parametrize(("kind", "d"), [("normal", 2), ("normal", 30), ("blobs", 8)])
+def test_batches_cost_no_more_than_scikit_learns_seeds_in_a_few_passes(monkeypatch, kind, d):
+    x, passes = sample(kind, 6000, d), Mock(wraps=batched_seeding._squared_distances)
+    monkeypatch.setattr(batched_seeding, "_squared_distances", passes)
+    ours = plusplus_centers(Rows.place(Job(x, 0), x), 256, np.random.default_rng(0))
+    theirs, _ = sklearn.cluster.kmeans_plusplus(x, 256, random_state=0)
+    assert cdist(x, ours, "sqeuclidean").min(axis=1).sum() <= cdist(x, theirs, "sqeuclidean").min(axis=1).sum()
+    assert 4 <= passes.call_count <= 8
