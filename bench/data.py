@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -91,6 +92,8 @@ def _diamonds() -> NDArray:
 def _photograph() -> NDArray:
     from sklearn.datasets import load_sample_image
 
+    if not find_spec("PIL"):
+        raise MissingDataError("reading the photograph needs Pillow")
     return load_sample_image("china.jpg").reshape(-1, 3) / 255
 
 
