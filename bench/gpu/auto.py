@@ -38,6 +38,7 @@ JOBS: dict[str, tuple[Data, Call]] = {
     "HDBSCAN": (Data("blobs", 500_000, 2), lambda x: gpuclust.HDBSCAN(25).fit(x)),
     "neighbours": (Data("normals", 20_000, 128), lambda x: gpuclust.nearest_neighbors(x, 10)),
 }
+_FEWEST_ROWS = 512  # More than any job has clusters.
 _FIRST_FIT = """
 import time, numpy as np, gpuclust
 x, model = np.random.default_rng(0).normal(size=(1000, 32)).astype(np.float32), gpuclust.KMeans(8, random_state=0)
@@ -106,10 +107,14 @@ def _seconds(backend: str, call: Call, x: NDArray, runs: int) -> float:
     return min(times)
 
 
+def _scaled(data: Data, scale: float) -> Data:
+    return data.scaled(max(scale, _FEWEST_ROWS / data.n))
+
+
 def _compile(name: str, backend: str, scale: float) -> None:
     data, call = JOBS[name]
     with patch.dict(os.environ, OMP_NUM_THREADS="2"):
-        _seconds(backend, call, data.scaled(scale).load(), runs=1)
+        _seconds(backend, call, _scaled(data, scale).load(), runs=1)
 
 
 def main(scale: float) -> None:
@@ -119,7 +124,7 @@ def main(scale: float) -> None:
     counts, trials = core_counts(), []
     print(report.head(["Job", "Work", *(f"{cores} core{'s' * (cores > 1)}" for cores in counts), "GPU"]))
     for name, (full, call) in JOBS.items():
-        data = full.scaled(scale)
+        data = _scaled(full, scale)
         workload, cpu, gpu = found = trial(call, data.load())
         times = (f"{seconds * 1e3:,.1f} ms" for seconds in (*cpu.values(), gpu))
         print(report.row([f"{name}, {data}", f"{workload.work:.1e}", *times]), flush=True)

@@ -34,9 +34,10 @@ WORST_INERTIA = 1.25  # Of scikit-learn's. Each side draws its own starts, and n
 
 def cases(machine: Machine) -> Iterator[Case]:
     for place, resident in machine.places.items():
-        for full, k in BISECTING_CASES:
+        for full, most in BISECTING_CASES:
             data = full.scaled(machine.scale)
             target = GPU_BISECTING if machine.gpu else BISECTING
+            k = min(most, data.n // 2)
             yield Case(f"bisecting, {data}, k {k}{place}", target, partial(bisecting, machine, data, k, resident))
         for full in DIANA_CASES:
             data = full.scaled(machine.scale**0.5)
