@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench.race import MissingDataError
-from gpuclust.backends import select
-from gpuclust.backends.choice import Workload
 from gpuclust.backends.protocol import Array
+from gpuclust.execution.choice import Workload
+from gpuclust.execution.selection import select
 
 FEWEST_ROWS = 64
 

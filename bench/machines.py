@@ -20,8 +20,9 @@ from numpy.typing import NDArray
 
 from bench import ceilings
 from gpuclust.backends import cuda_backend, numpy_backend
-from gpuclust.backends.cuda import hardware
-from gpuclust.backends.protocol import Array, Backend
+from gpuclust.backends.cuda.runtime import hardware
+from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.backend import Backend
 
 
 @dataclass

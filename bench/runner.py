@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from bench import ceilings
 from bench.machines import Machine
 from bench.race import Case, Contest, MissingDataError, Run, Target
-from gpuclust.backends import use_backend
+from gpuclust.execution.selection import use_backend
 
 FEWEST_RUNS, PATIENCE = 2, 2  # A side gets its fewest runs unless that takes over PATIENCE budgets.
 SPAWNED_RUNS = 3

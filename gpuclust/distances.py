@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import falls_back, to_host
+from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_pair, as_rows, result_dtype
-from gpuclust.data.chunking import rowwise
-from gpuclust.data.foreign import foreign_matrix, host_job, is_foreign
-from gpuclust.data.job import Job
-from gpuclust.data.metrics import EXACT_METRICS, Space, metric_name, resolve
-from gpuclust.data.parameters import check_number
-from gpuclust.data.portions import Portions, in_portions, mapped_rows, read_mapped
-from gpuclust.data.precomputed import as_distances, check_square, place_precomputed
+from gpuclust.execution.block_pairs import Portions, in_portions, mapped_rows, read_mapped
+from gpuclust.execution.chunking import rowwise
+from gpuclust.execution.job import Job
+from gpuclust.execution.selection import falls_back
+from gpuclust.inputs.arrays import as_pair, as_rows, result_dtype
+from gpuclust.inputs.host_metrics import foreign_matrix, host_job, is_foreign
+from gpuclust.inputs.metrics import EXACT_METRICS, Space, metric_name, resolve
+from gpuclust.inputs.parameters import check_number
+from gpuclust.inputs.precomputed import as_distances, check_square, place_precomputed
 
 _WITHOUT_THE_MATRIX = "Work on slices of X, or use pairwise_distances_argmin_min or radius_counts, which store none."
 
@@ -182,7 +183,7 @@ def _condensed(portions: Portions) -> Array:
     job, space, x, _ = portions
     if portions.whole:
         placed = space.place(job, portions.rows(slice(None)), for_values=True)[0]
-        return job.backend.distances.condensed(placed, space.metric, result_dtype(x))
+        return job.backend.pairwise.condensed(placed, space.metric, result_dtype(x))
     out: Array = np.empty(len(x) * (len(x) - 1) // 2, result_dtype(x))
     for rows, columns, block in _upper_blocks(portions):
         for i, line in enumerate(block, rows.start):
@@ -193,8 +194,8 @@ def _condensed(portions: Portions) -> Array:
 
 def _nearest(job: Job, x: Array, y: Array, space: Space) -> tuple[Array, Array]:
     x, y = space.place(job, x, y)
-    nearest = job.backend.distances.nearest(x, y, space.metric)
-    return nearest, job.backend.distances.paired(x, y, nearest, space.metric)
+    nearest = job.backend.pairwise.argmin(x, y, space.metric)
+    return nearest, job.backend.pairwise.paired(x, y, nearest, space.metric)
 
 
 def _nearest_table(job: Job, x: Array, y: Array, space: Space) -> Array:
@@ -213,7 +214,7 @@ def _nearest_table(job: Job, x: Array, y: Array, space: Space) -> Array:
 
 
 def _memberships(job: Job, x: Array, centers: Array, m: float, dtype: type) -> Array:
-    return job.backend.distances.memberships(*job.place_pair(x, centers, "centers", for_values=True), m, dtype)
+    return job.backend.soft.memberships(*job.place_pair(x, centers, "centers", for_values=True), m, dtype)
 
 
 def _job(x: Array, y: Array | None, values_a_row: float, exact: bool = True) -> Job:

@@ -10,8 +10,8 @@ from typing import Any
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 
-from gpuclust.backends import falls_back
-from gpuclust.data.fitted import portable
+from gpuclust.execution.portable_state import portable
+from gpuclust.execution.selection import falls_back
 
 
 class Estimator(BaseEstimator):

@@ -10,9 +10,10 @@ import pytest
 
 import gpuclust
 from gpuclust import backends
-from gpuclust.backends.choice import Workload
-from gpuclust.backends.cuda import history, sweep
-from gpuclust.backends.cuda.launch import Device
+from gpuclust.backends.cuda.pairwise import sweep
+from gpuclust.backends.cuda.runtime import history
+from gpuclust.backends.cuda.runtime.launch import Device
+from gpuclust.execution.choice import Workload
 from tests.simt import emulator, strict_cupy, strict_cupyx
 from tests.simt.gpu import GPU
 

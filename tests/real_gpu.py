@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 import cupy
 
-from gpuclust.backends.cuda.launch import Device
+from gpuclust.backends.cuda.runtime.launch import Device
 from tests.simt.gpu import Gpu
 
 

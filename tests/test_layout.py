@@ -6,14 +6,15 @@ from pathlib import Path
 import pytest
 
 PACKAGE = Path(__file__).parents[1] / "gpuclust"
-ALGORITHMS = ("distances", "prototype", "density", "hierarchy", "quality", "decomposition")
+ALGORITHMS = ("distances", "prototype", "density", "hierarchy", "quality", "decomposition", "neighbors", "linalg")
 LAYERS = [
     ("__version__", "warn"),
     ("backends",),
-    ("data", "sequential", "progress"),
+    ("inputs", "execution", "sequential", "progress"),
     ("estimator",),
     ALGORITHMS,
     ("plot", "persistence"),
+    ("tables",),
     ("cli",),
     ("__main__",),
 ]

@@ -46,7 +46,9 @@ def test_the_wheel_ships_every_file_and_runs_the_demo(tmp_path):
         env={**os.environ, "PYTHONPATH": paths},
         text=True,
     )
-    script = "from gpuclust.backends.cuda.launch import source; assert 'struct Rows' in source('nearest.cu')"
+    script = (
+        "from gpuclust.backends.cuda.runtime.launch import source; assert 'struct Rows' in source('pairwise/argmin.cu')"
+    )
     subprocess.run([sys.executable, "-S", "-c", script], cwd=tmp_path, env={"PYTHONPATH": paths}, check=True)
     assert "273,280 pixels" in printed
     assert "Backend: numpy" in printed
@@ -58,7 +60,7 @@ def test_a_plain_clone_finds_its_kernels(tmp_path):
     for folder in SHIPPED:
         shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
     (tmp_path / "kernels" / "marker.cu").write_text("from the clone")
-    script = "from gpuclust.backends.cuda.launch import source; print(source('marker.cu'))"
+    script = "from gpuclust.backends.cuda.runtime.launch import source; print(source('marker.cu'))"
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(site.getsitepackages())}
     assert b"from the clone" in subprocess.check_output(
         [sys.executable, "-S", "-c", script], cwd=tmp_path, env=environment

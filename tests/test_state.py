@@ -11,10 +11,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 import gpuclust as gc
-from gpuclust.data.chunking import in_chunks
-from gpuclust.data.job import Job
-from gpuclust.data.metrics import resolve
-from gpuclust.data.rows import Rows
+from gpuclust.execution.chunking import in_chunks
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Rows
+from gpuclust.inputs.metrics import resolve
 from tests.samples import sample
 
 MODELS = [

@@ -21,9 +21,11 @@ import gpuclust
 from bench import report
 from bench.data import Data
 from bench.gpu.kernels import workers
-from gpuclust.backends import choice, cuda_backend, use_backend
-from gpuclust.backends.choice import Workload
-from gpuclust.data.job import Job
+from gpuclust.backends import cuda_backend
+from gpuclust.execution import choice
+from gpuclust.execution.choice import Workload
+from gpuclust.execution.job import Job
+from gpuclust.execution.selection import use_backend
 
 Call = Callable[[NDArray], object]
 
@@ -71,7 +73,7 @@ def trial(call: Call, x: NDArray) -> Trial:
 
 
 def constants(trials: list[Trial], bus_rate: float) -> dict[str, float]:
-    """Fit the rates of `gpuclust.backends.choice`."""
+    """Fit the rates of `gpuclust.execution.choice`."""
     most = max(trials[0].cpu)
     speedup = geometric_mean(trial.cpu[1] / trial.cpu[most] for trial in trials)
     # Transfers overlap with little else, so they are taken off, but never more than half.

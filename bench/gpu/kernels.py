@@ -10,8 +10,8 @@ from typing import Any
 from joblib import cpu_count
 
 from gpuclust.backends import cuda, cuda_backend
-from gpuclust.backends.cuda import tiles
-from gpuclust.backends.cuda.launch import Kernel
+from gpuclust.backends.cuda.pairwise import tiles
+from gpuclust.backends.cuda.runtime.launch import Kernel
 from gpuclust.backends.protocol import BackendUnavailableError
 
 _MEMORY_PER_WORKER = 4 * 2**30  # On the GPU: a context, and room for a race's rows.

@@ -10,7 +10,7 @@ from bench import races
 from bench.gpu.kernels import workers
 from bench.machines import Gpu, Machine
 from bench.race import MissingDataError
-from gpuclust.backends import use_backend
+from gpuclust.execution.selection import use_backend
 
 
 def rehearse(race: str, machine: Machine) -> list[str]:

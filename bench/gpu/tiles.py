@@ -11,8 +11,8 @@ from bench.machines import Gpu, Machine
 from bench.race import Contest
 from bench.races import assign, distances
 from bench.runner import Side, run_side
-from gpuclust.backends import use_backend
-from gpuclust.backends.cuda import tiles
+from gpuclust.backends.cuda.pairwise import tiles
+from gpuclust.execution.selection import use_backend
 
 
 def _full_pass(n: int, d: int, k: int, machine: Machine) -> Contest:

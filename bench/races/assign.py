@@ -14,7 +14,7 @@ from bench import baselines, checks
 from bench.data import CITIES, MNIST, PHOTOGRAPH, Data, distinct_rows
 from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
-from gpuclust.backends.protocol.sums import FixedPoint
+from gpuclust.backends.protocol.fixed_point import FixedPoint
 
 CPU_CASES = [
     (Data("blobs", 100, 6, "float64"), 5),
@@ -140,10 +140,10 @@ def full_pass(machine: Machine, data: Data, k: int, target: Target) -> Contest:
     x, centers = _rows_and_centers(data, k)
     backend = machine.backend
     rows, resident_centers = backend.asarray(x), backend.asarray(centers, "float32")
-    fixed = FixedPoint.covering(data.n, backend.sums.extent(rows), np.finfo(x.dtype).nmant + 1)
+    fixed = FixedPoint.covering(data.n, backend.linalg.extent(rows), np.finfo(x.dtype).nmant + 1)
 
     def ours() -> Any:
-        assignment = backend.lloyd.assignment(rows, None, fixed)
+        assignment = backend.centroids.assignment(rows, None, fixed)
         assignment.update(resident_centers)
         return assignment.labels
 

@@ -12,9 +12,9 @@ from bench.data import CITIES, DIAMONDS, MNIST, Data
 from bench.machines import Machine
 from bench.race import Case, Contest, Run, Target
 from bench.races.distances import blas_matrix
-from gpuclust.backends.protocol.distances import EUCLIDEAN
-from gpuclust.data.job import Job
-from gpuclust.hierarchy.spanning import spanning_tree
+from gpuclust.backends.protocol.metric import EUCLIDEAN
+from gpuclust.execution.job import Job
+from gpuclust.neighbors.spanning_tree import spanning_tree
 
 CPU = Target("CPU spanning tree", ratio=2)
 CASES = [

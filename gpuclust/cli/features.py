@@ -13,16 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuclust
-from gpuclust.cli import columns, spool
-from gpuclust.cli.columns import Column
 from gpuclust.cli.options import Preparing
-from gpuclust.cli.recipe import Recipe, center_and_scale, median
-from gpuclust.cli.tables import Source
-from gpuclust.cli.tables.arrays import Matrix
-from gpuclust.cli.tables.names import counted, find, find_all, listed
-from gpuclust.cli.tables.numbers import read_numbers
-from gpuclust.cli.tables.table import Table
-from gpuclust.cli.tables.totals import refuse_totals
+from gpuclust.tables import columns, spool
+from gpuclust.tables.columns import Column
+from gpuclust.tables.files import Source
+from gpuclust.tables.files.arrays import Matrix
+from gpuclust.tables.files.names import counted, find, find_all, listed
+from gpuclust.tables.files.numbers import read_numbers
+from gpuclust.tables.files.table import Table
+from gpuclust.tables.files.totals import refuse_totals
+from gpuclust.tables.recipe import Recipe, center_and_scale, median
 
 _TEXT_METRICS = ("gower", "hamming")
 _UNSCALED_METRICS = (*_TEXT_METRICS, "jaccard", "haversine", "precomputed")
@@ -142,7 +142,7 @@ def metric_of(asked: Preparing, any_metric: bool) -> str | None:
         return "haversine"
     if asked.metric is None:
         return None
-    from gpuclust.data.metrics import metric_name
+    from gpuclust.inputs.metrics import metric_name
 
     metric = metric_name(asked.metric, {})
     if metric == "haversine":

@@ -12,7 +12,7 @@ def info() -> None:
     import psutil
 
     from gpuclust.backends import cuda_backend
-    from gpuclust.backends.cuda import hardware
+    from gpuclust.backends.cuda.runtime import hardware
     from gpuclust.backends.protocol import BackendUnavailableError
 
     terminal.say(f"gpuclust {gpuclust.__version__} on Python {platform.python_version()}")

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuclust
-from gpuclust.cli import remote, spool, terminal
+from gpuclust.cli import remote, terminal
 from gpuclust.cli.choices import Choice, Trial, choose_eps, length
 from gpuclust.cli.features import Features
 from gpuclust.cli.options import Length
-from gpuclust.cli.tables.names import counted
+from gpuclust.tables import spool
+from gpuclust.tables.files.names import counted
 
 
 @dataclass

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import typer
 from typer import Option
 
-from gpuclust.backends import use_backend
+from gpuclust.execution.selection import use_backend
 
 DEFAULT_SEED = 0
 AUTO = range(2, 11)  # What `-k auto` tries.

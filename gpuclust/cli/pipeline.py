@@ -15,15 +15,15 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends import numpy_backend
-from gpuclust.cli import features, files, methods, pictures, remote, summary, tables, terminal
+from gpuclust.cli import features, files, methods, pictures, remote, summary, terminal
 from gpuclust.cli.features import Features
 from gpuclust.cli.methods import Fit, Task
 from gpuclust.cli.options import Reading, Results, Shared, chosen_backend
-from gpuclust.cli.recipe import Recipe
-from gpuclust.cli.tables import Source, output
-from gpuclust.cli.tables.names import by_position
-from gpuclust.cli.tables.output import NO_CLUSTER, STANDARD_OUTPUT
-from gpuclust.cli.tables.table import Table
+from gpuclust.tables.files import STANDARD_INPUT, Source, opened, output
+from gpuclust.tables.files.names import by_position
+from gpuclust.tables.files.output import NO_CLUSTER, STANDARD_OUTPUT
+from gpuclust.tables.files.table import Table
+from gpuclust.tables.recipe import Recipe
 
 
 def cluster(
@@ -70,14 +70,14 @@ def _loading_library() -> Iterator[Future[Any]]:
     Nothing else may import either until the result is in: two threads in one package can find it half made.
     """
     with ThreadPoolExecutor(1) as pool:
-        yield pool.submit(lambda: (import_module("gpuclust.estimator"), numpy_backend().sums))
+        yield pool.submit(lambda: (import_module("gpuclust.estimator"), numpy_backend().linalg))
 
 
 def predict(model_file: Path, file: Path, results: Results, reading: Reading, backend: str | None) -> None:
-    from gpuclust import persistence
+    from gpuclust.persistence.model_file import read as read_model
 
     try:
-        model, columns = persistence.read(model_file)
+        model, columns = read_model(model_file)
     except OSError as error:
         raise ValueError(f"Cannot read {model_file}: {error.strerror}. Give a file that --save wrote.") from error
     if not hasattr(model, "predict"):
@@ -117,11 +117,11 @@ def _run(
     inputs: tuple[Path, ...] = (),
 ) -> summary.Summary:
     """No file takes its place until all of them are whole."""
-    source_file = Path("/dev/stdin") if file == tables.STANDARD_INPUT else file  # It may be redirected from a file.
+    source_file = Path("/dev/stdin") if file == STANDARD_INPUT else file  # It may be redirected from a file.
     with ExitStack() as stack:
         drafts = stack.enter_context(files.drafts(_places(results, save), (source_file, *inputs)))
         with terminal.busy("Reading"):
-            source = stack.enter_context(tables.opened(file, reading))
+            source = stack.enter_context(opened(file, reading))
         if isinstance(source, Table) and source.dialect and source.dialect.guessed:
             output.refuse_guessed_letters(source, results.output)
             warned.append(f"{source.label} is not UTF-8, and was read as cp1252. If that is wrong, pass --encoding.")
@@ -170,10 +170,10 @@ def _write(
         labels = made.spread(fit.labels, NO_CLUSTER)
         told.written += output.write(source, results.output, drafts.get("-o"), labels, shares)
     if save:
-        from gpuclust import persistence
+        from gpuclust.persistence import model_file
 
         with drafts["--save"].open("wb") as file:
-            persistence.write(file, fit.model, vars(made.recipe))
+            model_file.write(file, fit.model, vars(made.recipe))
         told.written.append(f"Wrote the model to {save}")
     if results.plot:
         with drafts["--plot"].open("wb") as file:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuclust.cli import spool
+from gpuclust.tables import spool
 
 PATIENCE = 10  # Seconds to wait for the scheduler, and then for a worker.
 _BLOCK_BYTES = 2**26

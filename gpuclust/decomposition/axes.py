@@ -10,12 +10,13 @@ import numpy as np
 
 from gpuclust.backends import to_host
 from gpuclust.backends.blas import blas_for_side, single_threaded_blas
-from gpuclust.backends.protocol import Array, Backend
-from gpuclust.data.job import Job
-from gpuclust.data.rows import Chunk, Rows
-from gpuclust.decomposition.eigen import Accuracy, iterating_pays, leading_eigenpairs
-from gpuclust.decomposition.faint import Split, faint_products, with_faint_axes
+from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.backend import Backend
 from gpuclust.decomposition.forecast import Forecast
+from gpuclust.decomposition.small_eigenpairs import Split, faint_products, with_faint_axes
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.linalg.lanczos import Accuracy, iterating_pays, leading_eigenpairs
 
 # Products square the spread of the singular values. Below this share of the largest, an eigenvalue of products that
 # were rounded to each dtype keeps fewer than three digits for sure.
@@ -88,8 +89,8 @@ def _by_row_products(
 ) -> Axes:
     """Find the axes of the transposed rows, each of which mixes the rows into one of their own axes."""
     backend, xp = whole.backend, whole.backend.xp
-    centered = backend.decomposition.center(whole.x, mean, dtype)
-    products = backend.decomposition.lapack(xp.matmul, centered, centered.T).astype(np.float64, copy=False)
+    centered = backend.linalg.center(whole.x, mean, dtype)
+    products = backend.linalg.lapack(xp.matmul, centered, centered.T).astype(np.float64, copy=False)
     squares, mixes = top_eigenpairs(backend, products, count, dtype)
     if resolved and not resolved(squares):
         mixes = with_faint_axes(backend, partial(_faint_row_products, backend, centered), squares, mixes)[1]
@@ -114,7 +115,7 @@ def top_eigenpairs(backend: Backend, matrix: Array, count: int, dtype: type) -> 
     if iterating_pays(len(matrix), count):
         with blas_for_side(len(matrix) // 4):  # Iterating is far less work than factoring.
             return leading_eigenpairs(backend, lambda block: matrix @ block, len(matrix), count, Accuracy.of(dtype))
-    values, vectors = backend.decomposition.eigenpairs(matrix, count)
+    values, vectors = backend.linalg.eigenpairs(matrix, count)
     return to_host(values), vectors
 
 
@@ -127,7 +128,7 @@ def signs(backend: Backend, vectors: Array) -> Array:
 def _decomposed(backend: Backend, matrix: Array, count: int) -> Axes:
     tall = matrix.T.astype(np.float64, copy=False)  # LAPACK is quicker on that than on a wide one.
     with blas_for_side(min(tall.shape)):
-        columns, singular, _ = backend.decomposition.lapack(backend.xp.linalg.svd, tall, full_matrices=False)
+        columns, singular, _ = backend.linalg.lapack(backend.xp.linalg.svd, tall, full_matrices=False)
     return Axes(to_host(singular[:count]) ** 2, columns.T[:count])
 
 
@@ -144,21 +145,21 @@ class _Triangle(NamedTuple):
 
 
 def _scatter(chunk: Chunk, mean: Array, dtype: type) -> Array:
-    return chunk.backend.decomposition.scatter(chunk.x, chunk.backend.asarray(mean), dtype)
+    return chunk.backend.linalg.scatter(chunk.x, chunk.backend.asarray(mean), dtype)
 
 
 def _scatter_times(chunk: Chunk, mean: Array, dtype: type, vectors: Array) -> Array:
     backend = chunk.backend
     mean, vectors = backend.asarray(mean), backend.asarray(vectors, dtype)
-    return backend.decomposition.total(lambda rows: rows.T @ (rows @ vectors), vectors.shape, chunk.x, mean, dtype)
+    return backend.linalg.total(lambda rows: rows.T @ (rows @ vectors), vectors.shape, chunk.x, mean, dtype)
 
 
 def _triangle(chunk: Chunk, mean: Array) -> _Triangle:
     xp, (n, d), mean = chunk.backend.xp, chunk.x.shape, chunk.backend.asarray(mean)
     height, reduced = max(8 * d, _SLAB_VALUES // d), xp.zeros((0, d))
     for start in range(0, n, height):
-        block = chunk.backend.decomposition.center(chunk.x[start : start + height], mean, np.float64)
+        block = chunk.backend.linalg.center(chunk.x[start : start + height], mean, np.float64)
         reduced = xp.concatenate([reduced, block]) if start else block
         if len(reduced) > d:
-            reduced = chunk.backend.decomposition.lapack(xp.linalg.qr, reduced, mode="r")
+            reduced = chunk.backend.linalg.lapack(xp.linalg.qr, reduced, mode="r")
     return _Triangle(reduced)

@@ -10,8 +10,8 @@ from gpuclust.backends import to_host
 from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
-from gpuclust.data.rows import Chunk, Rows
-from gpuclust.decomposition.eigen import Accuracy, block_size, iterating_pays
+from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.linalg.lanczos import Accuracy, block_size, iterating_pays
 
 _MOST_ROWS = 160  # Of a sample.
 _FEWEST_PASSES, _MOST_PASSES = 3, 36  # What rows of low rank take, and about what structureless ones do.

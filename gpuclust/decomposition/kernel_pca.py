@@ -12,16 +12,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_rows, new_rows, result_dtype, training_rows
-from gpuclust.data.attributes import fitted_array, fitted_rows
-from gpuclust.data.foreign import made_dense
-from gpuclust.data.job import Job
-from gpuclust.data.parameters import check_choice, check_count, check_flag, check_generator, check_number
-from gpuclust.decomposition import embeddings
+from gpuclust.decomposition import kernel_solvers
 from gpuclust.decomposition.axes import signs
-from gpuclust.decomposition.eigen import MOST_ROUNDS, Accuracy
 from gpuclust.decomposition.kernels import Kernel, resolve_kernel
 from gpuclust.estimator import Estimator
+from gpuclust.execution.job import Job
+from gpuclust.inputs.arrays import as_rows, new_rows, result_dtype, training_rows
+from gpuclust.inputs.attributes import fitted_array, fitted_rows
+from gpuclust.inputs.host_metrics import made_dense
+from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_generator, check_number
+from gpuclust.linalg.lanczos import MOST_ROUNDS, Accuracy
 
 
 class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -161,7 +161,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         job = kernel.job
         origin, weights = job.move(self._origin), job.move(self._weights)
         if kernel.is_dot_product:
-            coordinates = job.backend.decomposition.project(kernel.place(x, x)[0], origin, weights)
+            coordinates = job.backend.linalg.project(kernel.place(x, x)[0], origin, weights)
         else:
             coordinates = kernel.times(*kernel.place(x, fit_rows), weights) - origin @ weights
         return job.deliver(coordinates.astype(dtype, copy=False))
@@ -198,7 +198,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _coordinates(self) -> Array:
         return self.eigenvectors_ * self.eigenvalues_**0.5
 
-    def _embed(self, kernel: Kernel, x: Array, count: int) -> tuple[Array, embeddings.Embedding]:
+    def _embed(self, kernel: Kernel, x: Array, count: int) -> tuple[Array, kernel_solvers.Embedding]:
         """Return a copy of the rows that `transform` will need, and the components."""
         solver = check_choice(self.eigen_solver, "eigen_solver", ("auto", "dense", "arpack", "randomized"))
         max_iter = MOST_ROUNDS if self.max_iter is None else check_count(self.max_iter, "max_iter")
@@ -206,13 +206,13 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         tol, job = check_number(self.tol, "tol"), kernel.job
         rows, others = kernel.place(x, x)
         if kernel.is_dot_product:
-            return x.copy(), embeddings.linear(kernel, rows, count)
+            return x.copy(), kernel_solvers.linear(kernel, rows, count)
         if n_landmarks < len(x):
             chosen = job.move(np.sort(check_generator(self.random_state).choice(len(x), n_landmarks, replace=False)))
             landmarks = job.move(rows[chosen], result_dtype(rows))
-            return job.deliver(landmarks.astype(x.dtype)), embeddings.nystroem(kernel, rows, landmarks, count)
+            return job.deliver(landmarks.astype(x.dtype)), kernel_solvers.nystroem(kernel, rows, landmarks, count)
         accuracy = Accuracy.of(result_dtype(x), tol)._replace(max_iter=max_iter)
-        return x.copy(), embeddings.exact(kernel, rows, others, count, accuracy, dense=solver == "dense")
+        return x.copy(), kernel_solvers.exact(kernel, rows, others, count, accuracy, dense=solver == "dense")
 
     def _fit_inverse(self, kernel: Kernel, x: Array) -> None:
         job, xp, coordinates = kernel.job, kernel.job.backend.xp, self._coordinates()
@@ -221,7 +221,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         matrix = kernel.matrix(*kernel.place(coordinates, coordinates)).astype(np.float64, copy=False)
         xp.fill_diagonal(matrix, matrix.diagonal() + check_number(self.alpha, "alpha"))
         try:
-            dual = job.backend.decomposition.lapack(xp.linalg.solve, matrix, job.move(x, np.float64))
+            dual = job.backend.linalg.lapack(xp.linalg.solve, matrix, job.move(x, np.float64))
         except np.linalg.LinAlgError as error:
             raise ValueError(
                 f"The kernel matrix of the inverse transform is singular with alpha={self.alpha}. Raise alpha."

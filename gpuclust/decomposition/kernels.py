@@ -11,11 +11,11 @@ import numpy as np
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.decomposition import Form, Operator, Similarity
-from gpuclust.data.arrays import result_dtype
-from gpuclust.data.job import Job
-from gpuclust.data.metrics import resolve
-from gpuclust.data.parameters import check_choice, check_number
+from gpuclust.backends.protocol.linalg import Form, Operator, Similarity
+from gpuclust.execution.job import Job
+from gpuclust.inputs.arrays import result_dtype
+from gpuclust.inputs.metrics import resolve
+from gpuclust.inputs.parameters import check_choice, check_number
 
 _FORMS = {"rbf": Form.GAUSSIAN, "poly": Form.POLYNOMIAL, "sigmoid": Form.SIGMOID}
 _NAMES = ("linear", "cosine", *_FORMS, "precomputed")
@@ -41,21 +41,21 @@ class Kernel:
 
     def matrix(self, x: Array, y: Array) -> Array:
         """Return a new (n, m) kernel matrix."""
-        return self._finite(self.job.backend.decomposition.kernel_matrix(x, y, self.similarity))
+        return self._finite(self.job.backend.linalg.kernel_matrix(x, y, self.similarity))
 
     def times(self, x: Array, y: Array, vectors: Array) -> Array:
-        return self._finite(self.job.backend.decomposition.kernel_times(x, y, self.similarity, vectors))
+        return self._finite(self.job.backend.linalg.kernel_times(x, y, self.similarity, vectors))
 
     @contextmanager
     def operator(self, x: Array) -> Iterator[Operator]:
         """Yield the product with the rows' own matrix, of which as much is kept as fits in half the free memory."""
         backend = self.job.backend
         room = 2**24 if len(x) <= 1000 else backend.free_memory() // 2  # Asking takes longer than a small fit.
-        with backend.decomposition.kernel_operator(x, self.similarity, room) as times:
+        with backend.linalg.kernel_operator(x, self.similarity, room) as times:
             yield lambda vectors: self._finite(times(vectors))
 
     def _finite(self, values: Array) -> Array:
-        if values.size and not self.job.backend.sums.extent(values).largest < 1e150:
+        if values.size and not self.job.backend.linalg.extent(values).largest < 1e150:
             raise ValueError(
                 f"The {self.name} kernel is not finite on these rows. Scale them, lower gamma or degree, "
                 "or use float64. A fractional degree also needs gamma × x·y + coef0 >= 0."

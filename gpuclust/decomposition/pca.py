@@ -12,16 +12,16 @@ from sklearn.utils import Tags
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_rows, new_rows, result_dtype, training_rows
-from gpuclust.data.attributes import fitted_array
-from gpuclust.data.chunking import in_chunks, rowwise
-from gpuclust.data.foreign import made_dense
-from gpuclust.data.job import Job
-from gpuclust.data.parameters import check_choice, check_flag, check_number
-from gpuclust.data.rows import Chunk, Rows
 from gpuclust.decomposition.axes import principal_axes, signs
 from gpuclust.decomposition.rank import likeliest_rank, rank_for_share
 from gpuclust.estimator import Estimator
+from gpuclust.execution.chunking import in_chunks, rowwise
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.inputs.arrays import as_rows, new_rows, result_dtype, training_rows
+from gpuclust.inputs.attributes import fitted_array
+from gpuclust.inputs.host_metrics import made_dense
+from gpuclust.inputs.parameters import check_choice, check_flag, check_number
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
 
@@ -245,7 +245,7 @@ def _spectral(components: Array, along: Array, across: float) -> Array:
 def _project(chunk: Chunk, mean: Array, axes: Array, dtype: type) -> Array:
     backend = chunk.backend
     axes = backend.asarray(axes, np.promote_types(dtype, result_dtype(chunk.x)))
-    return backend.decomposition.project(chunk.x, backend.asarray(mean), axes.T).astype(dtype, copy=False)
+    return backend.linalg.project(chunk.x, backend.asarray(mean), axes.T).astype(dtype, copy=False)
 
 
 def _coordinates(job: Job, x: Array, mean: Array, axes: Array, dtype: type) -> Array:
@@ -265,7 +265,7 @@ def _log_densities(
     x, (mean, axes, along) = job.place(x, "X")[0], (job.move(part, np.float64) for part in (mean, axes, along))
     xp, height, parts = job.backend.xp, max(1, 2**20 // len(mean)), []
     for start in range(0, len(x), height):
-        rest = job.backend.decomposition.center(x[start : start + height], mean, np.float64)
+        rest = job.backend.linalg.center(x[start : start + height], mean, np.float64)
         coordinates = rest @ axes.T
         rest -= coordinates @ axes
         parts.append((coordinates * coordinates) @ (1 / along) + xp.square(rest, out=rest).sum(axis=1) / noise)

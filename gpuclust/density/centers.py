@@ -6,9 +6,9 @@ import numpy as np
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import MISSING, Finish
-from gpuclust.data.job import Job
-from gpuclust.data.metrics import Space
+from gpuclust.backends.protocol.metric import MISSING, Finish
+from gpuclust.execution.job import Job
+from gpuclust.inputs.metrics import Space
 
 _CELLS = 2**22  # Distances held at once in the search for a medoid.
 
@@ -40,7 +40,7 @@ def medoids(job: Job, space: Space, x: Array, members: list[Array], weights: Arr
         rows, shares = backend.asarray(placed[job.move(some)], np.float64), job.move(weights[some])
         step = max(1, _CELLS // len(rows))
         parts = (rows[start : start + step] for start in range(0, len(rows), step))
-        sums = [backend.distances.matrix(part, rows, space.metric, np.float64) @ shares for part in parts]
+        sums = [backend.pairwise.matrix(part, rows, space.metric, np.float64) @ shares for part in parts]
         chosen[label] = some[int(backend.xp.concatenate(sums).argmin())]
     out = to_host(x)[chosen].astype(np.float64)
     return np.where(out == MISSING, np.nan, out)

@@ -13,16 +13,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.neighbors import Seekers, Targets
-from gpuclust.data.containers import as_array
-from gpuclust.data.foreign import is_foreign, made_dense
-from gpuclust.data.job import Job, as_weights
-from gpuclust.data.metrics import metric_name
-from gpuclust.data.parameters import check_choice, check_count, check_flag, check_number
-from gpuclust.density.neighbors import NEVER_ENOUGH
-from gpuclust.density.points import Points, read, read_new, rows_of
+from gpuclust.backends.protocol.neighbors import Candidates, Queries
 from gpuclust.density.state import check_same_count, fitted_integers
 from gpuclust.estimator import Estimator
+from gpuclust.execution.job import Job, as_weights
+from gpuclust.inputs.containers import as_array
+from gpuclust.inputs.host_metrics import is_foreign, made_dense
+from gpuclust.inputs.metrics import metric_name
+from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_number
+from gpuclust.neighbors.points import Points, read, read_new, rows_of
+from gpuclust.neighbors.search import NEVER_ENOUGH
 from gpuclust.progress import progress
 
 ALGORITHMS = ("auto", "brute", "kd_tree", "ball_tree")
@@ -164,7 +164,7 @@ def label(points: Points, bound: float, is_core: Array, border: str, is_alone: A
     labels, cores = xp.full(len(indexed), -1, np.int32), xp.flatnonzero(is_core).astype(np.int32)
     if not len(cores):
         return labels
-    roots = indexed.index.link(bound, cores)
+    roots = indexed.index.connected_components(bound, cores)
     first_rows = indexed.rows.copy()
     xp.minimum.at(first_rows, roots, indexed.rows.take(cores))
     heads = cores[roots == cores]
@@ -186,7 +186,9 @@ def attach(points: Points, x: Array, rows: Array, core_labels: Array, bound: flo
         ranks = xp.where(core_labels < 0, -1, (points.fingerprints() >> np.uint64(33)).astype(np.int32))
     # With the bound for a floor, all core points within it tie, and the lowest label wins.
     floors = xp.full(n, bound if border == "lowest" else 0.0)
-    found, _ = index.closest(Seekers(x, rows, xp.arange(n, dtype=np.int32), floors, xp.full(n, bound)), Targets(ranks))
+    found, _ = index.nearest_other_component(
+        Queries(x, rows, xp.arange(n, dtype=np.int32), floors, xp.full(n, bound)), Candidates(ranks)
+    )
     return xp.where(found < 0, -1, core_labels.take(found))
 
 
@@ -194,7 +196,7 @@ def _find_cores(points: Points, bound: float, min_samples: int, sample_weight: A
     """Return masks of the core points and, where the counts tell, of the rows with no neighbour."""
     job, indexed, xp = points.job, points.indexed, points.job.backend.xp
     if (given := as_weights(sample_weight, indexed.n_rows)) is None:
-        counts = indexed.index.count(bound, indexed.copies, min(min_samples, NEVER_ENOUGH))
+        counts = indexed.index.count_within(bound, indexed.copies, min(min_samples, NEVER_ENOUGH))
         return counts >= min(min_samples, NEVER_ENOUGH), None if points.is_given else counts == 1
 
     job.place_weights(abs(given), indexed.n_rows)  # Here a weight may be below zero, and count against its neighbours.
@@ -205,4 +207,6 @@ def _find_cores(points: Points, bound: float, min_samples: int, sample_weight: A
     scale = 2.0 ** (61 - math.frexp(max(float(abs(weights).sum()), min_samples))[1])
     merged, enough = xp.zeros(len(indexed), np.uint64), math.floor(min_samples * scale * (1 - 2.0**-52))
     xp.add.at(merged, indexed.positions, xp.ceil(weights * scale).astype(np.int64).view(np.uint64))
-    return indexed.index.count(bound, merged.view(np.int64), enough if only_adds else NEVER_ENOUGH) >= enough, None
+    return indexed.index.count_within(
+        bound, merged.view(np.int64), enough if only_adds else NEVER_ENOUGH
+    ) >= enough, None

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends import falls_back, to_host
+from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.parameters import check_count
 from gpuclust.density.dbscan import label
-from gpuclust.density.points import Points, as_reported, read
 from gpuclust.density.reachability import reachability_tree
+from gpuclust.execution.selection import falls_back
+from gpuclust.inputs.parameters import check_count
+from gpuclust.neighbors.points import Points, as_reported, read
 from gpuclust.progress import silent
 from gpuclust.sequential.condensed import condense
 

@@ -15,16 +15,16 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust.backends import is_on_device, to_device, to_host
 from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
-from gpuclust.data.foreign import is_foreign, made_dense
-from gpuclust.data.job import Job
-from gpuclust.data.metrics import Space
-from gpuclust.data.parameters import check_choice, check_count, check_flag, check_number
 from gpuclust.density.centers import centroids, medoids, members_of
 from gpuclust.density.dbscan import ALGORITHMS
-from gpuclust.density.points import Points, read, read_new, rows_of
 from gpuclust.density.reachability import check_symmetric, reach, reachability_tree
 from gpuclust.density.state import check_same_count, fitted_integers
 from gpuclust.estimator import Estimator
+from gpuclust.execution.job import Job
+from gpuclust.inputs.host_metrics import is_foreign, made_dense
+from gpuclust.inputs.metrics import Space
+from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_number
+from gpuclust.neighbors.points import Points, read, read_new, rows_of
 from gpuclust.progress import progress
 from gpuclust.sequential.condensed import condense
 from gpuclust.sequential.flat import as_table, flatten

@@ -9,14 +9,14 @@ from scipy import sparse
 
 from gpuclust.backends import numpy_backend, to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import Finish, Metric
-from gpuclust.backends.protocol.neighbors import Seekers, Targets
-from gpuclust.data import precomputed
-from gpuclust.data.indexed import distances_of
-from gpuclust.density.neighbors import kth_sums
-from gpuclust.density.points import Meeting, Points
-from gpuclust.hierarchy.ordering import by_height
-from gpuclust.hierarchy.spanning import boruvka, list_length
+from gpuclust.backends.protocol.metric import Finish, Metric
+from gpuclust.backends.protocol.neighbors import Candidates, Queries
+from gpuclust.inputs import precomputed
+from gpuclust.neighbors.edge_order import by_height
+from gpuclust.neighbors.index import distances_of
+from gpuclust.neighbors.points import Meeting, Points
+from gpuclust.neighbors.search import kth_sums
+from gpuclust.neighbors.spanning_tree import boruvka, list_length
 from gpuclust.progress import Report
 
 _ALWAYS_LISTED, _MOST_LISTED = 32, 2**23  # Neighbours of one row, and of all of them.
@@ -57,8 +57,10 @@ def reach(meeting: Meeting, floors: Array, min_samples: int, alpha: float) -> tu
     own = _stretched(
         xp, xp.concatenate([indexed.kth_sums(lists, min_samples) for lists in blocks]), space.metric, alpha
     )
-    seekers = Seekers(x, rows, xp.arange(n, dtype=np.int32), own, xp.full(n, np.inf))
-    found, weights = indexed.index.closest(seekers, Targets(indexed.index.order, None, job.move(floors)[indexed.rows]))
+    seekers = Queries(x, rows, xp.arange(n, dtype=np.int32), own, xp.full(n, np.inf))
+    found, weights = indexed.index.nearest_other_component(
+        seekers, Candidates(indexed.index.order, None, job.move(floors)[indexed.rows])
+    )
     return xp.where(found < 0, -1, indexed.rows.take(found)), _heights(xp, weights, space.metric, alpha)
 
 

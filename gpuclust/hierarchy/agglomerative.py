@@ -12,15 +12,15 @@ from sklearn.utils import Tags
 from gpuclust.backends import is_on_device
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Method
-from gpuclust.data.arrays import as_rows
-from gpuclust.data.foreign import as_items, foreign_matrix, is_foreign
-from gpuclust.data.metrics import metric_name, read_training_rows
-from gpuclust.data.parameters import check_choice, check_flag
 from gpuclust.estimator import Estimator
 from gpuclust.hierarchy.connectivity import agglomerate_along
 from gpuclust.hierarchy.cuts import check_stop, first_merges
-from gpuclust.hierarchy.inputs import warn_if_distances
 from gpuclust.hierarchy.linkage import METHODS, agglomerate, check_metric, check_two_rows
+from gpuclust.inputs.arrays import as_rows
+from gpuclust.inputs.host_metrics import as_items, foreign_matrix, is_foreign
+from gpuclust.inputs.matrices import warn_if_distances
+from gpuclust.inputs.metrics import metric_name, read_training_rows
+from gpuclust.inputs.parameters import check_choice, check_flag
 from gpuclust.progress import progress
 from gpuclust.sequential.dendrogram import linkage_matrix
 from gpuclust.sequential.forest import away_from_first_row

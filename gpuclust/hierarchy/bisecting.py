@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends import to_host
-from gpuclust.backends.protocol import Array, Backend
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN
-from gpuclust.data.rows import Chunk, Rows
+from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.backend import Backend
+from gpuclust.backends.protocol.metric import SQEUCLIDEAN
+from gpuclust.execution.rows import Chunk, Rows
 from gpuclust.hierarchy.splitting import Group, halves
 from gpuclust.prototype.far_groups import far_group
-from gpuclust.prototype.seeding import plusplus_rows
+from gpuclust.prototype.seeding.plusplus import plusplus_rows
 
 _MAX_ITER, _TOL = 300, 1e-4  # As in `KMeans`.
 _SAMPLE = 512
@@ -46,7 +47,7 @@ class Bisecting:
             second = halves(self._backend.xp, group)
             return _group(members[~second], mean, 0.0), _group(members[second], mean, 0.0)
 
-        sides = self._backend.bisection.sides(self._x, members, mean, group.height)
+        sides = self._backend.centroids.sides(self._x, members, mean, group.height)
         variance = inertia / (n * len(mean))
         total, size = sides.update(centers)
         for _ in range(_MAX_ITER):
@@ -101,7 +102,7 @@ def descend(backend: Backend, x: Array, forks: Array, splits: list[int], leaves:
     for i, number in enumerate(splits):
         if len(members := waiting.pop(number, ())):
             rows = x if len(members) == len(x) else x.take(members, axis=0)
-            second = backend.distances.nearest(rows, forks[i], SQEUCLIDEAN) == 1
+            second = backend.pairwise.argmin(rows, forks[i], SQEUCLIDEAN) == 1
             waiting[2 * i + 1], waiting[2 * i + 2] = members[~second], members[second]
     for label, number in enumerate(leaves):
         if number in waiting:

@@ -11,14 +11,14 @@ from sklearn.utils import check_array
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import Metric
 from gpuclust.backends.protocol.linkage import Method
-from gpuclust.data.arrays import result_dtype
-from gpuclust.data.job import Job
-from gpuclust.data.metrics import resolve
-from gpuclust.hierarchy.inputs import place_square
+from gpuclust.backends.protocol.metric import Metric
+from gpuclust.execution.job import Job
 from gpuclust.hierarchy.merging import Edges
-from gpuclust.hierarchy.ordering import by_height
+from gpuclust.inputs.arrays import result_dtype
+from gpuclust.inputs.matrices import place_square
+from gpuclust.inputs.metrics import resolve
+from gpuclust.neighbors.edge_order import by_height
 from gpuclust.sequential.constrained import merge_along
 from gpuclust.sequential.forest import kruskal
 from gpuclust.warn import warn
@@ -79,7 +79,7 @@ def _bridges(job: Job, x: Array, metric: Metric | None, components: Array) -> li
         if metric is None:
             nearest = x[rows[:, None], columns].argmin(axis=1)
         else:
-            nearest = job.backend.distances.nearest(x[rows], x[columns], metric)
+            nearest = job.backend.pairwise.argmin(x[rows], x[columns], metric)
         partners = ours[to_host(nearest)]
         ranked = np.lexsort((_lengths(job, x, metric, earlier, partners), components[earlier]))
         closest = ranked[np.append(0, ends[: c - 1])]
@@ -93,7 +93,7 @@ def _lengths(job: Job, x: Array, metric: Metric | None, a: Array, b: Array) -> A
         return to_host(x[a, b].astype(np.float64))
     step = max(1, _BLOCK_VALUES // x.shape[1])
     blocks = ((x.take(a[i : i + step], axis=0), x, b[i : i + step], metric) for i in range(0, len(a), step))
-    return np.concatenate([to_host(job.backend.distances.paired(*block)) for block in blocks])
+    return np.concatenate([to_host(job.backend.pairwise.paired(*block)) for block in blocks])
 
 
 def _spanning_edges(a: Array, b: Array, lengths: Array, n: int) -> Edges:

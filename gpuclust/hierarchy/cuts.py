@@ -8,9 +8,9 @@ import numpy as np
 
 from gpuclust.backends import cuda_backend, is_on_device, to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_floats
-from gpuclust.data.parameters import check_n_clusters, check_number
-from gpuclust.hierarchy.inputs import as_stored
+from gpuclust.inputs.arrays import as_floats
+from gpuclust.inputs.matrices import as_stored
+from gpuclust.inputs.parameters import check_n_clusters, check_number
 from gpuclust.sequential.dendrogram import flat_clusters
 
 

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.protocol import Array, Backend
-from gpuclust.backends.protocol.distances import Metric
-from gpuclust.backends.protocol.splinters import Splinter
+from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.backend import Backend
+from gpuclust.backends.protocol.centroids import Splinter
+from gpuclust.backends.protocol.metric import Metric
 from gpuclust.hierarchy.splitting import Group, halves
 
 _BLOCK_VALUES = 2**22  # Distances in hand at once.
@@ -52,7 +53,7 @@ class Diana:
             # The first of the greatest is listed apart, since ties could leave it out.
             likely = xp.concatenate([splinter.gains.argmax().reshape(1), self._largest(splinter.gains, count - 1)])
             before, candidates = size, likely.astype(np.int32)
-            size, complete = self._backend.splinters.grow(splinter, size, candidates, measure(candidates))
+            size, complete = self._backend.centroids.grow_splinter(splinter, size, candidates, measure(candidates))
             count = min(_FEWEST_ROWS + 2 * (size - before), _MOST_CANDIDATES, _block_rows(m))
         left, toward = splinter.gains == -np.inf, splinter.toward
         return (
@@ -86,7 +87,7 @@ class Diana:
         if (metric := self._metric) is None:
             return lambda places: self._x[members[places][:, None], members].astype(np.float64, copy=False)
         rows = self._x.take(members, axis=0)
-        return lambda places: self._backend.distances.matrix(rows.take(places, axis=0), rows, metric, np.float64)
+        return lambda places: self._backend.pairwise.matrix(rows.take(places, axis=0), rows, metric, np.float64)
 
     def _largest(self, values: Array, count: int) -> Array:
         """Return the places of up to `count` of the largest values."""

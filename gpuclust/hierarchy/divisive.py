@@ -12,19 +12,19 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust.backends import falls_back
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_rows, new_rows
-from gpuclust.data.job import Job
-from gpuclust.data.metrics import metric_name, read_training_rows, resolve
-from gpuclust.data.parameters import check_choice, check_flag, check_generator
-from gpuclust.data.rows import Rows
 from gpuclust.estimator import Estimator
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Rows
+from gpuclust.execution.selection import falls_back
 from gpuclust.hierarchy.bisecting import Bisecting, descend
 from gpuclust.hierarchy.cuts import check_stop
 from gpuclust.hierarchy.diana import Diana
-from gpuclust.hierarchy.inputs import place_square, warn_if_distances
 from gpuclust.hierarchy.splitting import Division, divide
+from gpuclust.inputs.arrays import as_rows, new_rows
+from gpuclust.inputs.matrices import place_square, warn_if_distances
+from gpuclust.inputs.metrics import metric_name, read_training_rows, resolve
+from gpuclust.inputs.parameters import check_choice, check_flag, check_generator
 from gpuclust.progress import progress
 from gpuclust.sequential.dendrogram import linkage_matrix
 from gpuclust.warn import warn

@@ -7,22 +7,23 @@ from typing import Any
 import numpy as np
 from scipy.sparse import issparse
 
-from gpuclust.backends import falls_back, to_host
+from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN
 from gpuclust.backends.protocol.linkage import Method
-from gpuclust.data.arrays import as_floats, as_rows
-from gpuclust.data.foreign import is_foreign
-from gpuclust.data.indexed import search_work
-from gpuclust.data.job import Job
-from gpuclust.data.metrics import metric_name, read_rows, resolve
-from gpuclust.data.parameters import check_choice, check_flag
-from gpuclust.data.tables import is_table
+from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 from gpuclust.distances import pdist
-from gpuclust.hierarchy import spanning
-from gpuclust.hierarchy.inputs import NOT_POINTS, condensed_rows, looks_like_distances, place_condensed, place_square
+from gpuclust.execution.job import Job
+from gpuclust.execution.selection import falls_back
 from gpuclust.hierarchy.leaf_order import optimally_ordered
-from gpuclust.hierarchy.merging import Edges, merge_matrix, merge_rows, span_matrix
+from gpuclust.hierarchy.merging import Edges, merge_matrix, merge_rows
+from gpuclust.inputs.arrays import as_floats, as_rows
+from gpuclust.inputs.host_metrics import is_foreign
+from gpuclust.inputs.matrices import NOT_POINTS, condensed_rows, looks_like_distances, place_condensed, place_square
+from gpuclust.inputs.metrics import metric_name, read_rows, resolve
+from gpuclust.inputs.mixed_columns import is_table
+from gpuclust.inputs.parameters import check_choice, check_flag
+from gpuclust.neighbors import spanning_tree
+from gpuclust.neighbors.index import search_work
 from gpuclust.progress import Report, progress
 from gpuclust.sequential.dendrogram import linkage_matrix
 
@@ -130,9 +131,9 @@ def _from_pairs(x: Array, method: Method, name: str, parameters: dict[str, Any],
     space = resolve(job, name, parameters, x)
     if method == Method.SINGLE:
         placed = space.place(job, x)[0]
-        return job, Edges(*spanning.spanning_tree(job, placed, space.metric, report, overwrite=space.copies))
+        return job, Edges(*spanning_tree.spanning_tree(job, placed, space.metric, report, overwrite=space.copies))
     metric = SQEUCLIDEAN if method.has_centers else space.metric
-    costs = job.backend.distances.matrix(job.move(space.place(job, x)[0], np.float64), None, metric, np.float64)
+    costs = job.backend.pairwise.matrix(job.move(space.place(job, x)[0], np.float64), None, metric, np.float64)
     return job, merge_matrix(job.backend, costs, method, report)
 
 
@@ -146,7 +147,7 @@ def _from_distances(x: Array, method: Method, report: Report) -> tuple[Job, Edge
         values, starts = place_square(job, x).reshape(-1), rows * n
     values = job.move(values, np.promote_types(values.dtype, np.float32))
     if method == Method.SINGLE:
-        return job, span_matrix(job.backend, values, starts, report)
+        return job, Edges(*spanning_tree.span_matrix(job.backend, values, starts, report))
     _require_matrix(job, method, n, _WAY_OUT)
     costs = job.backend.linkage.unfold(values, starts, method.has_centers)
     return job, merge_matrix(job.backend, costs, method, report)

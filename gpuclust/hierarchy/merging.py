@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.protocol import Array, Backend
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN
+from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.linkage import Centers, Clusters, Merges, Method
-from gpuclust.data.indexed import IndexedRows
-from gpuclust.hierarchy.ordering import by_height, sorted_edges
+from gpuclust.backends.protocol.metric import SQEUCLIDEAN
+from gpuclust.neighbors.edge_order import by_height
+from gpuclust.neighbors.index import IndexedRows
 from gpuclust.progress import Report
-from gpuclust.sequential.forest import join_groups
 
 _MOST_ARRANGED_FEATURES = 64  # With more, a fresh order gains too little on the first one.
 _BLOCK_VALUES, _MOST_BLOCKS = 2**17, 16  # Centres are changed in place, a part at a time, to save a copy of them.
@@ -49,24 +48,8 @@ def merge_rows(backend: Backend, x: Array, method: Method, report: Report) -> Ed
 
 def merge_matrix(backend: Backend, costs: Array, method: Method, report: Report) -> Edges:
     """Merge rows given the square matrix of their costs, which this overwrites."""
-    xp, clusters = backend.xp, backend.linkage.stored(costs, method)
+    xp, clusters = backend.xp, backend.linkage.lance_williams(costs, method)
     return _edges(backend, _merge_all(xp, clusters, xp.arange(len(costs)), method, report), method)
-
-
-def span_matrix(backend: Backend, values: Array, starts: Array, report: Report) -> Edges:
-    """Find the single linkage of given distances by Borůvka's method, which only reads them, log n times at most."""
-    n, edges = len(starts), []
-    groups, sizes = np.arange(n, dtype=np.int32), np.ones(n, np.int32)
-    while len(sizes) > 1:
-        report("Spanning tree", int(math.log2(n / len(sizes))), n.bit_length())
-        nearest, lengths = map(
-            backend.to_host, backend.linkage.nearest_outside(values, starts, backend.asarray(groups))
-        )
-        rows = np.argsort(lengths, kind="stable")
-        chosen, numbers, sizes = join_groups(sizes, groups[rows], groups[nearest[rows]])
-        rows, groups = rows[chosen], numbers[groups]
-        edges.append((rows, nearest[rows], lengths[rows]))
-    return Edges(*sorted_edges(np, *map(np.concatenate, zip(*edges, strict=True))))
 
 
 def _merge_all(xp: Any, clusters: Clusters, rows: Array, method: Method, report: Report) -> list[Merges]:

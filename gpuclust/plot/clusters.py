@@ -10,9 +10,9 @@ from matplotlib.lines import Line2D
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_rows
-from gpuclust.data.containers import column_names
-from gpuclust.data.foreign import made_dense
+from gpuclust.inputs.arrays import as_rows
+from gpuclust.inputs.containers import column_names
+from gpuclust.inputs.host_metrics import made_dense
 from gpuclust.plot.plane import MOST_MARKERS, Plane, draw_centers, draw_image, marker_area, scatter
 from gpuclust.plot.style import GREY, INK, PALETTE, hues_of, legend_beside, new_axes, shortened
 from gpuclust.quality.partition import Partition

@@ -13,10 +13,10 @@ from scipy.cluster.hierarchy import leaves_list
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data import containers
-from gpuclust.data.arrays import as_rows
-from gpuclust.data.foreign import made_dense
 from gpuclust.hierarchy.linkage import linkage
+from gpuclust.inputs import containers
+from gpuclust.inputs.arrays import as_rows
+from gpuclust.inputs.host_metrics import made_dense
 from gpuclust.plot.plane import checked_rows
 from gpuclust.plot.style import GREY, checked_names, new_axes, shortened
 from gpuclust.plot.tree import Tree

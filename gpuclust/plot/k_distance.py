@@ -10,9 +10,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from gpuclust.backends import to_host
-from gpuclust.data.arrays import as_floats
-from gpuclust.data.parameters import check_number
-from gpuclust.density.neighbors import k_distances
+from gpuclust.inputs.arrays import as_floats
+from gpuclust.inputs.parameters import check_number
+from gpuclust.neighbors.search import k_distances
 from gpuclust.plot.style import INK, colors_of, legend_beside, new_axes
 
 _STYLES = "-", "--", "-.", ":"

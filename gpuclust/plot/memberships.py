@@ -13,9 +13,9 @@ from matplotlib.patches import Ellipse
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_rows
-from gpuclust.data.containers import column_names, is_frame
-from gpuclust.data.foreign import made_dense
+from gpuclust.inputs.arrays import as_rows
+from gpuclust.inputs.containers import column_names, is_frame
+from gpuclust.inputs.host_metrics import made_dense
 from gpuclust.plot.plane import MOST_MARKERS, Plane, checked_rows, draw_centers, draw_image, marker_area, scatter
 from gpuclust.plot.style import INK, PALETTE, colors_of, new_axes
 

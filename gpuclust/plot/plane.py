@@ -10,10 +10,10 @@ from matplotlib.axes import Axes
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_rows
-from gpuclust.data.foreign import made_dense
-from gpuclust.data.job import Job
 from gpuclust.decomposition.pca import PCA
+from gpuclust.execution.job import Job
+from gpuclust.inputs.arrays import as_rows
+from gpuclust.inputs.host_metrics import made_dense
 from gpuclust.plot.style import INK, shortened
 
 MOST_MARKERS = 20_000  # More points are drawn as an image, which takes a hundredth of the time and of the file.

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from gpuclust.backends import to_host
-from gpuclust.data.arrays import as_floats
+from gpuclust.inputs.arrays import as_floats
 from gpuclust.plot.style import INK, colors_of, new_axes, shortened
 from gpuclust.quality.partition import Partition
 

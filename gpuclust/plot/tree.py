@@ -10,9 +10,9 @@ from matplotlib.collections import LineCollection
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_floats
-from gpuclust.data.parameters import check_count
 from gpuclust.hierarchy.cuts import cut, first_merges
+from gpuclust.inputs.arrays import as_floats
+from gpuclust.inputs.parameters import check_count
 from gpuclust.plot.style import INK, colors_of
 
 _USUAL_CUT = 0.7  # Of the greatest height, as in SciPy.

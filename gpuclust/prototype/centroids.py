@@ -10,12 +10,12 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.utils import Tags
 
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import EUCLIDEAN, SQEUCLIDEAN
-from gpuclust.data.arrays import new_rows, result_dtype
-from gpuclust.data.attributes import fitted_rows
-from gpuclust.data.chunking import in_chunks, rowwise
-from gpuclust.data.job import Job
+from gpuclust.backends.protocol.metric import EUCLIDEAN, SQEUCLIDEAN
 from gpuclust.estimator import Estimator
+from gpuclust.execution.chunking import in_chunks, rowwise
+from gpuclust.execution.job import Job
+from gpuclust.inputs.arrays import new_rows, result_dtype
+from gpuclust.inputs.attributes import fitted_rows
 from gpuclust.prototype.lloyd import cluster_errors
 
 
@@ -64,9 +64,9 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
 
 
 def _nearest(job: Job, x: Array, centers: Array) -> Array:
-    return job.backend.distances.nearest(*job.place_pair(x, centers, "cluster_centers_"), SQEUCLIDEAN)
+    return job.backend.pairwise.argmin(*job.place_pair(x, centers, "cluster_centers_"), SQEUCLIDEAN)
 
 
 def _distances(job: Job, x: Array, centers: Array, dtype: type) -> Array:
     x, centers = job.place_pair(x, centers, "cluster_centers_", for_values=True)
-    return job.backend.distances.matrix(x, centers, EUCLIDEAN, dtype)
+    return job.backend.pairwise.matrix(x, centers, EUCLIDEAN, dtype)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.moments import Moments
-from gpuclust.data.rows import Chunk, Rows
-from gpuclust.prototype import covariances
-from gpuclust.prototype.gaussians import Mixture
+from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.prototype.gaussian import covariances
+from gpuclust.prototype.gaussian.gaussians import Mixture
 from gpuclust.prototype.lloyd import cluster_errors, labels_at
 
 # Two centres have merged when their squared gap is under this share of their rows' mean squared distance.

@@ -8,9 +8,9 @@ import numpy as np
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN
-from gpuclust.data.rows import Chunk, Rows
-from gpuclust.data.sparse import dense
+from gpuclust.backends.protocol.metric import SQEUCLIDEAN
+from gpuclust.execution.csr import dense
+from gpuclust.execution.rows import Chunk, Rows
 from gpuclust.prototype.lloyd import squared_distances
 
 _DRAWS, _CANDIDATES = 256, 64
@@ -35,7 +35,7 @@ def far_group(rows: Rows, centers: Array, far: float, least_gain: float, rng: np
     distinct, copies = np.unique(places[drawn], return_inverse=True)
     points = np.concatenate(rows.map(_fetch, distinct))[copies]
     placed = rows.backend.asarray(points)
-    squares = to_host(rows.backend.distances.matrix(placed[:_CANDIDATES], placed, SQEUCLIDEAN, np.float64))
+    squares = to_host(rows.backend.pairwise.matrix(placed[:_CANDIDATES], placed, SQEUCLIDEAN, np.float64))
     savings = np.maximum(1 - squares / distances[drawn], 0)
     np.fill_diagonal(savings, 0)  # A candidate is no evidence for itself.
     gains = total * savings.mean(axis=1)

@@ -15,10 +15,12 @@ from gpuclust.backends import to_host
 from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.moments import Moments
-from gpuclust.data.arrays import for_soft_rounds, training_rows
-from gpuclust.data.chunking import in_chunks
-from gpuclust.data.job import Job
-from gpuclust.data.parameters import (
+from gpuclust.distances import memberships_of
+from gpuclust.execution.chunking import in_chunks
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.inputs.arrays import for_soft_rounds, training_rows
+from gpuclust.inputs.parameters import (
     check_choice,
     check_count,
     check_flag,
@@ -26,14 +28,12 @@ from gpuclust.data.parameters import (
     check_n_clusters,
     check_number,
 )
-from gpuclust.data.rows import Chunk, Rows
-from gpuclust.distances import memberships_of
 from gpuclust.progress import Report, progress
 from gpuclust.prototype.centroids import CentroidModel
 from gpuclust.prototype.collapse import cluster_weights, describe_collapse, squared_gaps
 from gpuclust.prototype.lloyd import nearest_labels
-from gpuclust.prototype.soft_starts import kmeans_start, random_memberships
-from gpuclust.prototype.starts import Starts
+from gpuclust.prototype.seeding.init import Starts
+from gpuclust.prototype.seeding.soft_init import kmeans_start, random_memberships
 from gpuclust.warn import warn
 
 _USUAL_ROUNDS = 30
@@ -72,7 +72,7 @@ def fuzzy_c_means(rows: Rows, start: NDArray[Any], m: float, max_iter: int, tol:
 
 
 def weigh(rows: Rows, centers: NDArray[Any], m: float, before: NDArray[Any] | None = None, tol: float = 0) -> Moments:
-    """Run `Fuzzy.round` over all the rows: in float32 if rows and centres are, and it proves to be enough."""
+    """Run `Soft.fuzzy_step` over all the rows: in float32 if rows and centres are, and it proves to be enough."""
     if rows.center_dtype == centers.dtype == np.float32 and m >= 1.1 and rows.extent.moderate:
         with np.errstate(all="ignore"):
             moments = rows.total(_round, centers, m, before, tol, np.float32)
@@ -251,7 +251,7 @@ def _round(
     chunk: Chunk, centers: NDArray[Any], m: float, before: NDArray[Any] | None, tol: float, real: type
 ) -> Moments:
     before = None if before is None else np.ascontiguousarray(before, real)
-    return chunk.backend.fuzzy.round(chunk.x, chunk.weights, np.ascontiguousarray(centers, real), m, before, tol)
+    return chunk.backend.soft.fuzzy_step(chunk.x, chunk.weights, np.ascontiguousarray(centers, real), m, before, tol)
 
 
 @single_threaded_blas()

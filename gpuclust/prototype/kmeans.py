@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust.data.arrays import training_rows
-from gpuclust.data.chunking import in_chunks
-from gpuclust.data.job import Job
-from gpuclust.data.parameters import (
+from gpuclust.execution.chunking import in_chunks
+from gpuclust.execution.job import Job
+from gpuclust.inputs.arrays import training_rows
+from gpuclust.inputs.parameters import (
     check_choice,
     check_count,
     check_flag,
@@ -22,7 +22,7 @@ from gpuclust.progress import progress
 from gpuclust.prototype.centroids import CentroidModel
 from gpuclust.prototype.lloyd import Solution, lloyd, nearest_labels
 from gpuclust.prototype.refine import refined
-from gpuclust.prototype.starts import Starts
+from gpuclust.prototype.seeding.init import Starts
 from gpuclust.warn import warn
 
 _USUAL_ROUNDS = 20

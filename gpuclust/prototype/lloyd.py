@@ -9,10 +9,10 @@ import numpy as np
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN
-from gpuclust.backends.protocol.sums import Extent, FixedPoint
-from gpuclust.data.rows import Chunk, Rows
-from gpuclust.data.sparse import dense
+from gpuclust.backends.protocol.fixed_point import Extent, FixedPoint
+from gpuclust.backends.protocol.metric import SQEUCLIDEAN
+from gpuclust.execution.csr import dense
+from gpuclust.execution.rows import Chunk, Rows
 from gpuclust.progress import Report, silent
 
 _CANDIDATES_PER_EMPTY = 32  # Far rows are often copies of one another, and each empty cluster needs its own.
@@ -52,7 +52,7 @@ def lloyd(
 
 def _iterate(rows: Rows, centers: Array, rounds: range, tol: float, report: Report) -> tuple[Solution, float]:
     """Return the solution and its last shift."""
-    fixed, means = rows.fixed_point, rows.backend.lloyd.means
+    fixed, means = rows.fixed_point, rows.backend.centroids.means
     for n_iter in rounds:
         sums = rows.total(_assign, centers, fixed, any_order=True)
         moved, shift, n_empty = means(sums, fixed, centers)
@@ -119,7 +119,7 @@ def _refill(rows: Rows, centers: Array, sums: Array) -> Array | None:
     order = np.array([*distinct.values()][: len(empty)])
     moving = backend.asarray(points[order]), backend.asarray(weights[order])
     gained, lost = (
-        backend.sums.by_label(*moving, backend.asarray(to, np.int32), len(centers), fixed)
+        backend.centroids.sums_by_label(*moving, backend.asarray(to, np.int32), len(centers), fixed)
         for to in (empty[: len(order)], labels[order])
     )
     return gained - lost
@@ -143,7 +143,7 @@ def labels_at(chunk: Chunk, centers: Array) -> Array:
         return labels
     if assignment := chunk.cache.get("assignment"):
         assignment.update(centers)
-    labels = assignment.labels if assignment else chunk.backend.distances.nearest(chunk.x, centers, SQEUCLIDEAN)
+    labels = assignment.labels if assignment else chunk.backend.pairwise.argmin(chunk.x, centers, SQEUCLIDEAN)
     chunk.keep("labels", labels, centers)
     return labels
 
@@ -154,7 +154,7 @@ def _copy_labels(chunk: Chunk, centers: Array) -> Array:
 
 def _assign(chunk: Chunk, centers: Array, fixed: FixedPoint) -> Array:
     if "assignment" not in chunk.cache:
-        chunk.cache["assignment"] = chunk.backend.lloyd.assignment(chunk.x, chunk.weights, fixed)
+        chunk.cache["assignment"] = chunk.backend.centroids.assignment(chunk.x, chunk.weights, fixed)
     assignment, centers = chunk.cache["assignment"], chunk.backend.asarray(centers)
     sums = assignment.update(centers)
     chunk.keep("labels", assignment.labels, centers)
@@ -168,7 +168,7 @@ def _conclude(chunk: Chunk, centers: Array, fixed: FixedPoint) -> _Conclusion:
 
 
 def squared_distances(chunk: Chunk, centers: Array) -> Array:
-    return chunk.backend.distances.paired(chunk.x, centers, labels_at(chunk, centers), SQEUCLIDEAN)
+    return chunk.backend.pairwise.paired(chunk.x, centers, labels_at(chunk, centers), SQEUCLIDEAN)
 
 
 def _errors(chunk: Chunk, centers: Array) -> Array:
@@ -181,14 +181,14 @@ def _errors(chunk: Chunk, centers: Array) -> Array:
 
 
 def _measure(chunk: Chunk, centers: Array) -> float:
-    return chunk.backend.sums.extent(_errors(chunk, chunk.backend.asarray(centers))).largest
+    return chunk.backend.linalg.extent(_errors(chunk, chunk.backend.asarray(centers))).largest
 
 
 def _add_errors(chunk: Chunk, centers: Array, fixed: FixedPoint) -> Array:
     centers = chunk.backend.asarray(centers)
     errors = _errors(chunk, centers).reshape(-1, 1)
     del chunk.cache["errors"]
-    return chunk.backend.sums.by_label(errors, None, labels_at(chunk, centers), len(centers), fixed)
+    return chunk.backend.centroids.sums_by_label(errors, None, labels_at(chunk, centers), len(centers), fixed)
 
 
 def _farthest(chunk: Chunk, centers: Array, count: int) -> tuple[Array, ...]:

@@ -14,21 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import Metric
-from gpuclust.data.arrays import result_dtype
-from gpuclust.data.attributes import fitted_rows
-from gpuclust.data.job import Job
-from gpuclust.data.metrics import (
-    TABLE_METRICS,
-    metric_name,
-    read_new_rows,
-    read_training_rows,
-    resolve,
-)
-from gpuclust.data.parameters import check_choice, check_count, check_flag, check_generator, check_n_clusters
-from gpuclust.data.precomputed import place_precomputed
-from gpuclust.data.tables import decode
+from gpuclust.backends.protocol.metric import Metric
 from gpuclust.estimator import Estimator
+from gpuclust.execution.job import Job
+from gpuclust.inputs.arrays import result_dtype
+from gpuclust.inputs.attributes import fitted_rows
+from gpuclust.inputs.metrics import TABLE_METRICS, metric_name, read_new_rows, read_training_rows, resolve
+from gpuclust.inputs.mixed_columns import decode
+from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_generator, check_n_clusters
+from gpuclust.inputs.precomputed import place_precomputed
 from gpuclust.progress import Report, progress
 from gpuclust.prototype.collapse import describe_too_few
 from gpuclust.prototype.pam import Solution, distances_for, faster_pam
@@ -154,7 +148,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         (job, x, metric), medoids, dtype = self._beside_medoids(X, for_values=True)
         size = len(x) * len(medoids) * np.dtype(dtype).itemsize
         job.require(size, f"A matrix of {len(x):,} × {len(medoids):,} distances", "Work on slices of X.")
-        return job.deliver(x[:, medoids] if metric is None else job.backend.distances.matrix(x, medoids, metric, dtype))
+        return job.deliver(x[:, medoids] if metric is None else job.backend.pairwise.matrix(x, medoids, metric, dtype))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the weighted sum of the distances to the nearest medoids."""
@@ -238,7 +232,7 @@ class _Rows(NamedTuple):
     def nearest(self, medoids: Array) -> Array:
         if self.metric is None:
             return self.x[:, medoids].argmin(axis=1).astype(np.int32)
-        return self.job.backend.distances.nearest(self.x, medoids, self.metric)
+        return self.job.backend.pairwise.argmin(self.x, medoids, self.metric)
 
     def assign(self, medoids: Array, weights: Array | None) -> tuple[Array, float]:
         """Return the labels and the inertia."""
@@ -246,7 +240,7 @@ class _Rows(NamedTuple):
         if self.metric is None:
             distances = self.x[backend.xp.arange(len(labels)), medoids[labels]].astype(np.float64)
         else:
-            distances = backend.distances.paired(self.x, medoids, labels, self.metric)
+            distances = backend.pairwise.paired(self.x, medoids, labels, self.metric)
         return labels, float((distances if weights is None else distances * weights).sum())
 
 

@@ -12,19 +12,19 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN
-from gpuclust.data.arrays import training_rows
-from gpuclust.data.job import Job
-from gpuclust.data.parameters import check_count, check_flag, check_generator, check_n_clusters, check_number
-from gpuclust.data.rows import Chunk, Rows
-from gpuclust.data.sparse import dense
+from gpuclust.backends.protocol.metric import SQEUCLIDEAN
+from gpuclust.execution.csr import dense
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.inputs.arrays import training_rows
+from gpuclust.inputs.parameters import check_count, check_flag, check_generator, check_n_clusters, check_number
 from gpuclust.progress import progress
 from gpuclust.prototype.centroids import CentroidModel
 from gpuclust.prototype.collapse import count_distinct, describe_too_few
 from gpuclust.prototype.lloyd import Solution, errors_and_largest, nearest_labels
 from gpuclust.prototype.refine import with_far_groups
-from gpuclust.prototype.seeding import random_rows
-from gpuclust.prototype.starts import Starts
+from gpuclust.prototype.seeding.init import Starts
+from gpuclust.prototype.seeding.plusplus import random_rows
 from gpuclust.warn import warn
 
 _ROWS_BETWEEN_REASSIGNMENTS = 10  # For each centre.
@@ -199,7 +199,7 @@ class _Learner:
     def learn(self, batch: Chunk, measure: bool) -> float:
         """Take one step. With `measure`, return the batch's inertia before it."""
         labels, inertia = _assign(batch, self.centers, measure)
-        batch.backend.lloyd.nudge(batch.x, batch.weights, labels, self.centers, self.counts)
+        batch.backend.centroids.minibatch_update(batch.x, batch.weights, labels, self.centers, self.counts)
         self.unchecked_rows += len(labels)
         if self.ratio and self.unchecked_rows >= _ROWS_BETWEEN_REASSIGNMENTS * len(self.centers):
             self.unchecked_rows = 0
@@ -242,11 +242,11 @@ class _Trend:
 
 
 def _assign(batch: Chunk, centers: Array, measure: bool) -> tuple[Array, float]:
-    distances = batch.backend.distances
-    labels = distances.nearest(batch.x, centers, SQEUCLIDEAN)
+    pairwise = batch.backend.pairwise
+    labels = pairwise.argmin(batch.x, centers, SQEUCLIDEAN)
     if not measure:
         return labels, math.nan
-    errors = distances.paired(batch.x, centers, labels, SQEUCLIDEAN)
+    errors = pairwise.paired(batch.x, centers, labels, SQEUCLIDEAN)
     return labels, float((errors if batch.weights is None else errors * batch.weights).sum())
 
 

@@ -17,11 +17,13 @@ from sklearn.utils.validation import check_is_fitted
 from gpuclust.backends import to_host
 from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_floats, for_soft_rounds, new_rows, result_dtype, training_rows
-from gpuclust.data.chunking import in_chunks, rowwise
-from gpuclust.data.foreign import host_job
-from gpuclust.data.job import Job
-from gpuclust.data.parameters import (
+from gpuclust.estimator import Estimator
+from gpuclust.execution.chunking import in_chunks, rowwise
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.inputs.arrays import as_floats, for_soft_rounds, new_rows, result_dtype, training_rows
+from gpuclust.inputs.host_metrics import host_job
+from gpuclust.inputs.parameters import (
     check_choice,
     check_count,
     check_flag,
@@ -29,17 +31,15 @@ from gpuclust.data.parameters import (
     check_n_clusters,
     check_number,
 )
-from gpuclust.data.rows import Chunk, Rows
-from gpuclust.estimator import Estimator
 from gpuclust.progress import Report, progress
-from gpuclust.prototype import covariances
-from gpuclust.prototype.acceleration import converge
 from gpuclust.prototype.collapse import describe_mixture_collapse
-from gpuclust.prototype.covariances import Floats
-from gpuclust.prototype.em import EM, IllDefinedCovariance, Run
-from gpuclust.prototype.gaussians import LN2, Mixture, Plan, Snapshot
-from gpuclust.prototype.seeding import plusplus_centers, random_centers
-from gpuclust.prototype.soft_starts import kmeans_start
+from gpuclust.prototype.gaussian import covariances
+from gpuclust.prototype.gaussian.acceleration import converge
+from gpuclust.prototype.gaussian.covariances import Floats
+from gpuclust.prototype.gaussian.em import EM, IllDefinedCovariance, Run
+from gpuclust.prototype.gaussian.gaussians import LN2, Mixture, Plan, Snapshot
+from gpuclust.prototype.seeding.plusplus import plusplus_centers, random_centers
+from gpuclust.prototype.seeding.soft_init import kmeans_start
 from gpuclust.warn import warn
 
 _STARTS = ("kmeans", "k-means++", "random", "random_from_data")
@@ -330,15 +330,15 @@ def _judged(job: Job, x: Array, mixture: Mixture, step: Callable[..., Array], *a
 
 
 def _labels(chunk: Chunk, plan: Plan) -> Array:
-    return chunk.backend.mixtures.judge(chunk.x, plan.gaussians, False).labels.astype(np.intp)
+    return chunk.backend.soft.e_step(chunk.x, plan.gaussians, False).labels.astype(np.intp)
 
 
 def _responsibilities(chunk: Chunk, plan: Plan, dtype: type) -> Array:
-    return chunk.backend.asarray(chunk.backend.mixtures.judge(chunk.x, plan.gaussians, True).responsibilities, dtype)
+    return chunk.backend.asarray(chunk.backend.soft.e_step(chunk.x, plan.gaussians, True).responsibilities, dtype)
 
 
 def _log_densities(chunk: Chunk, plan: Plan, dtype: type) -> Array:
-    costs = chunk.backend.mixtures.judge(chunk.x, plan.gaussians, False).costs
+    costs = chunk.backend.soft.e_step(chunk.x, plan.gaussians, False).costs
     return (plan.peak - costs.astype(np.float64, copy=False) * LN2).astype(dtype, copy=False)
 
 

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import Core, Metric
-from gpuclust.backends.protocol.medoids import Search
-from gpuclust.data.arrays import result_dtype
-from gpuclust.data.job import Job
+from gpuclust.backends.protocol.linkage import Search
+from gpuclust.backends.protocol.metric import Core, Metric
+from gpuclust.execution.job import Job
+from gpuclust.inputs.arrays import result_dtype
 from gpuclust.progress import Report
 
 FEW_ROWS = 1024  # Up to here, every row is on the shortlist.
@@ -43,7 +43,7 @@ class Stored:
         self.backend, self.matrix, self.weights = job.backend, matrix, weights
 
     def begin(self, medoids: Array, shortlist: Array) -> None:
-        self.search = self.backend.medoids.start(self.matrix, medoids, self.weights)
+        self.search = self.backend.linkage.fasterpam(self.matrix, medoids, self.weights)
         self.swap(shortlist)
 
     def swap(self, shortlist: Array) -> int:
@@ -74,9 +74,9 @@ class Computed:
         xp, k = self.backend.xp, len(self.medoids)
         rows = xp.concatenate([self.medoids, shortlist[~xp.isin(shortlist, self.medoids)]])
         vars(self).pop("search", None)  # The old table goes before the new one comes.
-        table = self.backend.distances.matrix(self.x[rows], self.x, self.metric, self.weights.dtype)
+        table = self.backend.pairwise.matrix(self.x[rows], self.x, self.metric, self.weights.dtype)
         lines = xp.arange(len(rows), dtype=np.int32)
-        self.search = self.backend.medoids.start(table, lines[:k], self.weights)
+        self.search = self.backend.linkage.fasterpam(table, lines[:k], self.weights)
         swaps = self.search.swap(lines)
         self.medoids = rows[self.search.slots]
         return swaps
@@ -100,7 +100,7 @@ def distances_for(job: Job, x: Array, metric: Metric | None, weights: Array, k: 
     what = f"A table of {lines:,} × {n:,} distances"
     job.require(lines * n * weights.itemsize, what, "Lower n_clusters, or set sample_size.")
     if stored:
-        return Stored(job, job.backend.distances.matrix(x, None, metric, weights.dtype), weights)
+        return Stored(job, job.backend.pairwise.matrix(x, None, metric, weights.dtype), weights)
     return Computed(job, x, metric, weights)
 
 

@@ -17,9 +17,9 @@ import numpy as np
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN
-from gpuclust.backends.protocol.sums import FixedPoint
-from gpuclust.data.rows import Chunk, Rows
+from gpuclust.backends.protocol.fixed_point import FixedPoint
+from gpuclust.backends.protocol.metric import SQEUCLIDEAN
+from gpuclust.execution.rows import Chunk, Rows
 from gpuclust.progress import Report, silent
 from gpuclust.prototype.far_groups import far_group
 from gpuclust.prototype.lloyd import Solution, labels_at, lloyd
@@ -146,7 +146,7 @@ def cheapest_merges(rows: Rows, solution: Solution) -> Merges:
     lightness = backend.asarray(1 / np.maximum(solution.weights, 1e-150))
     partners, prices, step = [], [], max(1, _PAIRS_AT_ONCE // k)
     for start in range(0, k, step):
-        block = backend.distances.matrix(centers[start : start + step], centers, SQEUCLIDEAN, np.float64)
+        block = backend.pairwise.matrix(centers[start : start + step], centers, SQEUCLIDEAN, np.float64)
         block /= lightness[start : start + step, None] + lightness
         block.reshape(-1)[start :: k + 1] = np.inf  # No cluster merges with itself.
         partners.append(to_host(block.argmin(axis=1)))
@@ -168,7 +168,7 @@ def split_clusters(rows: Rows, solution: Solution, clusters: Array, rng: np.rand
     parts = rows.as_centers((to_host(solution.centers)[clusters, None] + offsets).reshape(2 * m, d))
     for left in reversed(range(_SPLITTING_ROUNDS)):
         sums = rows.total(_sum_parts, solution.centers, slots, stride, parts, fixed, left > 0, any_order=True)
-        parts = backend.lloyd.means(sums, fixed, parts).centers
+        parts = backend.centroids.means(sums, fixed, parts).centers
 
     parts = to_host(parts).astype(np.float64).reshape(m, 2, d)
     a, b = fixed.decode(to_host(sums[:, :, -1:]))[1].reshape(m, 2).T
@@ -222,5 +222,5 @@ def _sum_parts(
     chunk.keep("aside", aside if again else None, centers, slots)
     if not len(first):
         return backend.xp.zeros((len(parts), fixed.limbs, x.shape[1] + 1), np.int64)
-    to_first, to_second = (backend.distances.paired(x, parts, part, SQEUCLIDEAN) for part in (first, first + 1))
-    return backend.sums.by_label(x, weights, first + (to_second < to_first), len(parts), fixed)
+    to_first, to_second = (backend.pairwise.paired(x, parts, part, SQEUCLIDEAN) for part in (first, first + 1))
+    return backend.centroids.sums_by_label(x, weights, first + (to_second < to_first), len(parts), fixed)

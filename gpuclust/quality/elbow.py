@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends import falls_back, to_host
+from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.data.arrays import as_rows, training_rows
-from gpuclust.data.job import Job
-from gpuclust.data.parameters import check_count, check_flag, check_generator, check_n_clusters
-from gpuclust.data.rows import Rows
 from gpuclust.decomposition.axes import by_products
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Rows
+from gpuclust.execution.selection import falls_back
+from gpuclust.inputs.arrays import as_rows, training_rows
+from gpuclust.inputs.parameters import check_count, check_flag, check_generator, check_n_clusters
 from gpuclust.progress import progress
 from gpuclust.prototype.kmeans import KMeans
 from gpuclust.prototype.lloyd import Solution, nearest_labels
-from gpuclust.quality.judge import Fit, Judge
-from gpuclust.quality.series import Series
+from gpuclust.quality.elbow_fits import Series
+from gpuclust.quality.elbow_scores import Fit, Judge
 from gpuclust.warn import warn
 
 _REFERENCE_ROWS = 2000

@@ -6,14 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends import falls_back, to_host
-from gpuclust.backends.protocol import Array, Backend
-from gpuclust.backends.protocol.distances import EUCLIDEAN, SQEUCLIDEAN, Metric
-from gpuclust.backends.protocol.sums import FixedPoint
-from gpuclust.data.chunking import in_chunks
-from gpuclust.data.job import Job
-from gpuclust.data.portions import mapped_rows
-from gpuclust.data.rows import Chunk
+from gpuclust.backends import to_host
+from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.backend import Backend
+from gpuclust.backends.protocol.fixed_point import FixedPoint
+from gpuclust.backends.protocol.metric import EUCLIDEAN, SQEUCLIDEAN, Metric
+from gpuclust.execution.block_pairs import mapped_rows
+from gpuclust.execution.chunking import in_chunks
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Chunk
+from gpuclust.execution.selection import falls_back
 from gpuclust.quality.partition import cluster_totals, distances_to_means, exact_means, usable_rows
 
 _BLOCK_VALUES = 2**20
@@ -47,7 +49,7 @@ def davies_bouldin_score(X: Any, labels: Any, *, noise_label: Any = -1) -> float
     backend, sizes, means, spreads = _summarize(X, labels, noise_label, EUCLIDEAN)
     total, height = 0.0, max(1, _BLOCK_VALUES // len(sizes))
     for start in range(0, len(sizes), height):
-        gaps = backend.distances.matrix(means[start : start + height], means, EUCLIDEAN, np.float64)
+        gaps = backend.pairwise.matrix(means[start : start + height], means, EUCLIDEAN, np.float64)
         ratios = (spreads[start : start + height, None] + spreads) / backend.xp.where(gaps > 0, gaps, np.inf)
         total += float(ratios.max(axis=1).sum())
     return total / len(sizes)
@@ -80,7 +82,7 @@ def _own_codes(chunk: Chunk, codes: Array) -> Array:
 
 
 def _add_rows(chunk: Chunk, codes: Array, k: int, fixed: FixedPoint) -> Array:
-    return chunk.backend.sums.by_label(chunk.x, None, _own_codes(chunk, codes), k, fixed)
+    return chunk.backend.centroids.sums_by_label(chunk.x, None, _own_codes(chunk, codes), k, fixed)
 
 
 def _add_distances(chunk: Chunk, codes: Array, means: Array, metric: Metric) -> Array:

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends import to_host
-from gpuclust.backends.protocol import Array, Backend
-from gpuclust.backends.protocol.distances import Metric
-from gpuclust.backends.protocol.sums import FixedPoint
-from gpuclust.data.containers import as_array, is_dask
+from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.backend import Backend
+from gpuclust.backends.protocol.fixed_point import FixedPoint
+from gpuclust.backends.protocol.metric import Metric
+from gpuclust.inputs.containers import as_array, is_dask
 
 _BLOCK_VALUES = 2**20
 _NOT_FINITE = (-2, -3)  # HDBSCAN's labels for rows with infinity, and with NaN.
@@ -87,17 +88,17 @@ def rows_to_add(codes: Array, sizes: Array, picked: Array, fewest: int) -> Array
 def cluster_totals(backend: Backend, x: Array, codes: Array, k: int) -> Array:
     """Return the (k, d) float64 values of exact sums. Rows with a code of −1 are left out."""
     fixed = _covering(backend, x)
-    return fixed.decode(backend.sums.by_label(x, None, codes, k, fixed))[0]
+    return fixed.decode(backend.centroids.sums_by_label(x, None, codes, k, fixed))[0]
 
 
 def cluster_means(backend: Backend, x: Array, codes: Array, k: int) -> Array:
     """Return the (k, d) `exact_means`. Rows with a code of −1 are left out."""
     fixed = _covering(backend, x)
-    return exact_means(backend, backend.sums.by_label(x, None, codes, k, fixed), fixed)
+    return exact_means(backend, backend.centroids.sums_by_label(x, None, codes, k, fixed), fixed)
 
 
 def exact_means(backend: Backend, sums: Array, fixed: FixedPoint) -> Array:
-    """Turn the digits of `Sums.by_label` into means, so that equal rows have their own value as their mean.
+    """Turn the digits of `Centroids.sums_by_label` into means, so that equal rows have their own value as their mean.
 
     A rounded total over a count may miss it by a last digit, and a ratio of such errors is any number at all. So what
     that first answer leaves of the exact sum corrects it. An empty cluster gets zeros.
@@ -105,7 +106,7 @@ def exact_means(backend: Backend, sums: Array, fixed: FixedPoint) -> Array:
     xp, k = backend.xp, len(sums)
     totals, counts = fixed.decode(sums)
     divisors = xp.maximum(counts, 1)[:, None]
-    digits = backend.sums.by_label(totals / divisors, None, xp.arange(k, dtype=np.int32), k, fixed)
+    digits = backend.centroids.sums_by_label(totals / divisors, None, xp.arange(k, dtype=np.int32), k, fixed)
     remainders = sums - digits * counts.astype(np.int64)[:, None, None]
     return fixed.decode(digits)[0] + fixed.decode(remainders)[0] / divisors
 
@@ -121,12 +122,12 @@ def distances_to_means(backend: Backend, x: Array, codes: Array, means: Array, m
     """Return a column of each row's distance to its cluster's mean. What noise gets has no meaning."""
     distances, owners = backend.xp.empty((len(x), 1)), backend.xp.maximum(codes, 0)
     for block, rows in wide_blocks(backend, x):
-        distances[block, 0] = backend.distances.paired(rows, means, owners[block], metric)
+        distances[block, 0] = backend.pairwise.paired(rows, means, owners[block], metric)
     return distances
 
 
 def _covering(backend: Backend, x: Array) -> FixedPoint:
-    return FixedPoint.covering(len(x), backend.sums.extent(x), np.finfo(x.dtype).nmant + 1)
+    return FixedPoint.covering(len(x), backend.linalg.extent(x), np.finfo(x.dtype).nmant + 1)
 
 
 def _encode(labels: Array) -> tuple[Array, Array]:

@@ -9,19 +9,21 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import issparse
 
-from gpuclust.backends import falls_back, to_host
-from gpuclust.backends.protocol import Array, Backend
-from gpuclust.backends.protocol.distances import Metric
-from gpuclust.data.arrays import refuse_dask, result_dtype
-from gpuclust.data.containers import as_array
-from gpuclust.data.foreign import foreign_matrix, is_foreign, made_dense
-from gpuclust.data.job import Job
-from gpuclust.data.metrics import metric_name, read_rows, resolve
-from gpuclust.data.parameters import check_count, check_generator
-from gpuclust.data.portions import Portions, in_portions, read_mapped
-from gpuclust.data.precomputed import place_precomputed
-from gpuclust.quality.cohesion import Source, distances_to_clusters
+from gpuclust.backends import to_host
+from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.backend import Backend
+from gpuclust.backends.protocol.metric import Metric
+from gpuclust.execution.block_pairs import Portions, in_portions, read_mapped
+from gpuclust.execution.job import Job
+from gpuclust.execution.selection import falls_back
+from gpuclust.inputs.arrays import refuse_dask, result_dtype
+from gpuclust.inputs.containers import as_array
+from gpuclust.inputs.host_metrics import foreign_matrix, is_foreign, made_dense
+from gpuclust.inputs.metrics import metric_name, read_rows, resolve
+from gpuclust.inputs.parameters import check_count, check_generator
+from gpuclust.inputs.precomputed import place_precomputed
 from gpuclust.quality.partition import Partition, rows_to_add, usable_rows
+from gpuclust.quality.silhouette_terms import Source, distances_to_clusters
 
 _BLOCK_VALUES = 2**22
 _CLUSTERS_AT_ONCE = 32
@@ -111,7 +113,7 @@ def silhouettes_of_matrix(backend: Backend, matrix: Array, partition: Partition)
 
 
 def _product(backend: Backend, matrix: Array, indicators: Array) -> Array:
-    return backend.decomposition.project(matrix, backend.xp.zeros(len(indicators)), indicators.astype(np.float64))
+    return backend.linalg.project(matrix, backend.xp.zeros(len(indicators)), indicators.astype(np.float64))
 
 
 def _sampled(partition: Partition, size: int | None, random_state: Any) -> Partition:

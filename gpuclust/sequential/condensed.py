@@ -15,10 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import team
-from gpuclust.backends.numpy.jit import inline, kernel
-from gpuclust.backends.numpy.simd import item, prefetch, put
-from gpuclust.backends.numpy.team import Share, delegated
+from gpuclust.backends.numpy.runtime.jit import inline, kernel
+from gpuclust.backends.numpy.runtime.parallel import (
+    Range,
+    parallel_for,
+    parallel_kernel,
+)
+from gpuclust.backends.numpy.simd.vector import item, prefetch, put
 from gpuclust.backends.protocol import Array
 from gpuclust.sequential.forest import fetch_ahead, marked_root, root_of, spans
 
@@ -67,7 +70,7 @@ def condense(a: Array, b: Array, heights: Array, n_rows: int, min_cluster_size: 
     clusters = Clusters(np.empty(count, np.int32), np.empty(count, np.int32), *np.empty((4, count)))
     n_lasting = _keep_lasting(growing[:count], tops, numbers, clusters)
     tree = Condensed(Clusters(*(column[:n_lasting] for column in clusters)), np.empty(n_rows, np.int32), exits)
-    team.spread(_find_homes, n_rows, 200, links, least, numbers, tree)
+    parallel_for(_find_homes, n_rows, 200, links, least, numbers, tree)
     return tree
 
 
@@ -179,20 +182,18 @@ def _keep_lasting(growing: Array, keepers: Array, numbers: Array, clusters: Clus
     return count
 
 
-@kernel
-def _find_homes(share: Share, links: Array, least: int, numbers: Array, tree: Condensed) -> None:
+@parallel_kernel
+def _find_homes(part: Range, links: Array, least: int, numbers: Array, tree: Condensed) -> None:
     """Give each row the cluster and the height of its group's root. No thread changes that of a settled root."""
-    if delegated(share):
-        return
     clusters, homes, heights = tree
-    for row in range(share.first, share.end):
+    for row in range(part.start, part.stop):
         ahead = max(item(links, min(row + 32, len(links) - 1)), 0)
         prefetch(links, ahead)
         prefetch(heights, ahead)
         root = marked_root(links, row, 1)
         put(homes, row, -item(links, root) - least)
         put(heights, row, item(heights, root))
-    for row in range(share.first, share.end):  # With no branch to mispredict here, the cache misses overlap.
+    for row in range(part.start, part.stop):  # With no branch to mispredict here, the cache misses overlap.
         if item(homes, row) < 0:
             homes[row], heights[row] = -1, math.inf
             continue

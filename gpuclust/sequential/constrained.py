@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy.centers import center_cost, move_center
-from gpuclust.backends.numpy.jit import compiled, kernel
-from gpuclust.backends.numpy.loops import frozen
-from gpuclust.backends.numpy.runs import Run
+from gpuclust.backends.numpy.linkage.centroid_nn import center_cost, move_center
+from gpuclust.backends.numpy.linkage.generic_linkage import Run
+from gpuclust.backends.numpy.pairwise.direct import frozen
+from gpuclust.backends.numpy.runtime.jit import compiled, kernel
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Centers, Merges, Method
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpuclust.backends.numpy.jit import inline, kernel
-from gpuclust.backends.numpy.simd import item, put
+from gpuclust.backends.numpy.runtime.jit import inline, kernel
+from gpuclust.backends.numpy.simd.vector import item, put
 from gpuclust.backends.protocol import Array
 from gpuclust.sequential.forest import fetch_ahead, marked_root, spans
 

@@ -7,10 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import team
-from gpuclust.backends.numpy.jit import inline, kernel
-from gpuclust.backends.numpy.simd import item, put
-from gpuclust.backends.numpy.team import Share, delegated
+from gpuclust.backends.numpy.runtime.jit import inline, kernel
+from gpuclust.backends.numpy.runtime.parallel import (
+    Range,
+    parallel_for,
+    parallel_kernel,
+)
+from gpuclust.backends.numpy.simd.vector import item, put
 from gpuclust.backends.protocol import Array
 from gpuclust.sequential.condensed import Condensed
 from gpuclust.sequential.selection import least_below
@@ -44,7 +47,7 @@ def flatten(tree: Condensed, holders: Array, epsilon: float) -> Flat:
     by_home[:, 2] = np.append(1.0, least_below(clusters.parents, clusters.peaks))
 
     labels, probabilities, scores = np.empty(n, np.int64), np.empty(n), np.empty(n)
-    team.spread(_score, n, 150, tree.homes, tree.heights, by_home, reach, labels, probabilities, scores)
+    parallel_for(_score, n, 150, tree.homes, tree.heights, by_home, reach, labels, probabilities, scores)
     reaches = np.where(chosen == len(clusters.births) - 1, root_reach, np.nextafter(clusters.births[chosen], 0))
     return Flat(labels, probabilities, scores, _nodes(n, len(clusters.births))[chosen], reaches)
 
@@ -82,9 +85,9 @@ def _number(homes: Array, heights: Array, holders: Array, reach: float, numbers:
     return count
 
 
-@kernel
+@parallel_kernel
 def _score(
-    share: Share,
+    part: Range,
     homes: Array,
     heights: Array,
     by_home: Array,
@@ -94,9 +97,7 @@ def _score(
     scores: Array,
 ) -> None:
     """`by_home` has a cluster's label, the peak of the chosen one that holds it, and the densest peak under it."""
-    if delegated(share):
-        return
-    for row in range(share.first, share.end):
+    for row in range(part.start, part.stop):
         line, height = 3 * (item(homes, row) + 1), item(heights, row)
         label = np.int64(item(by_home, line)) if height <= reach else -1
         put(labels, row, label)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpuclust.backends.numpy.jit import as_index, inline, kernel
-from gpuclust.backends.numpy.simd import item, prefetch, put
+from gpuclust.backends.numpy.runtime.jit import as_index, inline, kernel
+from gpuclust.backends.numpy.simd.vector import item, prefetch, put
 from gpuclust.backends.protocol import Array
 
 _AHEAD = 16  # Edges between asking for a cache line and reading it.

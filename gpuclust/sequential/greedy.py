@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy.jit import inline, kernel
+from gpuclust.backends.numpy.runtime.jit import inline, kernel
 from gpuclust.backends.protocol import Array
 
 _BAR_STEP = 0.9  # Each seed gains at least this share of what the best one would.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpuclust.backends.numpy.jit import kernel
+from gpuclust.backends.numpy.runtime.jit import kernel
 from gpuclust.backends.protocol import Array
 from gpuclust.sequential.condensed import Clusters
 

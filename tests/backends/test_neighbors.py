@@ -6,10 +6,11 @@ from numpy.testing import assert_array_equal
 from scipy.sparse.csgraph import connected_components
 
 from gpuclust.backends import cuda_backend, numpy_backend
-from gpuclust.backends.cuda.launch import Device
-from gpuclust.backends.numpy import kdtree, smallest, team, threads
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN
-from gpuclust.backends.protocol.neighbors import Seekers, Targets
+from gpuclust.backends.cuda.runtime.launch import Device
+from gpuclust.backends.numpy import tuning
+from gpuclust.backends.numpy.neighbors import kdtree, knn
+from gpuclust.backends.protocol.metric import SQEUCLIDEAN
+from gpuclust.backends.protocol.neighbors import Candidates, Queries
 from tests.marks import also_on_device
 from tests.oracle.distances import reference_sums
 from tests.samples import KINDS, sample
@@ -35,21 +36,23 @@ class Searches:
         """Return a sum that occurs, and that leaves a row about k others."""
         return float(np.sort(np.sort(self.sums)[:, min(k, self.n - 1)])[self.n // 2])
 
-    def count(self, bound):
+    def count_within(self, bound):
         within, weights = self.sums <= bound, self.rng.integers(-2, 2**40, self.n)
-        assert_array_equal(self.host(self.index.count(bound, None, NEVER)), within.sum(axis=1))
-        assert_array_equal(self.host(self.index.count(bound, self.up(weights), NEVER)), within @ weights)
-        assert_array_equal(self.host(self.index.count(bound, None, 4)).clip(max=4), within.sum(axis=1).clip(max=4))
+        assert_array_equal(self.host(self.index.count_within(bound, None, NEVER)), within.sum(axis=1))
+        assert_array_equal(self.host(self.index.count_within(bound, self.up(weights), NEVER)), within @ weights)
+        assert_array_equal(
+            self.host(self.index.count_within(bound, None, 4)).clip(max=4), within.sum(axis=1).clip(max=4)
+        )
 
-    def link(self, bound):
+    def connected_components(self, bound):
         members = self.rows[(self.rng.random(self.n) < 0.8) | (self.rows == 0)]
         parts = connected_components(self.sums[np.ix_(members, members)] <= bound)[1]
         firsts = members[np.unique(parts, return_index=True)[1]]
-        assert_array_equal(self.host(self.index.link(bound, self.up(members))), firsts[parts])
+        assert_array_equal(self.host(self.index.connected_components(bound, self.up(members))), firsts[parts])
 
     def smallest(self, k):
         wanted = np.lexsort((np.broadcast_to(self.order, self.sums.shape), self.sums))[:, :k]
-        found, sums = self.index.smallest(self.index.x, self.up(self.rows), wanted.shape[1])
+        found, sums = self.index.kneighbors(self.index.x, self.up(self.rows), wanted.shape[1])
         assert_array_equal(self.host(found), wanted)
         assert_array_equal(self.host(sums), np.take_along_axis(self.sums, wanted, axis=1))
 
@@ -59,8 +62,8 @@ class Searches:
         weights[groups == groups[:, None]] = np.inf
         best, limits = weights.min(axis=1), self.up(np.full(3, np.inf))
         own = self.up(groups), self.up(floors)
-        answers = self.index.closest(
-            Seekers(self.index.x, self.up(self.rows), *own, limits), Targets(self.index.order, *own)
+        answers = self.index.nearest_other_component(
+            Queries(self.index.x, self.up(self.rows), *own, limits), Candidates(self.index.order, *own)
         )
         found, least = map(self.host, answers)
         assert_array_equal(self.host(limits), [best[groups == group].min() for group in range(3)])
@@ -107,23 +110,25 @@ def test_wide_rows_in_shares_and_samples(backend):
 @pytest.mark.parametrize(("kind", "boxed"), [("blobs", True), ("normal", False)])
 def test_the_cpus_filter_runs_with_boxes_where_they_prune(kind, boxed, dtype):
     searches = Searches(numpy_backend(), sample(kind, 1300, 24, dtype))
-    assert searches.index._loop.cancels() and bool(searches.index._tree.boxes.size) == boxed
+    assert searches.index._loop.is_filter() and bool(searches.index._tree.boxes.size) == boxed
     searches.all()
 
 
 def test_many_threads_and_a_full_log(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
-    monkeypatch.setattr(threads, "LEAST_WORK", 1e3)
-    monkeypatch.setattr(team, "_LEAST_WORK", 1e3)
+    monkeypatch.setattr(tuning, "LEAST_WORK_PER_TASK", 1e3)
+    monkeypatch.setattr(tuning, "LEAST_WORK_PER_EXTRA_TASK", 30 * 1e3)
+    monkeypatch.setattr(tuning, "LEAST_WORK_PER_WORKER", 1e3)
+    monkeypatch.setattr(tuning, "LEAST_WORK_PER_RANGE", 8 * 1e3)
     monkeypatch.setattr(kdtree, "_SUBTREE_VALUES", 400)
-    monkeypatch.setattr(smallest, "_LOG", 0)
+    monkeypatch.setattr(knn, "_LOG", 0)
     for kind, d, dtype in ("blobs", 2, np.float64), ("lattice", 2, np.float64), ("lattice", 24, np.float32):
         Searches(numpy_backend(), sample(kind, 1200, d, dtype)).all()
 
 
 @pytest.mark.parametrize(("kind", "d"), [("blobs", 2), ("lattice", 2), ("lattice", 24), ("outlier", 24)])
 def test_long_lists(monkeypatch, kind, d):
-    monkeypatch.setattr(smallest, "_LOG", 0)
+    monkeypatch.setattr(knn, "_LOG", 0)
     searches = Searches(numpy_backend(), sample(kind, 700, d))
     for k in 33, 67, 300, 700:
         searches.smallest(k)

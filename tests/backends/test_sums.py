@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gpuclust.backends.protocol.sums import FixedPoint
+from gpuclust.backends.protocol.fixed_point import FixedPoint
 from tests.oracle.kmeans import label_sums
 from tests.samples import sample
 
@@ -12,20 +12,22 @@ from tests.samples import sample
 def test_extent(backend, dtype, size):
     values = sample("normal", size, 1, dtype).ravel()
     values[size // 2 :: 7] *= size == 1
-    assert backend.sums.extent(backend.asarray(values)) == (abs(values).max(), abs(values[values != 0]).min())
-    assert backend.sums.extent(backend.asarray(values * 0)) == (0, np.inf)
+    assert backend.linalg.extent(backend.asarray(values)) == (abs(values).max(), abs(values[values != 0]).min())
+    assert backend.linalg.extent(backend.asarray(values * 0)) == (0, np.inf)
     for position in 0, -1:
         for fault in np.nan, -np.inf:
             spoiled = values.copy()
             spoiled[position] = fault
-            assert not np.isfinite(backend.sums.extent(backend.asarray(spoiled)).largest)
+            assert not np.isfinite(backend.linalg.extent(backend.asarray(spoiled)).largest)
 
 
 @pytest.mark.parametrize("d", [1, 3, 70])
 def test_moments(backend, d):
     x = sample("shifted", 333, d, np.float32)
     gaps = x - x[0].astype(np.float64)
-    first, second = map(backend.to_host, backend.sums.moments(backend.asarray(x), backend.asarray(x[0], np.float64)))
+    first, second = map(
+        backend.to_host, backend.linalg.column_moments(backend.asarray(x), backend.asarray(x[0], np.float64))
+    )
     assert_allclose(first, gaps.sum(axis=0), rtol=1e-12)
     assert_allclose(second, (gaps**2).sum(axis=0), rtol=1e-12)
 
@@ -37,12 +39,12 @@ def test_sums_keep_every_digit_beside_a_huge_value(backend, d, dtype, weighted):
     x, labels = sample("normal", 300, d, dtype), rng.integers(-1, 4, 300, np.int32)
     x[0], labels[0] = 1e14, 4
     weights = rng.lognormal(sigma=3, size=300) if weighted else None
-    extents = [None if a is None else backend.sums.extent(backend.asarray(a)) for a in (x, weights)]
+    extents = [None if a is None else backend.linalg.extent(backend.asarray(a)) for a in (x, weights)]
     fixed = FixedPoint.covering(300, extents[0], np.finfo(dtype).nmant + 1, extents[1])
 
     def sums(order):
         placed = (None if a is None else backend.asarray(a[order]) for a in (x, weights, labels))
-        return backend.to_host(backend.sums.by_label(*placed, 6, fixed))
+        return backend.to_host(backend.centroids.sums_by_label(*placed, 6, fixed))
 
     whole = sums(np.arange(300))
     for found, expected in zip(fixed.decode(whole), label_sums(x, labels, 6, weights), strict=True):

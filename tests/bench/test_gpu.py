@@ -16,10 +16,10 @@ from bench.gpu.__main__ import PARTS, SECONDS, Step, main, plan, run_steps
 from bench.gpu.rehearse import rehearse
 from bench.machines import Gpu, Machine
 from gpuclust import use_backend
-from gpuclust.backends.choice import Workload
-from gpuclust.backends.cuda import launch
-from gpuclust.backends.cuda.launch import source
-from gpuclust.backends.cuda.tiles import ALTERNATIVES
+from gpuclust.backends.cuda.pairwise.tiles import ALTERNATIVES
+from gpuclust.backends.cuda.runtime import launch
+from gpuclust.backends.cuda.runtime.launch import source
+from gpuclust.execution.choice import Workload
 from tests.marks import also_on_device
 from tests.simt import nvrtc
 
@@ -74,7 +74,7 @@ def test_the_tensor_core_load_counts_its_own_work(backend):
 def test_the_tensor_core_load_compiles_without_spills(unavailable, architecture):
     if not nvrtc.installed(13):
         unavailable("NVRTC 13 is not installed")
-    log = nvrtc.compile_log(source("mma_rate.cu"), "mma_rate", architecture, 13)
+    log = nvrtc.compile_log(source("core/mma_rate.cu"), "mma_rate", architecture, 13)
     assert "0 bytes stack frame, 0 bytes spill stores" in log
 
 

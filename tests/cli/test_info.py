@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from gpuclust.backends.cuda import hardware
+from gpuclust.backends.cuda.runtime import hardware
 
 CARD = hardware.DeviceInfo(0, "Card [x]", (9, 0), 80 * 10**9, 60 * 10**9, 71.4, 3, (12, 4))
 

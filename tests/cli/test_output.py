@@ -7,7 +7,7 @@ import numpy as np
 import psutil
 import pytest
 
-from gpuclust.cli.tables import output
+from gpuclust.tables.files import output
 from tests.cli.sheets import HEADER, ROWS, as_text, cells_of, labels_of, put, put_workbook, respelt
 
 AWKWARD = [
@@ -53,9 +53,9 @@ def test_text_that_is_written_in_parts_is_the_same(told, monkeypatch, name):
     duckdb.sql(f"COPY (FROM '{put(as_text())}') TO 'in.parquet'")
     np.save("in.npy", np.array([row[1:] for row in ROWS], float))
     told("mixture", name, "-k", 3, "-o", "whole.csv")
-    monkeypatch.setattr("gpuclust.cli.tables.output._LEAST_PART", 1)
-    monkeypatch.setattr("gpuclust.cli.tables.output.BLOCK", 5)  # Blocks end inside letters.
-    monkeypatch.setattr("gpuclust.cli.tables.table._EACH_CONNECTION", "SET threads = 7")
+    monkeypatch.setattr("gpuclust.tables.files.output._LEAST_PART", 1)
+    monkeypatch.setattr("gpuclust.tables.files.output.BLOCK", 5)  # Blocks end inside letters.
+    monkeypatch.setattr("gpuclust.tables.files.table._EACH_CONNECTION", "SET threads = 7")
     told("mixture", name, "-k", 3, "-o", "parts.csv")
     assert Path("parts.csv").read_bytes() == Path("whole.csv").read_bytes()
 
@@ -126,7 +126,7 @@ def test_a_late_fault_leaves_every_file_as_it_was(refused, monkeypatch):
     def full(*_):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr("gpuclust.persistence.write", full)
+    monkeypatch.setattr("gpuclust.persistence.model_file.write", full)
     put("old", "out.csv")
     assert "No space" in refused("kmeans", put(as_text([HEADER, *ROWS])), "-k", 3, "-o", "out.csv", "--save", "m.npz")
 

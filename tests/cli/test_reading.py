@@ -17,8 +17,8 @@ import numpy as np
 import pytest
 from sklearn.metrics import adjusted_rand_score
 
-from gpuclust.cli.tables.numbers import MISSING_WORDS, _plain
-from gpuclust.cli.tables.table import database, execute_long
+from gpuclust.tables.files.numbers import MISSING_WORDS, _plain
+from gpuclust.tables.files.table import database, execute_long
 from tests.cli.sheets import (
     GROUPS,
     HEADER,
@@ -444,7 +444,7 @@ def test_more_rows_than_one_query_takes(is_clean, refused, monkeypatch, name):
     def save(text):
         duckdb.sql(f"COPY (FROM read_csv('{put(text)}', all_varchar = true)) TO 'in.parquet'")
 
-    monkeypatch.setattr("gpuclust.cli.tables.numbers._CELLS_A_QUERY", 25)
+    monkeypatch.setattr("gpuclust.tables.files.numbers._CELLS_A_QUERY", 25)
     save(CLEAN)
     is_clean(name)
     save(with_line(40, "a,1,x,3\n") + "a,1,y,3\n")

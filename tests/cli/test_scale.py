@@ -11,7 +11,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gpuclust
-from gpuclust.cli import remote, spool
+from gpuclust.cli import remote
+from gpuclust.tables import spool
 
 pd = pytest.importorskip("pandas")
 

@@ -11,8 +11,8 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpuclust import KernelPCA
-from gpuclust.backends.cuda import decomposition
-from gpuclust.backends.protocol.decomposition import Form, Similarity
+from gpuclust.backends.cuda.linalg import products
+from gpuclust.backends.protocol.linalg import Form, Similarity
 from tests.samples import sample
 
 
@@ -69,13 +69,11 @@ def test_many_components_and_restarts():
 
 @pytest.mark.parametrize(("d", "form", "name"), [(3, 0, "rbf"), (20, 0, "rbf"), (3, 1, "poly")])
 def test_tiles_that_do_not_fit_are_worked_out_again(backend, monkeypatch, d, form, name):
-    monkeypatch.setattr(decomposition, "BLOCK_VALUES", 20_000)
+    monkeypatch.setattr(products, "BLOCK_VALUES", 20_000)
     n = 1001 if backend.name == "numpy" else 300
     x, vectors, results = stretched(n, d), sample("normal", n, 10), []
     for room in 0, 4 * n * n, 2**30:
-        with backend.decomposition.kernel_operator(
-            backend.asarray(x), Similarity(Form(form), 1 / d, 3, 1), room
-        ) as times:
+        with backend.linalg.kernel_operator(backend.asarray(x), Similarity(Form(form), 1 / d, 3, 1), room) as times:
             results += [backend.to_host(times(backend.asarray(vectors))) for _ in range(2)]
     assert len({result.tobytes() for result in results}) == 1
     assert_allclose(results[0], pairwise_kernels(x, metric=name) @ vectors, rtol=1e-8, atol=1e-8)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 import gpuclust
 from gpuclust import DBSCAN, HDBSCAN
-from gpuclust.density.points import Points
+from gpuclust.neighbors.points import Points
 
 CASES = [("euclidean", True), ("euclidean", False), ("manhattan", True), ("cosine", False)]
 
@@ -29,7 +29,9 @@ def assert_same_searches(x, metric, k):
     assert_array_equal(listed, dense.rows[dense_listed])
     assert_array_equal(sums, dense_sums)
     bound = np.sort(sums[:, 5])[len(sums) // 2]
-    assert_array_equal(points.index.count(bound, None, 999), dense.by_row(dense.index.count(bound, None, 999)))
+    assert_array_equal(
+        points.index.count_within(bound, None, 999), dense.by_row(dense.index.count_within(bound, None, 999))
+    )
 
 
 @pytest.mark.parametrize("whole", [False, True])

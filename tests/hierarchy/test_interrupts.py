@@ -38,9 +38,9 @@ def answers():
 
 def test_the_shortest_calls_give_the_same_answers(monkeypatch):
     wanted = answers()
-    monkeypatch.setattr("gpuclust.backends.numpy.walk._WAVE_TERMS", 1)
-    monkeypatch.setattr("gpuclust.backends.numpy.runs._VALUES_PER_CALL", 1)
-    monkeypatch.setattr("gpuclust.sequential.graphs._ENTRIES_PER_CALL", 1)
+    monkeypatch.setattr("gpuclust.backends.numpy.neighbors.traversal._WAVE_TERMS", 1)
+    monkeypatch.setattr("gpuclust.backends.numpy.linkage.generic_linkage._VALUES_PER_CALL", 1)
+    monkeypatch.setattr("gpuclust.backends.numpy.neighbors.precomputed._ENTRIES_PER_CALL", 1)
     monkeypatch.setattr("gpuclust.sequential.forest._EDGES_PER_CALL", 5)
     for found, expected in zip(answers(), wanted, strict=True):
         assert_array_equal(found, expected)

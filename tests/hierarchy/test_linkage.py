@@ -8,9 +8,10 @@ from scipy.spatial.distance import pdist, squareform
 
 import gpuclust
 from gpuclust import linkage
-from gpuclust.backends.cuda import linkage as cuda_linkage
-from gpuclust.backends.cuda import runs, stored
-from gpuclust.hierarchy import merging, spanning
+from gpuclust.backends.cuda.linkage import centroid_nn as cuda_linkage
+from gpuclust.backends.cuda.linkage import generic_linkage, lance_williams
+from gpuclust.hierarchy import merging
+from gpuclust.neighbors import spanning_tree
 from tests.marks import also_on_device
 from tests.oracle.hierarchy import greedy_fault
 from tests.samples import KINDS, sample
@@ -22,7 +23,7 @@ WITH_CENTERS = METHODS[4:]
 @pytest.fixture
 def by_centers(monkeypatch):
     """Take few rows through the centres or the index, as many would be."""
-    monkeypatch.setattr(spanning, "_MOST_PRIM_TERMS", 0)
+    monkeypatch.setattr(spanning_tree, "_MOST_PRIM_TERMS", 0)
     monkeypatch.setattr("gpuclust.hierarchy.linkage._QUICKER_ROWS_PER_FEATURE", 0)
 
 
@@ -32,7 +33,7 @@ def in_stages(by_centers, monkeypatch):
     monkeypatch.setattr(merging, "_BLOCK_VALUES", 64)
     monkeypatch.setattr(merging, "_ONE_RUN", 8)
     monkeypatch.setattr(cuda_linkage, "_LEAST_PAIRS", 4)
-    monkeypatch.setattr(stored, "_LEAST_PAIRS", 4)
+    monkeypatch.setattr(lance_williams, "_LEAST_PAIRS", 4)
 
 
 def assert_same_tree(found, expected, rtol=1e-9):
@@ -137,8 +138,8 @@ def test_many_copies_merge_first(backend, method):
 
 @also_on_device
 def test_a_run_across_several_blocks(gpu, by_centers, monkeypatch):
-    monkeypatch.setattr(runs, "MOST_VALUES_FOR_ONE_BLOCK", 0)
-    monkeypatch.setattr(runs, "_THREADS", 32)
+    monkeypatch.setattr(generic_linkage, "MOST_VALUES_FOR_ONE_BLOCK", 0)
+    monkeypatch.setattr(generic_linkage, "_THREADS", 32)
     for x in sample("normal", 140, 2), sample("normal", 37, 9):
         with gpuclust.use_backend("cuda"):
             for found in linkage(x, "centroid"), linkage(pdist(x), "centroid"):
@@ -243,7 +244,7 @@ def test_a_gpu_refuses_a_matrix_beyond_its_memory(gpu):
 def test_free_memory_never_changes_the_tree(monkeypatch, method):
     x = (sample("normal", 2100, 17) > 0).astype(float)  # Ties everywhere.
     wanted = linkage(x[:, :16], method)  # Narrow enough for centres, which need no matrix.
-    monkeypatch.setattr("gpuclust.backends.numpy.memory.free", lambda: 2**23)
+    monkeypatch.setattr("gpuclust.backends.numpy.runtime.memory.free", lambda: 2**23)
     np.testing.assert_array_equal(linkage(x[:, :16], method), wanted)
     with pytest.raises(MemoryError, match=r"linkage of 2,100 rows needs 0\.04 GB.*Free some memory"):
         linkage(x, method)

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import gpuclust
-from gpuclust.persistence import VERSION
+from gpuclust.persistence.model_file import VERSION
 
 FOLDER = Path(__file__).parent / f"version_{VERSION}"
 METHODS = ("predict", "predict_proba", "transform", "score_samples")

@@ -9,8 +9,8 @@ from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from gpuclust import KMeans, use_backend
-from gpuclust.data.job import Job
-from gpuclust.data.rows import Chunk, Rows
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Chunk, Rows
 from gpuclust.prototype.lloyd import lloyd
 from tests.oracle import distances as distance_oracle
 from tests.oracle import kmeans as oracle

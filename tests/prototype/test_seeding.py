@@ -8,12 +8,12 @@ from scipy.spatial.distance import cdist
 
 from gpuclust import kmeans_plusplus, use_backend
 from gpuclust.backends import numpy_backend
-from gpuclust.data.job import Job
-from gpuclust.data.rows import Chunk, Rows
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Chunk, Rows
 from gpuclust.progress import silent
-from gpuclust.prototype import batched_seeding
-from gpuclust.prototype.batched_seeding import batched_rows
-from gpuclust.prototype.seeding import plusplus_centers, random_rows
+from gpuclust.prototype.seeding import pooled
+from gpuclust.prototype.seeding.plusplus import plusplus_centers, random_rows
+from gpuclust.prototype.seeding.pooled import batched_rows
 from tests.oracle.distances import reference_sums
 from tests.samples import sample
 
@@ -25,7 +25,7 @@ from tests.samples import sample
 def test_steps_follow_the_definition(backend, n, d, dtype, weighted):
     rng, x = np.random.default_rng(0), sample("blobs", n, d, dtype)
     weights = rng.integers(0, 4, n) / 2 if weighted else np.ones(n)
-    seeds = backend.seeding.start(backend.asarray(x), backend.asarray(weights) if weighted else None, 7)
+    seeds = backend.centroids.plusplus(backend.asarray(x), backend.asarray(weights) if weighted else None, 7)
     closest = reference_sums(x, x[7:8])[:, 0]
     for _ in range(9):
         uniforms, running = rng.random(5), np.cumsum(closest * weights)
@@ -67,7 +67,7 @@ def test_keeping_the_tiles_changes_no_choice(monkeypatch, d, dtype):
     x = sample("blobs", 2500, d, dtype)
     with use_backend("numpy"):
         kept = kmeans_plusplus(x, 25, random_state=0)[1]
-        monkeypatch.setattr("gpuclust.backends.numpy.seeding.can_spare", lambda n_bytes: False)
+        monkeypatch.setattr("gpuclust.backends.numpy.centroids.plusplus.can_spare", lambda n_bytes: False)
         assert_array_equal(kmeans_plusplus(x, 25, random_state=0)[1], kept)
 
 
@@ -103,8 +103,8 @@ def test_batches_give_tight_groups_of_any_size_one_seed_each(d):
 
 @pytest.mark.parametrize(("kind", "d"), [("normal", 2), ("normal", 30), ("blobs", 8)])
 def test_batches_cost_no_more_than_scikit_learns_seeds_in_a_few_passes(monkeypatch, kind, d):
-    x, passes = sample(kind, 6000, d), Mock(wraps=batched_seeding._squared_distances)
-    monkeypatch.setattr(batched_seeding, "_squared_distances", passes)
+    x, passes = sample(kind, 6000, d), Mock(wraps=pooled._squared_distances)
+    monkeypatch.setattr(pooled, "_squared_distances", passes)
     ours = plusplus_centers(Rows.place(Job(x, 0), x), 256, np.random.default_rng(0))
     theirs, _ = sklearn.cluster.kmeans_plusplus(x, 256, random_state=0)
     assert cdist(x, ours, "sqeuclidean").min(axis=1).sum() <= cdist(x, theirs, "sqeuclidean").min(axis=1).sum()

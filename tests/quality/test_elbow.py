@@ -7,10 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import make_blobs
 
 from gpuclust import elbow
-from gpuclust.data.job import Job
-from gpuclust.data.rows import Rows
-from gpuclust.quality.judge import Judge
-from gpuclust.quality.series import Series
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Rows
+from gpuclust.quality.elbow_fits import Series
+from gpuclust.quality.elbow_scores import Judge
 from tests.oracle.distances import reference_sums
 from tests.samples import sample
 

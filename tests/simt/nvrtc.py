@@ -10,7 +10,7 @@ from importlib import metadata
 from typing import NamedTuple
 
 from bench.gpu.kernels import declared_kernels
-from gpuclust.backends.cuda.launch import OPTIONS, source
+from gpuclust.backends.cuda.runtime.launch import OPTIONS, source
 from tests.simt.emulator import CACHE, CompileError
 
 PACKAGES = {12: "nvidia-cuda-nvrtc-cu12", 13: "nvidia-cuda-nvrtc"}

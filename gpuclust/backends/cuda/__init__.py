@@ -8,7 +8,8 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from gpuclust.backends.protocol import Backend, BackendUnavailableError
+from gpuclust.backends.protocol import BackendUnavailableError
+from gpuclust.backends.protocol.backend import Backend
 
 if TYPE_CHECKING:
     from gpuclust.backends.cuda.backend import CudaBackend
@@ -19,7 +20,7 @@ OLDEST_ARCHITECTURE = 75
 @cache
 def is_available() -> bool:
     """Tell whether there is a driver, CuPy and a GPU that the kernels support. With no driver, CuPy is not imported."""
-    from gpuclust.backends.cuda import hardware
+    from gpuclust.backends.cuda.runtime import hardware
 
     if hardware.driver_version() is None:
         return False
@@ -32,7 +33,7 @@ def is_available() -> bool:
 
 def load() -> Backend:
     """Return the backend of CuPy's current device."""
-    from gpuclust.backends.cuda import hardware
+    from gpuclust.backends.cuda.runtime import hardware
 
     try:
         import cupy
@@ -53,13 +54,13 @@ def load() -> Backend:
 @cache
 def _backend(cupy: Any, device_id: int, architecture: int) -> CudaBackend:
     from gpuclust.backends.cuda.backend import CudaBackend
-    from gpuclust.backends.cuda.launch import Device
+    from gpuclust.backends.cuda.runtime.launch import Device
 
     return CudaBackend(Device(cupy, architecture))
 
 
 def _unavailable(missing: str) -> BackendUnavailableError:
-    from gpuclust.backends.cuda import hardware
+    from gpuclust.backends.cuda.runtime import hardware
 
     driver = "" if hardware.driver_version() else "an NVIDIA driver (none was found) and "
     return BackendUnavailableError(f"The CUDA backend needs {driver}{missing}")

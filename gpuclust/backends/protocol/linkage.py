@@ -11,11 +11,10 @@ bound is the least of all and its partner has changed.
 from __future__ import annotations
 
 from enum import IntEnum
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-if TYPE_CHECKING:
-    from gpuclust.backends.protocol import Array
-    from gpuclust.backends.protocol.distances import Metric
+from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.metric import Metric
 
 
 class Method(IntEnum):
@@ -86,20 +85,39 @@ class Clusters(Protocol):
         """
 
 
-class Linkage(Protocol):
-    def span(self, x: Array, metric: Metric) -> tuple[Array, Array, Array]:
-        """Return a minimum spanning tree of a few rows, by Prim's method: the edges' int32 rows and reference sums."""
+class Search(Protocol):
+    """Medoids among the lines of a table, and each row's two nearest. Candidates are int32.
 
+    Let a row of weight w lie `near` from its own medoid, `far` from the next one, and d from a candidate. Whichever
+    medoid leaves, the candidate *gains* w · max(near − d, 0). If the row's own medoid leaves, that also *costs* w ·
+    (clip(d, near, far) − near). So a swap changes the loss by the leaving medoid's cost less the gain, and neither sum
+    has a negative term (Schubert and Rousseeuw, "Fast and eager k-medoids clustering", 2021).
+    """
+
+    slots: Array
+    """The k lines that are medoids now."""
+
+    def loss(self) -> float:
+        """Return the weighted sum of the distances to the nearest medoid."""
+
+    def swap(self, candidates: Array) -> int:
+        """Swap these lines in until none lowers the loss by more than rounding could, and return how many swaps."""
+
+    def changes(self, candidates: Array) -> Array:
+        """Return, as float64, the change in loss from each line's best swap."""
+
+    def changes_of_rows(self, x: Array, metric: Metric, candidates: Array) -> Array:
+        """Do the same for rows of `x` that need no line in the table, without storing their distances.
+
+        `x` has a row for each of the table's columns, and the table's dtype or a wider one.
+        """
+
+
+class Linkage(Protocol):
     def unfold(self, values: Array, starts: Array, squared: bool) -> Array:
         """Return the symmetric float64 matrix with `values[starts[i] + j]`, or its square, at i < j."""
 
-    def nearest_outside(self, values: Array, starts: Array, groups: Array) -> tuple[Array, Array]:
-        """Return each row's nearest in another of the int32 `groups`, the lowest on ties, and the float64 distance.
-
-        The distances are given as for `unfold`.
-        """
-
-    def stored(self, matrix: Array, method: Method) -> Clusters:
+    def lance_williams(self, matrix: Array, method: Method) -> Clusters:
         """Start from the float64 matrix of the rows' costs, which this overwrites. The method is not single."""
 
     def nearest_centers(self, centers: Centers, rows: Array) -> tuple[Array, Array]:
@@ -110,3 +128,10 @@ class Linkage(Protocol):
 
     def center_round_pays(self, centers: Centers, n_pairs: int) -> bool:
         """Do `Clusters.round_pays`."""
+
+    def fasterpam(self, table: Array, slots: Array, weights: Array) -> Search:
+        """Begin with these distinct int32 lines as medoids.
+
+        Each line of `table` holds the distances from one possible medoid to all n rows. The weights are at most 1,
+        and have the table's dtype.
+        """

@@ -2,32 +2,29 @@
 
 An index puts its rows in an order of its own, in which near rows tend to be near. A place in that order is a
 *position*, and all arrays here, given or returned, go by position. Sums are reference sums, and so are bounds on them.
-Equal rows give right answers, but many of them take quadratic time: `gpuclust.data.indexed` merges them first.
+Equal rows give right answers, but many of them take quadratic time: `gpuclust.neighbors.index` merges them first.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
-from gpuclust.backends.protocol.distances import Core
-
-if TYPE_CHECKING:
-    from gpuclust.backends.protocol import Array
-    from gpuclust.backends.protocol.distances import Metric
+from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.metric import Core, Metric
 
 BOXED_CORES = (Core.SQUARED, Core.ABSOLUTE, Core.LARGEST, Core.POWER, Core.UNEQUAL)
 """The cores whose sum with any row in a box is at least that with the box's nearest corner."""
 
 
-class Targets(NamedTuple):
-    """What `Index.closest` knows of the index's rows."""
+class Candidates(NamedTuple):
+    """What `Index.nearest_other_component` knows of the index's rows."""
 
     ranks: Array  # Int32. The lowest wins a tie, and a row with a negative one is passed over.
     groups: Array | None = None  # Int32 and not negative. A seeker passes over its own group.
     floors: Array | None = None  # Float64.
 
 
-class Seekers(NamedTuple):
+class Queries(NamedTuple):
     """The rows `x[rows]`, each looking for its closest target. `groups` and `floors` go along with `rows`."""
 
     x: Array
@@ -43,25 +40,27 @@ class Index(Protocol):
     x: Array  # The rows, in order.
     order: Array  # Int32: where each of them was in the rows given.
 
-    def count(self, bound: float, weights: Array | None, enough: int) -> Array:
+    def count_within(self, bound: float, weights: Array | None, enough: int) -> Array:
         """Return, as int64, the number of rows within `bound` of each row, or the sum of their int64 `weights`.
 
         A count may stop anywhere once it has reached `enough`.
         """
 
-    def link(self, bound: float, members: Array) -> Array:
+    def connected_components(self, bound: float, members: Array) -> Array:
         """Return, for each of these rising positions, the first one that a chain of members within `bound` reaches."""
 
-    def smallest(self, x: Array, rows: Array, k: int) -> tuple[Array, Array]:
+    def kneighbors(self, x: Array, rows: Array, k: int) -> tuple[Array, Array]:
         """Return the (len(rows), k) positions and sums of the nearest rows, in order of sum and then of `order`."""
 
-    def closest(self, seekers: Seekers, targets: Targets) -> tuple[Array, Array]:
+    def nearest_other_component(self, seekers: Queries, targets: Candidates) -> tuple[Array, Array]:
         """Return each seeker's target of least weight, and that weight: the greatest of their sum and their floors.
 
         A seeker whose least weight is above its group's final limit may get −1 instead, and a lower bound.
         """
 
-    def recall(self, lists: tuple[Array, Array], targets: Targets, found: Array, weights: Array, limits: Array) -> None:
+    def recall(
+        self, lists: tuple[Array, Array], targets: Candidates, found: Array, weights: Array, limits: Array
+    ) -> None:
         """Bring the answers of `closest`, for all the index's own rows, up to date after their groups have merged.
 
         A target that has joined its seeker's group becomes negative. Then `lists`, from `smallest`, answer for each
@@ -73,6 +72,15 @@ class Index(Protocol):
 
 
 class Neighbors(Protocol):
+    def span(self, x: Array, metric: Metric) -> tuple[Array, Array, Array]:
+        """Return a minimum spanning tree of a few rows, by Prim's method: the edges' int32 rows and reference sums."""
+
+    def nearest_outside(self, values: Array, starts: Array, groups: Array) -> tuple[Array, Array]:
+        """Return each row's nearest in another of the int32 `groups`, the lowest on ties, and the float64 distance.
+
+        The distances are given as for `unfold`.
+        """
+
     def index(self, x: Array, metric: Metric, overwrite: bool = False) -> Index:
         """With `overwrite`, the caller gives `x` up, and the index sorts it in place of a copy."""
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from gpuclust.backends import cuda_backend
-from gpuclust.backends.cuda import launch
+from gpuclust.backends.cuda.runtime import launch
 from tests.backends.cuda.cases import on_cuda
 
 ACCUMULATOR = (32, 1), (16, 8)
@@ -27,7 +27,7 @@ def fragments(matrix, layout):
 
 
 def run(xp, name, *arrays):
-    code = launch.source("ptx.cuh") + Path(__file__).with_name("fragments.cu").read_text()
+    code = launch.source("core/ptx.cuh") + Path(__file__).with_name("fragments.cu").read_text()
     module, arrays = (
         xp.RawModule(code=code, options=launch.OPTIONS, name_expressions=[name]),
         [*map(xp.asarray, arrays)],

@@ -6,7 +6,7 @@ import pynvml
 import pytest
 
 import gpuclust
-from gpuclust.backends.cuda import hardware
+from gpuclust.backends.cuda.runtime import hardware
 
 
 def failing(code):

@@ -5,7 +5,7 @@ import pytest
 
 import gpuclust
 from gpuclust.backends import cuda_backend
-from gpuclust.backends.cuda import placing
+from gpuclust.backends.cuda.runtime import placing
 from tests.backends.cuda.cases import on_cuda, reference, rows
 from tests.marks import also_on_device
 

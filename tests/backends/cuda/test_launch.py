@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from gpuclust.backends import cuda_backend
-from gpuclust.backends.cuda import launch
-from gpuclust.backends.cuda.arguments import Packed, Rows, Totals, marshal
-from gpuclust.backends.cuda.sums import EXTENT
+from gpuclust.backends.cuda.linalg.columns import EXTENT
+from gpuclust.backends.cuda.runtime import launch
+from gpuclust.backends.cuda.runtime.arguments import Packed, Rows, Totals, marshal
 from tests.marks import also_on_device
 
 

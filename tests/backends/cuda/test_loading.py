@@ -11,7 +11,7 @@ import pytest
 import gpuclust
 from gpuclust import backends
 from gpuclust.backends import cuda
-from gpuclust.backends.cuda import hardware, launch
+from gpuclust.backends.cuda.runtime import hardware, launch
 from gpuclust.backends.protocol import BackendUnavailableError
 from tests.samples import sample
 from tests.simt import emulator
@@ -140,8 +140,8 @@ def test_the_pool_is_emptied_when_cuda_itself_needs_memory(gpu, monkeypatch, sta
     monkeypatch.setattr(emulator, "Module", load_once_there_is_room)
     backend, needed = cuda.load(), 2
     with pytest.raises(MemoryError, match=status):
-        backend.sums.extent(cp.ones(3))
-    assert backend.sums.extent(cp.ones(3)).largest == 1  # Nor was the first failure taken for a broken kernel.
+        backend.linalg.extent(cp.ones(3))
+    assert backend.linalg.extent(cp.ones(3)).largest == 1  # Nor was the first failure taken for a broken kernel.
 
 
 @pytest.mark.usefixtures("fresh_backend")

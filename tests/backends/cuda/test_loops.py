@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from gpuclust.backends import cuda_backend
-from gpuclust.backends.cuda import launch, nearest, sweep, tiles
-from gpuclust.backends.cuda.packing import Source
-from gpuclust.backends.protocol.distances import EUCLIDEAN, SQEUCLIDEAN, Core
+from gpuclust.backends.cuda.pairwise import argmin, sweep, tiles
+from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.runtime import launch
+from gpuclust.backends.protocol.metric import EUCLIDEAN, SQEUCLIDEAN, Core
 from tests.backends.cuda.cases import KINDS, on_cuda, reference, rows
 from tests.marks import also_on_device
 
@@ -20,7 +21,7 @@ def estimates(backend, monkeypatch, x, y, values):
     device, sums = backend.device, reference(x, y)
     plan = sweep.Sweep.plan(MARGINS, Source(device, backend.asarray(x)), backend.asarray(y), SQEUCLIDEAN, values=values)
     out = backend.xp.empty((*sums.shape, 5))
-    code = launch.source("loops.cuh") + Path(__file__).with_name("margins.cu").read_text()
+    code = launch.source("core/loops.cuh") + Path(__file__).with_name("margins.cu").read_text()
     with monkeypatch.context() as patch:
         patch.setattr(launch, "source", lambda file: code)
         plan.run(MARGINS, backend.asarray(sums), out)
@@ -77,7 +78,7 @@ def test_margins_hold_when_halves_are_subnormal(backend, monkeypatch):
 
 def check_decisions(backend, x, y):
     sums, operands = reference(x, y), (backend.asarray(x), backend.asarray(y), SQEUCLIDEAN)
-    assert np.array_equal(backend.distances.nearest(*operands).get(), sums.argmin(axis=1))
+    assert np.array_equal(backend.pairwise.argmin(*operands).get(), sums.argmin(axis=1))
 
 
 @on_cuda
@@ -102,8 +103,8 @@ def test_the_filter_takes_any_width_and_range(backend, dtype, scale):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("n", "m", "d"), [(1, 300, 2), (61, 700, 3), (9, 1100, 20)])
 def test_few_rows_share_out_the_columns(backend, monkeypatch, kind, n, m, d):
-    monkeypatch.setattr(nearest, "MANY_COLUMNS", m)
-    monkeypatch.delattr(nearest, "assign")
+    monkeypatch.setattr(argmin, "MANY_COLUMNS", m)
+    monkeypatch.delattr(argmin, "assign")
     x = rows(kind, n + m, d)
     x[-1] = x[n + 150] = x[0]  # A tie between shares.
     check_decisions(backend, x[:n], x[n:])
@@ -111,9 +112,9 @@ def test_few_rows_share_out_the_columns(backend, monkeypatch, kind, n, m, d):
 
 @on_cuda
 def test_few_rows_under_another_core(backend, monkeypatch):
-    monkeypatch.setattr(nearest, "MANY_COLUMNS", 1)
+    monkeypatch.setattr(argmin, "MANY_COLUMNS", 1)
     x, y = np.split(rows("normal", 340, 4, np.float64).round(), [40])
-    labels = backend.distances.nearest(backend.asarray(x), backend.asarray(y), SQEUCLIDEAN._replace(core=Core.ABSOLUTE))
+    labels = backend.pairwise.argmin(backend.asarray(x), backend.asarray(y), SQEUCLIDEAN._replace(core=Core.ABSOLUTE))
     assert np.array_equal(labels.get(), abs(x[:, None] - y).sum(axis=2).argmin(axis=1))
 
 
@@ -121,7 +122,7 @@ def test_few_rows_under_another_core(backend, monkeypatch):
 def test_rows_need_no_alignment(backend):
     x = rows("normal", 50, 8)
     shifted = backend.asarray(np.append(np.float32(0), x))[1:].reshape(x.shape)
-    labels = backend.distances.nearest(shifted, shifted[:7], SQEUCLIDEAN)
+    labels = backend.pairwise.argmin(shifted, shifted[:7], SQEUCLIDEAN)
     assert np.array_equal(labels.get(), reference(x, x[:7]).argmin(axis=1))
 
 
@@ -133,10 +134,10 @@ def test_products_give_right_and_symmetric_distances(backend, kind, dtype, out, 
     x = rows(kind, 140, 65, dtype)
     x[5] = x[135]
     wanted, on_device = np.sqrt(reference(x, x)), backend.asarray(x)
-    found = backend.distances.matrix(on_device, None, EUCLIDEAN, out).get()
+    found = backend.pairwise.matrix(on_device, None, EUCLIDEAN, out).get()
     np.testing.assert_allclose(found, wanted, rtol=tolerance)
     assert np.array_equal(found, found.T)
-    condensed = backend.distances.condensed(on_device, EUCLIDEAN, out).get()
+    condensed = backend.pairwise.condensed(on_device, EUCLIDEAN, out).get()
     assert np.array_equal(condensed, found[np.triu_indices(len(x), 1)])
 
 
@@ -145,7 +146,7 @@ def test_other_architectures(gpu, architecture):
     """Turing has its own matrix instruction and copies. Consumer cards copy asynchronously into only two stages."""
     gpu.compute_capability = architecture
     backend, x = cuda_backend(), rows("ties", 400, 70)
-    labels = backend.distances.nearest(backend.asarray(x[:260]), backend.asarray(x[260:]), SQEUCLIDEAN)
+    labels = backend.pairwise.argmin(backend.asarray(x[:260]), backend.asarray(x[260:]), SQEUCLIDEAN)
     assert np.array_equal(labels.get(), reference(x[:260], x[260:]).argmin(axis=1))
     assert f"nearest<{tiles.tile('filter', architecture)}>" in gpu.launches
 
@@ -154,7 +155,7 @@ def test_other_architectures(gpu, architecture):
 def test_float64_distances_on_other_architectures(gpu, architecture, loop):
     gpu.compute_capability = architecture
     backend, x = cuda_backend(), rows("shifted", 40, 70, np.float64)
-    found = backend.distances.matrix(backend.asarray(x), None, SQEUCLIDEAN, np.float64)
+    found = backend.pairwise.matrix(backend.asarray(x), None, SQEUCLIDEAN, np.float64)
     np.testing.assert_allclose(found.get(), reference(x, x), rtol=1e-9)
     assert gpu.launches[-1].startswith(f"store<{loop}")
 
@@ -170,7 +171,7 @@ def test_rows_stay_staged_from_tile_to_tile(backend, d):
 @also_on_device
 def test_the_filter_runs_where_it_pays(gpu, kind, loop):
     backend, x = cuda_backend(), rows(kind, 140, 32)
-    backend.distances.nearest(backend.asarray(x), backend.asarray(x[100:]), SQEUCLIDEAN)
+    backend.pairwise.argmin(backend.asarray(x), backend.asarray(x[100:]), SQEUCLIDEAN)
     assert gpu.launches[-2].startswith(f"nearest<{loop}")
 
 
@@ -180,7 +181,7 @@ def test_the_filter_yields_when_memory_is_short(gpu, n, m):
     backend, x = cuda_backend(), rows("normal", 140, 32)
     operands = backend.asarray(x[:n]), backend.asarray(x[-m:]), SQEUCLIDEAN
     gpu.memory = gpu.used + 4000
-    assert np.array_equal(backend.distances.nearest(*operands).get(), reference(x[:n], x[-m:]).argmin(axis=1))
+    assert np.array_equal(backend.pairwise.argmin(*operands).get(), reference(x[:n], x[-m:]).argmin(axis=1))
 
 
 @also_on_device
@@ -200,6 +201,6 @@ def test_a_tile_can_be_overridden(gpu):
     backend, x = cuda_backend(), rows("normal", 140, 32)
     usual, other = tiles.tile("filter_slim", 90), tiles.ALTERNATIVES["filter_slim"][-1]
     with tiles.override("filter_slim", other):
-        labels = backend.distances.nearest(backend.asarray(x), backend.asarray(x[100:]), SQEUCLIDEAN)
+        labels = backend.pairwise.argmin(backend.asarray(x), backend.asarray(x[100:]), SQEUCLIDEAN)
     assert np.array_equal(labels.get(), reference(x, x[100:]).argmin(axis=1))
     assert gpu.launches[-2] == f"nearest<{other}>" and tiles.tile("filter_slim", 90) == usual

@@ -3,9 +3,9 @@
 import pytest
 
 from bench.gpu.kernels import declared_kernels
-from gpuclust.backends.cuda import tiles
-from gpuclust.backends.cuda.launch import Kernel
-from gpuclust.backends.cuda.nearest import NEAREST, ROOM_FOR_SUMS
+from gpuclust.backends.cuda.pairwise import tiles
+from gpuclust.backends.cuda.pairwise.argmin import NEAREST, ROOM_FOR_SUMS
+from gpuclust.backends.cuda.runtime.launch import Kernel
 from tests.simt import nvrtc
 from tests.simt.emulator import CompileError
 from tests.simt.gpu import SHARED_MEMORY_KIB

@@ -4,22 +4,22 @@ import numpy as np
 import pytest
 
 from gpuclust.backends import cuda_backend, numpy_backend
-from gpuclust.backends.cuda import seeding
-from gpuclust.backends.cuda.arguments import Rows
-from gpuclust.backends.cuda.nearest import NEAREST, Verdicts, assigning
-from gpuclust.backends.cuda.packing import Source
-from gpuclust.backends.cuda.sums import BY_LABEL, new_totals
-from gpuclust.backends.cuda.sweep import Queue, Sweep
-from gpuclust.backends.protocol.distances import SQEUCLIDEAN
-from gpuclust.backends.protocol.sums import Extent, FixedPoint
+from gpuclust.backends.cuda.centroids import plusplus
+from gpuclust.backends.cuda.centroids.fixed_sums import BY_LABEL, new_totals
+from gpuclust.backends.cuda.pairwise.argmin import NEAREST, Verdicts, assigning
+from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.sweep import Queue, Sweep
+from gpuclust.backends.cuda.runtime.arguments import Rows
+from gpuclust.backends.protocol.fixed_point import Extent, FixedPoint
+from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 from tests.backends.cuda.cases import on_cuda, reference, rows
 from tests.marks import also_on_device
 
 
 def start(backend, x, weights=None):
-    on_device, extent = backend.asarray(x), backend.sums.extent
+    on_device, extent = backend.asarray(x), backend.linalg.extent
     fixed = FixedPoint.covering(len(x), extent(on_device), 24, None if weights is None else extent(weights))
-    return on_device, fixed, backend.lloyd.assignment(on_device, weights, fixed)
+    return on_device, fixed, backend.centroids.assignment(on_device, weights, fixed)
 
 
 @on_cuda
@@ -35,8 +35,10 @@ def test_rounds_match_a_fresh_start(backend, kind, n, k, d):
     for _ in range(4):
         sums = assignment.update(centers)
         assert np.array_equal(assignment.labels.get(), reference(x, centers.get()).argmin(axis=1))
-        assert np.array_equal(sums.get(), backend.sums.by_label(on_device, weights, assignment.labels, k, fixed).get())
-        centers = backend.lloyd.means(sums, fixed, centers).centers
+        assert np.array_equal(
+            sums.get(), backend.centroids.sums_by_label(on_device, weights, assignment.labels, k, fixed).get()
+        )
+        centers = backend.centroids.means(sums, fixed, centers).centers
 
 
 @on_cuda
@@ -44,12 +46,12 @@ def test_rounds_match_a_fresh_start(backend, kind, n, k, d):
 def test_sums_are_the_same_however_much_is_on_chip(backend, lines, layout):
     n, k, d, rng = 500, 4, 5, np.random.default_rng(0)
     x, labels = rng.normal(size=(n, d)) * 10.0 ** rng.integers(-6, 6, (n, 1)), rng.integers(-2, k, n, np.int32)
-    fixed = FixedPoint.covering(n, numpy_backend().sums.extent(x), 53)
+    fixed = FixedPoint.covering(n, numpy_backend().linalg.extent(x), 53)
     totals = new_totals(backend.device, k, d, None, fixed).on_chip(lines * 8 * (1 + k) * (d + 1))
     assert (totals.chip_limbs, totals.copies) == layout
     arguments = Rows.of(backend.asarray(x)), backend.asarray(labels), totals
     backend.device.launch(BY_LABEL, 2, 64, *arguments, shared=totals.shared_bytes)
-    assert np.array_equal(totals.sums.get(), numpy_backend().sums.by_label(x, None, labels, k, fixed))
+    assert np.array_equal(totals.sums.get(), numpy_backend().centroids.sums_by_label(x, None, labels, k, fixed))
 
 
 @on_cuda
@@ -59,7 +61,7 @@ def test_means_round_as_decoding_does(backend):
     sums[:, 0] = -(sums[:, 1] >> 41)  # The first two digits nearly cancel.
     sums[:, 0, -1] = 2**50
     totals, weights = fixed.decode(sums)
-    means = backend.lloyd.means(backend.asarray(sums), fixed, backend.xp.zeros((6, 40)))
+    means = backend.centroids.means(backend.asarray(sums), fixed, backend.xp.zeros((6, 40)))
     assert np.array_equal(means.centers.get(), totals / weights[:, None])
 
 
@@ -96,7 +98,7 @@ def test_a_round_reads_back_k_numbers(gpu, d):
     centers = on_device[:5]
     for _ in range(3):
         gpu.forget_traffic()
-        centers = backend.lloyd.means(assignment.update(centers), fixed, centers).centers
+        centers = backend.centroids.means(assignment.update(centers), fixed, centers).centers
     assert (gpu.uploads, gpu.downloads, gpu.waits) == ([], [5 * 8], 0)
     assert len(gpu.launches) == (5 if d == 3 else 6)  # Wide centres are packed too.
 
@@ -106,7 +108,7 @@ def test_seeding_steps_never_wait(gpu):
     backend = cuda_backend()
     x, uniforms = backend.asarray(rows("normal", 400, 3)), backend.asarray([0.1, 0.9])
     gpu.forget_traffic()
-    seeds = backend.seeding.start(x, None, 0)
+    seeds = backend.centroids.plusplus(x, None, 0)
     seeds.add_best(seeds.draw(uniforms))
     assert (gpu.uploads, gpu.downloads, gpu.waits) == ([], [], 0)
 
@@ -115,7 +117,7 @@ def test_seeding_steps_never_wait(gpu):
 def test_seeding_across_segments_and_tiles_of_candidates(backend):
     rng, x = np.random.default_rng(0), rows("normal", 2100, 2)
     weights = rng.random(len(x)) * (rng.random(len(x)) < 0.5)
-    seeds, closest = backend.seeding.start(backend.asarray(x), backend.asarray(weights), 7), reference(x, x[7:8])
+    seeds, closest = backend.centroids.plusplus(backend.asarray(x), backend.asarray(weights), 7), reference(x, x[7:8])
     for _ in range(3):
         uniforms, running = rng.random(35), (weights * closest[:, 0]).cumsum()
         candidates = np.searchsorted(running, uniforms * running[-1], side="right")
@@ -131,11 +133,11 @@ def test_seeding_across_segments_and_tiles_of_candidates(backend):
 @pytest.mark.usefixtures("always_filter")
 @pytest.mark.parametrize("kind", ["normal", "outlier", "tight groups"])
 def test_seeding_through_the_filter_is_exact(backend, monkeypatch, kind):
-    monkeypatch.setattr(seeding, "FILTER_FROM", 0)
+    monkeypatch.setattr(plusplus, "FILTER_FROM", 0)
     rng, x = np.random.default_rng(0), rows(kind, 1100, 20, np.float64)
     x[1:5] = x[0] + 1e-5 * rng.normal(size=(4, 20))  # Candidates that halves cannot tell apart.
     weights = rng.random(len(x)) * (rng.random(len(x)) < 0.8)
-    seeds, closest = backend.seeding.start(backend.asarray(x), backend.asarray(weights), 7), reference(x, x[7:8])
+    seeds, closest = backend.centroids.plusplus(backend.asarray(x), backend.asarray(weights), 7), reference(x, x[7:8])
     for candidates in np.arange(5), *rng.integers(len(x), size=(2, 5)), rng.integers(len(x), size=35):
         after = np.minimum(closest, reference(x, x[candidates]))
         best = (weights @ after).argmin()

@@ -20,7 +20,7 @@ def test_eigenpairs_ask_for_errors_and_explain_a_refusal(gpu, monkeypatch, statu
 
     monkeypatch.setattr(cp.linalg, "eigh", eigh)
     with pytest.raises(raised, match=message):
-        cuda_backend().decomposition.eigenpairs(cp.asarray(np.eye(3)), 1)
+        cuda_backend().linalg.eigenpairs(cp.asarray(np.eye(3)), 1)
 
 
 @pytest.mark.parametrize("name", ["svd", "qr", "solve"])

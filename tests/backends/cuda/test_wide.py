@@ -6,12 +6,12 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 from gpuclust.backends import cuda_backend
-from gpuclust.backends.cuda import moments
-from gpuclust.backends.cuda.mixtures import MANY_COMPONENTS
-from gpuclust.backends.protocol.mixtures import Frame
+from gpuclust.backends.cuda.soft import moments
+from gpuclust.backends.cuda.soft.gaussian import MANY_COMPONENTS
 from gpuclust.backends.protocol.moments import Order
+from gpuclust.backends.protocol.soft import Whitening
 from tests.backends.cuda.cases import on_cuda, rows
-from tests.backends.test_soft_rounds import TOLERANCE, assert_moments, centers_near, gaussians_near, responsibilities
+from tests.backends.test_soft import TOLERANCE, assert_moments, centers_near, gaussians_near, responsibilities
 from tests.marks import also_on_device
 from tests.oracle import soft
 
@@ -20,7 +20,7 @@ N, K, D = 90, 65, 64
 
 def check_round(backend, x, centers, m):
     weights, u = np.random.default_rng(0).random(len(x)), soft.memberships(x, centers, m)
-    found = backend.fuzzy.round(backend.asarray(x), backend.asarray(weights), centers, m, centers, 0.0)
+    found = backend.soft.fuzzy_step(backend.asarray(x), backend.asarray(weights), centers, m, centers, 0.0)
     assert_moments(found, x, weights[:, None] * u**m, centers, Order.FIRST, centers.dtype.type)
     assert_allclose(found.tallies, [soft.objective(x, centers, m, weights), weights @ (u**2).sum(axis=1), 0], rtol=2e-5)
 
@@ -36,7 +36,7 @@ def test_memberships_and_rounds(backend, kind, real, m, tolerance):
     x = rows(kind, N, D, real)
     centers = centers_near(x[:-1], K, real)
     centers[0] = x[0]
-    found = backend.distances.memberships(backend.asarray(x), backend.asarray(centers), m, real)
+    found = backend.soft.memberships(backend.asarray(x), backend.asarray(centers), m, real)
     assert_allclose(found.get(), soft.memberships(x, centers, m), rtol=tolerance, atol=1e-30)
     check_round(backend, x, centers, 2.0)
 
@@ -51,22 +51,22 @@ def test_slabs_and_a_late_change(gpu, monkeypatch):
 
     gpu.forget_traffic()
     weights = backend.asarray(np.arange(N) == 50, np.float64)  # Only the second of three slabs can tell.
-    assert backend.fuzzy.round(backend.asarray(x), weights, centers, 2.0, centers[::-1].copy(), 1e-4).tallies[2] > 0
+    assert backend.soft.fuzzy_step(backend.asarray(x), weights, centers, 2.0, centers[::-1].copy(), 1e-4).tallies[2] > 0
     assert (names(gpu).count("weigh_rows"), names(gpu).count("store")) == (3, 3 + 2)
 
 
 @pytest.mark.parametrize(("architecture", "kind"), [(86, "normal"), (90, "tight groups")])
 def test_slow_doubles_and_tight_groups_keep_to_the_tiles(gpu, architecture, kind):
     gpu.compute_capability = architecture
-    backend, x = cuda_backend().fuzzy, rows(kind, N, D)
+    backend, x = cuda_backend(), rows(kind, N, D)
     gpu.forget_traffic()
-    backend.round(backend.xp.asarray(x), None, x[:K], 2.0, None, 0.0)
+    backend.soft.fuzzy_step(backend.xp.asarray(x), None, x[:K], 2.0, None, 0.0)
     assert names(gpu) == ["fuzzy_round", "slab_moments"]
 
 
 def check_mixture(backend, x, gaussians):
     real, pivots = gaussians.means.dtype.type, gaussians.means + gaussians.means.dtype.type(0.5)
-    found = backend.mixtures.round(backend.asarray(x), gaussians, pivots)
+    found = backend.soft.em_step(backend.asarray(x), gaussians, pivots)
     x = gaussians.frame.enter(x.astype(float)) if gaussians.frame else x
     assert_moments(found, x, responsibilities(x, gaussians), pivots, Order.SQUARES, real)
     costs = -logsumexp(-np.log(2) * soft.costs(x, *gaussians[:3]), axis=1) / np.log(2)
@@ -77,11 +77,11 @@ def check_mixture(backend, x, gaussians):
 @pytest.mark.parametrize("real", [np.float32, np.float64])
 @pytest.mark.parametrize("framed", [False, True])
 def test_diagonal_mixtures(backend, monkeypatch, real, framed):
-    x, k, family = rows("shifted", N, D, real), MANY_COMPONENTS[np.dtype(real).itemsize], backend.mixtures
+    x, k = rows("shifted", N, D, real), MANY_COMPONENTS[np.dtype(real).itemsize]
     monkeypatch.setattr(moments, "SCRATCH_BYTES", 40 * 8 * (k + 4 * D + 4) // backend.device.multiprocessors)
     if backend.device.fast_doubles:
-        monkeypatch.setattr(family, "_by_tiles", None)
-    frame = Frame(x[0], 2 * np.eye(D, dtype=real)) if framed else None
+        monkeypatch.setattr("gpuclust.backends.cuda.soft.gaussian._by_tiles", None)
+    frame = Whitening(x[0], 2 * np.eye(D, dtype=real)) if framed else None
     gaussians = gaussians_near(frame.enter(x) if frame else x, k, Order.SQUARES, real)
     gaussians.offsets[2] = np.inf
     check_mixture(backend, x, gaussians._replace(factors=gaussians.factors[:, :1], frame=frame) if frame else gaussians)
@@ -101,6 +101,6 @@ def test_mixtures_that_would_lose_digits_keep_to_the_tiles(gpu, monkeypatch):
     gaussians = gaussians_near(x, MANY_COMPONENTS[8], Order.SQUARES, np.float64)
     pivots = gaussians.means.copy()
     pivots[0, 0], pivots[1:, 0] = 1, 0
-    found = backend.mixtures.round(backend.asarray(x), gaussians, pivots)
+    found = backend.soft.em_step(backend.asarray(x), gaussians, pivots)
     assert "lift" in names(gpu)
     assert_moments(found, x, responsibilities(x, gaussians), pivots, Order.SQUARES, np.float64)

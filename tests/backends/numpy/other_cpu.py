@@ -11,7 +11,7 @@ from unittest import mock
 
 from numba.core import codegen
 
-from gpuclust.backends.numpy.caching import Cache
+from gpuclust.backends.numpy.runtime.caching import Cache
 from tests.backends.numpy.cpus import CPUS
 
 features, register_bytes = CPUS[os.environ["OTHER_CPU"]]
@@ -19,6 +19,6 @@ own_key = Cache._index_key
 Cache._index_key = lambda *arguments: (*own_key(*arguments), features)  # Each width has its own machine code.
 
 with mock.patch.object(codegen, "get_host_cpu_features", return_value=features):
-    from gpuclust.backends.numpy import simd
+    from gpuclust.backends.numpy.simd import vector
 
-assert register_bytes == simd.REGISTER_BYTES
+assert register_bytes == vector.REGISTER_BYTES

@@ -16,7 +16,7 @@ import numba
 import pytest
 from numba.core import caching, codegen
 
-from gpuclust.backends.numpy import jit
+from gpuclust.backends.numpy.runtime import jit
 
 PACKAGE = Path(__file__).parents[3] / "gpuclust"
 
@@ -88,7 +88,7 @@ SOURCES = {
     "constant": "OFFSET = 100\n",
     "step": """
 from typing import NamedTuple
-from gpuclust.backends.numpy.jit import compiled
+from gpuclust.backends.numpy.runtime.jit import compiled
 
 @compiled
 class Step(NamedTuple):
@@ -98,7 +98,7 @@ class Step(NamedTuple):
         return x + 10 * self.size
 """,
     "entry": """
-from gpuclust.backends.numpy.jit import kernel
+from gpuclust.backends.numpy.runtime.jit import kernel
 from gpuclust.constant import OFFSET
 
 @kernel

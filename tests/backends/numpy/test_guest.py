@@ -15,11 +15,15 @@ from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limi
 
 import gpuclust
 from gpuclust.backends import blas
-from gpuclust.backends.numpy import jit, memory, threads
+from gpuclust.backends.numpy.runtime import jit, memory
+from gpuclust.backends.numpy.runtime.parallel import (
+    parallel_map,
+)
+from gpuclust.backends.numpy.runtime.pool import n_threads
 from tests.samples import sample
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
-two_cores = pytest.mark.skipif(threads.count() < 2, reason="needs a thread to take away")
+two_cores = pytest.mark.skipif(n_threads() < 2, reason="needs a thread to take away")
 
 
 def test_the_users_named_tuples_keep_their_fields_and_methods():
@@ -111,11 +115,11 @@ def test_a_blas_with_a_limit_for_each_thread(monkeypatch):
     with Caller() as one, Caller() as other:
         one.enter(blas.single_threaded_blas)
         other.enter(blas.single_threaded_blas)
-        assert other.call(lambda: threads.run(task, range(2))) == [1, 1]
+        assert other.call(lambda: parallel_map(task, range(2))) == [1, 1]
         one.leave()
         assert [caller.call(lambda: library.num_threads) for caller in (one, other)] == [4, 1]
         other.leave()
-        assert other.call(lambda: threads.run(task, range(2))) == [4, 4]
+        assert other.call(lambda: parallel_map(task, range(2))) == [4, 4]
 
 
 def run(script, **variables):
@@ -146,8 +150,8 @@ def test_limits_on_threads_are_kept():
         helped()
         numba.set_num_threads(most)
         os.environ["NUMBA_NUM_THREADS"] = "1"
-        from gpuclust.backends.numpy import threads
-        print(threads.count() > 1)
+        from gpuclust.backends.numpy.runtime.pool import n_threads
+        print(n_threads() > 1)
         del os.environ["NUMBA_NUM_THREADS"]
         helped()"""
     assert run(script) == ["False"] * 4 + ["True"]
@@ -155,9 +159,9 @@ def test_limits_on_threads_are_kept():
 
 @two_cores
 def test_our_own_hold_on_blas_is_not_taken_for_the_users_limit():
-    before = threads.count()
+    before = n_threads()
     with blas.single_threaded_blas(), Caller() as other:
-        assert threads.count() == other.call(threads.count) == before
+        assert n_threads() == other.call(n_threads) == before
 
 
 def test_the_soft_limit_of_a_control_group_counts(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuclust.backends.numpy.simd import REGISTER_BYTES
+from gpuclust.backends.numpy.simd.vector import REGISTER_BYTES
 from tests.backends.numpy.cpus import CPUS
 
 ROOT = Path(__file__).parents[3]

@@ -1,0 +1,42 @@
+"""The sums family."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gpuclust.backends.cuda.runtime.arguments import Rows, Totals
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel
+from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.fixed_point import Extent, FixedPoint
+
+BY_LABEL = Kernel("centroids/fixed_sums.cu", "by_label")
+
+_LABEL_THREADS = 1024  # As in fixed_sums.cu.
+
+
+def new_totals(device: Device, k: int, d: int, weights: Array | None, fixed: FixedPoint) -> Totals:
+    """Return zeroed sums by label, as the kernels take them."""
+    sums = device.xp.zeros((k, fixed.limbs, d + 1), np.int64)
+    return Totals(sums, weights, fixed.scale, fixed.weight_scale, 2.0**fixed.bits, fixed.limbs)
+
+
+def add_by_label(device: Device, rows: Rows, labels: Array, totals: Totals) -> None:
+    size = rows.n * rows.features
+    blocks = min(-(-size // (4 * _LABEL_THREADS)), device.multiprocessors)
+    totals = totals.on_chip(min(device.shared_limit, 8 * size // max(blocks, 1)))  # No more cells than terms.
+    device.launch(BY_LABEL, blocks, _LABEL_THREADS, rows, labels, totals, shared=totals.shared_bytes)
+
+
+def sums_by_label(device: Device, x: Array, weights: Array | None, labels: Array, k: int, fixed: FixedPoint) -> Array:
+    totals = new_totals(device, k, x.shape[1], weights, fixed)
+    add_by_label(device, Rows.of(x), labels, totals)
+    return totals.sums
+
+
+@BY_LABEL.probed_by
+def _probe_by_label(probe: Probe) -> None:
+    x, labels = probe.rows(300, 3), probe.upload(np.arange(300) % 2, np.int32)
+    fixed = FixedPoint.covering(len(x), Extent(3, 1), precision=24)
+    sums = sums_by_label(probe.device, probe.upload(x), None, labels, 2, fixed)
+    probe.expect("sums", fixed.decode(sums.get())[0], [x[::2].sum(axis=0), x[1::2].sum(axis=0)])

@@ -1,0 +1,1 @@
+"""Products of centred rows and of kernel matrices, and passes over columns."""

@@ -1,0 +1,1 @@
+"""Merging clusters, and swapping medoids."""

@@ -1,0 +1,1 @@
+"""Reductions over the pairwise distances of two sets of rows."""

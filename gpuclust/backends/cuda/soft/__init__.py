@@ -1,0 +1,1 @@
+"""Soft memberships: fuzzy c-means and Gaussian mixtures."""

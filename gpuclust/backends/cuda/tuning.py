@@ -1,0 +1,1 @@
+"""The CUDA backend's speed thresholds. None of them changes a label."""

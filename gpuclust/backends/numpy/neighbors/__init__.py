@@ -1,0 +1,1 @@
+"""Searches through an index of the rows."""

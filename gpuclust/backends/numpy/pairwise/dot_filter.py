@@ -1,0 +1,185 @@
+"""Dot-product loops for squared Euclidean distances: |a − b|² = |a|² + |b|² − 2 a·b, about a common origin.
+
+They do a half to a quarter of the direct loop's work, but their error grows with the rows' distance from the
+origin. So each operand row ends in extra columns that give its size, and `bounds` bounds the error pair by pair.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gpuclust.backends.numpy.pairwise.direct import UNDERFLOW, Direct, direct, frozen, rounding
+from gpuclust.backends.numpy.runtime.jit import compiled, inline
+from gpuclust.backends.numpy.runtime.parallel import (
+    Range,
+    parallel_for,
+    parallel_kernel,
+)
+from gpuclust.backends.numpy.simd.shuffle import add_integers, add_pair_products, from_integer_bits
+from gpuclust.backends.numpy.simd.vector import (
+    MULTIPLIES_PAIRS,
+    WIDE_LANES,
+    Vector,
+    fill,
+    item,
+    lane_sum,
+    lanes,
+    load,
+    load_wide,
+    rint,
+    store,
+)
+from gpuclust.backends.protocol import Array
+
+_LENGTH = 32767  # Quantised rows have this length, so each value fits in int16 and each dot product in int32.
+_SHRINK = 1 - 2.0**-20  # Outweighs the rounding of the float32 operations in `Quantized.bounds`.
+_LARGEST_SQUARE, _LEAST_SQUARE = 2.0**120, 2.0**-100
+
+
+class _Operands(NamedTuple):
+    x: Array
+    y: Array
+    width: int
+    rel_error: float
+    abs_error: float
+    error: float
+    source: Direct
+
+
+@compiled
+class Product(_Operands):
+    """Floats. The extra column is |a|², and the error is at most `error` × (|a|² + |b|²)."""
+
+    def term(self, total: Vector, a: Vector, b: Vector) -> Vector:
+        return total + a * b
+
+    def merge(self, total: Vector, part: Vector) -> Vector:
+        return total + part
+
+    def bounds(self, total: Vector, tile: Array, j: int) -> tuple[Vector, Vector]:
+        squares = load(tile, self.width * lanes(tile)) + item(self.y, j * self.y.shape[1] + self.width)
+        estimate = squares - 2 * total
+        return estimate - squares * self.error, estimate + squares * self.error
+
+    def is_filter(self) -> bool:
+        return True
+
+    def exact(self) -> Direct:
+        return self.source
+
+
+class Quantized(Product):
+    """Pairs of int16, held in the bits of float32: half the memory, and twice the products an instruction.
+
+    A row a is s·(q + r), with q whole and each |r_f| <= 1/2, for the step s = |a| / `_LENGTH`. So a·b is within
+    `error` = `_LENGTH` √d + d/4 of q_a·q_b, in units of s_a s_b. The extra columns are |a|², shrunk, and s √2.
+    """
+
+    def term(self, total: Vector, a: Vector, b: Vector) -> Vector:
+        return add_pair_products(total, a, b)
+
+    def merge(self, total: Vector, part: Vector) -> Vector:
+        return add_integers(total, part)
+
+    def bounds(self, total: Vector, tile: Array, j: int) -> tuple[Vector, Vector]:
+        extras = j * self.y.shape[1] + self.width
+        squares = load(tile, self.width * lanes(tile)) + item(self.y, extras)
+        steps = load(tile, (self.width + 1) * lanes(tile)) * item(self.y, extras + 1)
+        product = from_integer_bits(total)
+        return squares - steps * (product + self.error), squares * _SHRINK**-2 - steps * (product - self.error)
+
+
+class Operands:
+    """Writes rows as the operands of a product loop, in `dtype`: a float type, or int16."""
+
+    def __init__(self, around: Array, dtype: DTypeLike) -> None:
+        # Any origin is right. The median of a sample keeps the rows short, even beside a far outlier.
+        sample = np.sort(around[:: max(1, len(around) // 127)], axis=0)
+        self.origin, self.dtype = sample[len(sample) // 2].astype(np.float64), np.dtype(dtype)
+
+    @classmethod
+    def for_decisions(cls, around: Array) -> Operands:
+        """Return the quickest operands on this CPU."""
+        return cls(around, np.int16 if MULTIPLIES_PAIRS else np.float32)
+
+    def error(self, d: int) -> float:
+        """Return about how far an estimate can be off, as a share of |a|² + |b|²."""
+        return math.sqrt(d) / _LENGTH if self.dtype == np.int16 else rounding(d, self.dtype.itemsize)
+
+    def write(self, rows: Array) -> Array | None:
+        """Return the operand, or None if a row is so far from the origin that float32 would overflow."""
+        (n, d), rows = rows.shape, frozen(rows)
+        quantized = self.dtype == np.int16
+        operand = np.empty((n, (d + 1) // 2 + 2), np.float32) if quantized else np.empty((n, d + 1), self.dtype)
+        overflows = np.zeros(1, bool)
+        if quantized:
+            parallel_for(_quantize, n, 300 + 15 * d, rows, self.origin, operand.view(np.int16), operand, overflows)
+        else:
+            parallel_for(_center, n, 300 + 15 * d, rows, self.origin, operand, overflows)
+        return None if overflows[0] and self.dtype != np.float64 else frozen(operand)
+
+    def loop(self, x: Array | None, y: Array | None, source: Direct) -> Direct | Product:
+        """Return the loop over the two operands written from `source`'s rows, or `source` if either is None."""
+        if x is None or y is None:
+            return source
+        d, slack = source.width, rounding(0, x.itemsize) + source.width * 2.0**-52
+        if self.dtype == np.int16:
+            return Quantized(x, y, (d + 1) // 2, slack, 8 * _LEAST_SQUARE, 1.001 * _LENGTH * math.sqrt(d) + d, source)
+        # The products' rounding is relative to Σ|a_f b_f| <= (|a|² + |b|²) / 2. The squares were summed in float64.
+        return Product(x, y, d, slack, 4 * d * UNDERFLOW[x.itemsize], self.error(d), source)
+
+    def between(self, x: Array, y: Array) -> Direct | Product:
+        """Return the loop over two sets of rows."""
+        operand = self.write(x)
+        return self.loop(operand, operand if y is x else self.write(y), direct(x, y))
+
+
+@inline
+def _shift(rows: Array, i: int, origin: Array, scale: float, out: Array) -> None:
+    """Write (rows[i] − origin) × scale to out[i], rounded to the nearest if `out` holds integers."""
+    d, start, whole_numbers = len(origin), i * out.shape[1], out.itemsize == 2
+    whole = d - d % WIDE_LANES
+    for f in range(0, whole, WIDE_LANES):
+        values = (load_wide(rows, i * d + f) - load(origin, f)) * scale
+        store(out, start + f, rint(values) if whole_numbers else values)
+    for f in range(whole, d):
+        value = (rows[i, f] - origin[f]) * scale
+        out[i, f] = rint(value) if whole_numbers else value
+
+
+@inline
+def _square(rows: Array, i: int, origin: Array) -> float:
+    d, totals = len(origin), fill(origin, 0)
+    whole = d - d % WIDE_LANES
+    for f in range(0, whole, WIDE_LANES):
+        gaps = load_wide(rows, i * d + f) - load(origin, f)
+        totals += gaps * gaps
+    total = lane_sum(totals)
+    for f in range(whole, d):
+        total += (rows[i, f] - origin[f]) * (rows[i, f] - origin[f])
+    return total
+
+
+@parallel_kernel
+def _center(span: Range, rows: Array, origin: Array, operand: Array, overflows: Array) -> None:
+    for i in range(span.start, span.stop):
+        operand[i, -1] = square = _square(rows, i, origin)
+        _shift(rows, i, origin, 1.0, operand)
+        if square >= _LARGEST_SQUARE:
+            overflows[0] = True
+
+
+@parallel_kernel
+def _quantize(span: Range, rows: Array, origin: Array, halves: Array, operand: Array, overflows: Array) -> None:
+    for i in range(span.start, span.stop):
+        square = _square(rows, i, origin)
+        step = math.sqrt(max(square, _LEAST_SQUARE)) * (1 / _LENGTH)
+        halves[i, len(origin)] = 0  # Pads an odd width; otherwise the extras overwrite it.
+        _shift(rows, i, origin, 1 / step, halves)
+        operand[i, -2], operand[i, -1] = square * _SHRINK, step * math.sqrt(2.0)
+        if square >= _LARGEST_SQUARE:
+            overflows[0] = True

@@ -1,0 +1,1 @@
+"""Where a call runs: choosing a backend, rows in chunks, streaming and Dask."""

@@ -1,0 +1,1 @@
+"""The index of the rows, its searches, and the minimum spanning tree."""

@@ -1,0 +1,1 @@
+"""The fit of a Gaussian mixture. Its estimator is `prototype.mixture`."""

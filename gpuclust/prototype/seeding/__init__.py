@@ -1,0 +1,1 @@
+"""Starting centres, and starting memberships."""

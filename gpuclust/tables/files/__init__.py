@@ -1,0 +1,52 @@
+"""Files of rows, in and out.
+
+Every table ends up as the DuckDB relation `cells`, whose columns are called c0, c1 and so on, so that the user's names
+stay out of queries. Text is kept as it was written and converted on purpose, by `numbers`: DuckDB's own guess at a
+column's type would round a late 1.6 to 2.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from gpuclust.cli.options import Reading
+from gpuclust.tables.files.arrays import Matrix, read_archive, read_array
+from gpuclust.tables.files.parquet import read_parquet
+from gpuclust.tables.files.table import Table, database
+from gpuclust.tables.files.text import STANDARD_INPUT, read_text
+from gpuclust.tables.files.totals import without_totals
+from gpuclust.tables.files.workbook import read_workbook
+
+Source = Table | Matrix
+
+_ARRAYS = {".npy": read_array, ".npz": read_archive}
+_TABLES = {
+    **dict.fromkeys((".parquet", ".pq"), read_parquet),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), read_workbook),
+}
+# Formats that are neither read nor written. Taken for text, they would give a puzzling error or a mislabelled file.
+OTHER_FORMATS = (".json", ".jsonl", ".html", ".xml", ".feather", ".arrow", ".h5", ".pkl", ".db", ".zip", ".zst")
+
+
+@contextmanager
+def opened(path: Path, reading: Reading) -> Iterator[Source]:
+    """Read a file as its suffix says. Any other suffix means text."""
+    if path != STANDARD_INPUT and not path.is_fifo():
+        try:
+            path.open("rb").close()
+        except OSError as error:
+            raise ValueError(f"Cannot read {path}: {error.strerror}. Give the path of a table or an array.") from error
+    suffix = path.suffix.lower()
+    if suffix in OTHER_FORMATS:
+        raise ValueError(f"Cannot read {path} in that format. Give a CSV, Parquet, xlsx, npy or npz file.")
+    if suffix in _ARRAYS or _TABLES.get(suffix) is read_parquet:
+        reading.refuse_layout(path)
+    if suffix in _ARRAYS:
+        yield _ARRAYS[suffix](path, reading)
+        return
+    with TemporaryDirectory(prefix="gpuclust-") as scratch, database(Path(scratch)) as db:
+        table = _TABLES.get(suffix, read_text)(db, path, reading, Path(scratch))
+        yield without_totals(table) if table.may_have_footer else table

@@ -1,0 +1,199 @@
+"""Writing the input's cells back, with the results beside them."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from itertools import chain, pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from gpuclust.tables import spool
+from gpuclust.tables.files import OTHER_FORMATS, Source
+from gpuclust.tables.files.arrays import Matrix
+from gpuclust.tables.files.names import counted, distinct_names
+from gpuclust.tables.files.parquet import exact_names
+from gpuclust.tables.files.table import Dialect, Table, cursor, database, execute_long, identifier, literal
+from gpuclust.tables.files.text import BLOCK, COMPRESSORS
+
+STANDARD_OUTPUT = Path("-")
+NO_CLUSTER = -2  # The label of a row with no features. It is written as an empty cell; noise is -1.
+
+# DuckDB's least and usual row groups. It holds several while it writes, so they shrink where memory is short.
+_GROUP_ROWS, _BYTES_A_CELL = (2048, 122_880), 64
+_DICTIONARY_SHARE = 1 / 50  # Of a group's rows. Past it, DuckDB stops seeking a column's different values.
+_LEAST_PART = 2**19  # Cells that are worth a thread of their own.
+_FORMATS = {".npy": "labels", ".parquet": "parquet", ".pq": "parquet", ".csv": "text", ".tsv": "text"}
+_UNWRITABLE = (".xlsx", ".xlsm", ".xls", ".ods", ".npz", *OTHER_FORMATS)
+_IS_FORMULA = r"regexp_matches({0}, '^\s*[-+=@]|^[\t\r]') AND NOT regexp_full_match({0}, '[-+][\d.,]*([eE][-+]?\d+)?')"
+
+
+class _Results(NamedTuple):
+    """The new columns: the arrays that they come from, and each one's name and expression."""
+
+    arrays: dict[str, NDArray]
+    columns: dict[str, str]
+
+
+def check_format(path: Path) -> None:
+    if path.suffix.lower() in _UNWRITABLE or (path.suffix.lower() in COMPRESSORS and _format(path) != "text"):
+        raise ValueError(f"Cannot write {path} in that format. Give -o a .csv, .tsv, .csv.gz, .parquet or .npy file.")
+
+
+def refuse_guessed_letters(source: Table, path: Path | None) -> None:
+    """Text goes back in the bytes that it came in, whatever they meant. Parquet would keep a wrong guess for good."""
+    if path and _format(path) == "parquet":
+        raise ValueError(
+            f"{source.label} is not UTF-8, and writing Parquet needs its code page. Name it with --encoding: "
+            "cp1252 is that of Western Europe and the Americas, and cp1250 that of Central Europe."
+        )
+
+
+def has_cells(source: Source, path: Path) -> bool:
+    """Tell whether `path` asks for the rows, and not just for their labels."""
+    return _format(path, "labels" if isinstance(source, Matrix) and path != STANDARD_OUTPUT else "text") != "labels"
+
+
+def write(source: Source, path: Path, draft: Path | None, labels: NDArray, memberships: NDArray | None) -> list[str]:
+    """Write to `draft`, or else to standard output, in the format of `path`. Return what the user should be told."""
+    if not has_cells(source, path):
+        with _opened(draft) as file:
+            np.save(file, np.maximum(labels, -1, out=spool.empty(labels.shape, labels.dtype)))
+        return [f"Wrote the labels to {path}"]
+
+    notes = []
+    with TemporaryDirectory(prefix="gpuclust-") as scratch, _as_table(source, Path(scratch)) as table:
+        results = _results(labels, memberships)
+        header = [*table.header, *_free_names(table.names, list(results.columns))]
+        if draft and _format(path) == "parquet":
+            _write_parquet(table, header, results, draft)
+        else:
+            with _opened(draft) as file:
+                notes = _write_text(table, header, results, path, Path(scratch), file)
+                file.flush()
+    added = f"{header[len(table.header)]!r}{'' if memberships is None else ' and the memberships'}"
+    return [*notes, f"Wrote the rows with {added} to {'standard output' if path == STANDARD_OUTPUT else path}"]
+
+
+def _opened(draft: Path | None) -> AbstractContextManager[BinaryIO]:
+    return draft.open("wb") if draft else nullcontext(sys.stdout.buffer)
+
+
+def _format(path: Path, default: str = "text") -> str:
+    if path.suffix.lower() in COMPRESSORS:
+        return _FORMATS.get(_suffix(path), "text")
+    return _FORMATS.get(_suffix(path), default)
+
+
+def _suffix(path: Path) -> str:
+    """Return the suffix under any compression."""
+    return (Path(path.stem) if path.suffix.lower() in COMPRESSORS else path).suffix.lower()
+
+
+@contextmanager
+def _as_table(source: Source, scratch: Path) -> Iterator[Table]:
+    if isinstance(source, Table):
+        yield source
+        return
+    dtype = np.float32 if source.array.dtype == np.float16 else source.array.dtype.newbyteorder("=")
+    with database(scratch) as db:
+        db.register("cells", arrays := {f"c{c}": x for c, x in enumerate(_columns(source.array, dtype))})
+        yield Table(db, source.label, source.names, source.locate, arrays=arrays)
+
+
+def _columns(array: NDArray, dtype: DTypeLike) -> NDArray:
+    """Return the columns, each in one piece, which DuckDB reads in place."""
+    return np.asarray(spool.by_blocks(array, lambda block, _: np.asarray(block, dtype), "F")).T
+
+
+def _results(labels: NDArray, memberships: NDArray | None) -> _Results:
+    """Memberships lie by columns."""
+    arrays, columns = {"label": labels}, {"cluster": f"nullif(label, {NO_CLUSTER})"}
+    for cluster, shares in enumerate(() if memberships is None else np.asarray(memberships).T):
+        arrays[f"m{cluster}"] = shares
+        columns[f"membership_{cluster}"] = f"CASE WHEN label <> {NO_CLUSTER} THEN m{cluster} END"
+    return _Results(arrays, columns)
+
+
+def _free_names(taken: list[str], wanted: list[str]) -> list[str]:
+    return distinct_names([*dict.fromkeys(name.lower() for name in taken), *wanted])[-len(wanted) :]
+
+
+def _write_parquet(table: Table, header: list[str], results: _Results, draft: Path) -> None:
+    values = [*(f"c{column}" for column in range(len(table.header))), *results.columns.values()]
+    height = max(_GROUP_ROWS[0], min(spool.room() // (_BYTES_A_CELL * len(values)), _GROUP_ROWS[1]))
+    words = int(_DICTIONARY_SHARE * min(height, table.n_rows))
+    options = f"ROW_GROUP_SIZE {height}, DICTIONARY_SIZE_LIMIT {words}, USE_TMP_FILE false"
+    with exact_names(draft, distinct_names(header)) as names:
+        columns = [f"{value} AS {identifier(name)}" for value, name in zip(values, names, strict=True)]
+        _copy(table, results, columns, [draft], f"FORMAT parquet, {options}")
+
+
+def _write_text(
+    table: Table, header: list[str], results: _Results, path: Path, scratch: Path, file: BinaryIO
+) -> list[str]:
+    dialect = table.dialect or Dialect()
+    if _suffix(path) == ".tsv" or (_suffix(path) == ".csv" and dialect.separator == "\t"):
+        dialect = replace(dialect, separator="\t" if _suffix(path) == ".tsv" else ",")
+    added = list(results.columns.values())
+    if table.decimal == ",":
+        added = [f"replace(({result})::VARCHAR, '.', ',')" for result in added]
+    cells, escaped = [f"c{column}" for column in range(len(table.header))], 0
+    if table.dialect is None:  # Text that comes from a CSV file was already as live as it will be.
+        cells, header, escaped = _without_formulas(table, header)
+    n_parts = min(table.value("SELECT current_setting('threads')"), 1 + table.n_rows * len(header) // _LEAST_PART)
+    parts = [scratch / f"part-{number}" for number in range(n_parts)]
+    _copy(table, results, [*cells, *added], parts, f"FORMAT csv, HEADER false, DELIMITER {literal(dialect.separator)}")
+
+    top = io.StringIO()
+    csv.writer(top, delimiter=dialect.separator, lineterminator="\n").writerow(header)
+    compressor = COMPRESSORS.get(path.suffix.lower())
+    with compressor(file, "wb") if compressor else nullcontext(file) as out:
+        encode = codecs.getincrementalencoder(dialect.encoding)().encode
+        for block in chain([top.getvalue()], *map(_blocks_of, parts)):
+            out.write(encode(block if dialect.newline == "\n" else block.replace("\n", dialect.newline)))
+    note = f"Put ' before {counted(escaped, 'text cell')} that a spreadsheet would run as a formula."
+    return [note] if escaped else []
+
+
+def _blocks_of(part: Path) -> Iterator[str]:
+    with part.open("rb") as file:  # A text file would search each block for line ends.
+        yield from codecs.iterdecode(iter(lambda: file.read(BLOCK), b""), "utf-8")
+
+
+def _without_formulas(table: Table, header: list[str]) -> tuple[list[str], list[str], int]:
+    """Return expressions for the cells, the header, and the number of texts in both that get a leading quote."""
+    names = ", ".join(literal(name.replace("\0", "")) for name in header)
+    marks = table.db.execute(f"SELECT {_IS_FORMULA.format('name')} FROM unnest([{names}]) AS t(name)").fetchall()
+    header = ["'" * live + name for (live,), name in zip(marks, header, strict=True)]
+    cells, escaped = [f"c{column}" for column in range(len(table.header))], sum(live for (live,) in marks)
+    tests = {c: _IS_FORMULA.format(f"c{c}::VARCHAR") for c in range(len(cells)) if not table.is_numeric(c)}
+    if tests:
+        escaped += sum(
+            table.value(f"SELECT [{', '.join(f'count(*) FILTER ({t})' for t in tests.values())}] FROM cells")
+        )
+    for column, test in tests.items():
+        cells[column] = f"CASE WHEN {test} THEN '''' || c{column}::VARCHAR ELSE c{column}::VARCHAR END"
+    return cells, header, escaped
+
+
+def _copy(table: Table, results: _Results, columns: list[str], parts: list[Path], options: str) -> None:
+    """Write a run of the rows to each of `parts`, all at once: DuckDB gives a positional join only one thread."""
+    ends = pairwise(table.n_rows * number // len(parts) for number in range(len(parts) + 1))
+    with ExitStack() as stack:
+        statements = {}
+        for part, (start, stop) in zip(parts, ends, strict=True):
+            db = stack.enter_context(cursor(table.db))
+            db.register("arrays", {name: x[start:stop] for name, x in (table.arrays | results.arrays).items()})
+            rows = "arrays" if table.arrays else f"(FROM {table.between(start, stop - start)}) POSITIONAL JOIN arrays"
+            statements[db] = f"COPY (SELECT {', '.join(columns)} FROM {rows}) TO {literal(part)} ({options})"
+        execute_long(statements)

@@ -1,0 +1,140 @@
+"""Text files: from bytes in any encoding, compressed or not, to a UTF-8 copy with one kind of line end."""
+
+from __future__ import annotations
+
+import bz2
+import codecs
+import gzip
+import lzma
+import mmap
+import re
+import shutil
+import sys
+import zlib
+from collections.abc import Callable
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gpuclust.cli.options import Reading
+from gpuclust.tables import spool
+from gpuclust.tables.files.grid import Grid
+from gpuclust.tables.files.table import Dialect, Table
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+STANDARD_INPUT = Path("-")
+BLOCK = 2**20
+SEPARATORS = (",", ";", "\t", "|", " ")
+COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+
+_SAMPLE, _LONGEST_SAMPLE = 2**14, 2**17  # CleverCSV refuses a longer cell, and any NUL.
+_LEAST_LINES = 5
+# Among more code pages, a short text is often given the wrong one. Text in the others gets an error, or a warning.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+_EXCEL_HINT = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+_WORD = re.compile(r'"(?:[^"]|"")*"(?!\S)|\S+')
+
+
+def read_text(db: DuckDBPyConnection, path: Path, reading: Reading, scratch: Path) -> Table:
+    label = "Standard input" if path == STANDARD_INPUT else str(path)
+    copy = scratch / "cells.csv"
+    try:
+        plain = _unpacked(path, scratch / "bytes")
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+        raise ValueError(
+            f"Cannot read {label}: {error}. Check that it is whole, and is what its suffix says."
+        ) from None
+    encoding = reading.encoding or _encoding_of(plain)
+    newline, hinted = _transcode(plain, copy, encoding, reading.skip, label)
+    notes = [f"Took line {reading.skip + 1:,} for Excel's note of the separator."] if hinted else []
+    separator = reading.separator or hinted or _separator_of(copy)
+    if separator == " ":
+        copy, separator = _with_tabs(copy, scratch / "cells.tsv"), "\t"
+    copy = _with_bare_quotes(copy, scratch / "quoted.csv", separator)
+    table = Grid(copy, label, separator, reading, notes=notes).load(db)
+    table.dialect = Dialect(separator, encoding, newline, not reading.encoding and not encoding.startswith("utf"))
+    table.loose, table.points_in_doubt = range(len(table.names)), separator == ";"
+    return table
+
+
+def _unpacked(path: Path, copy: Path) -> Path:
+    """Return a file of the plain bytes, which can be read more than once."""
+    opener = COMPRESSORS.get(path.suffix.lower(), open)
+    if opener is open and path != STANDARD_INPUT and path.is_file():
+        return path
+    with copy.open("wb") as out:
+        if path == STANDARD_INPUT:
+            shutil.copyfileobj(sys.stdin.buffer, out, BLOCK)
+        else:
+            with opener(path, "rb") as file:
+                shutil.copyfileobj(file, out, BLOCK)
+    return copy
+
+
+def _encoding_of(path: Path) -> str:
+    import chardet
+
+    with path.open("rb") as file:
+        size = max(1, min(path.stat().st_size, spool.room()))
+        guess = chardet.detect(file.read(size + 1), max_bytes=size, include_encodings=_ENCODINGS, compat_names=False)
+    return (guess["encoding"] or "ascii").replace("ascii", "utf-8")
+
+
+def _transcode(source: Path, target: Path, encoding: str, skip: int, label: str) -> tuple[str, str | None]:
+    """Copy all but the first `skip` lines. Return the source's line end, and what a `sep=` line names."""
+    try:
+        unmarked = "utf_8_sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        with source.open(encoding=unmarked) as text, target.open("w", encoding="utf-8", newline="") as out:
+            for _ in islice(iter(text.readline, ""), skip):
+                pass
+            hint = _EXCEL_HINT.fullmatch(first := text.readline(BLOCK))
+            out.write("\n" if hint else first)
+            shutil.copyfileobj(text, out, BLOCK)
+            return "\r\n" if text.newlines == "\r\n" else "\n", hint[1] if hint else None
+    except LookupError:
+        raise ValueError(f"No encoding is called {encoding!r}. Give --encoding one like utf-8 or cp1252.") from None
+    except UnicodeError:
+        line = source.read_bytes().decode(encoding, "replace").partition("\ufffd")[0].count("\n") + 1
+        raise ValueError(
+            f"{label} is not {encoding} at line {line:,}. Name its encoding with --encoding, such as cp1251 or cp932, "
+            "or give the file the suffix of its format: .gz, .bz2, .xz, .parquet, .xlsx, .npy or .npz."
+        ) from None
+
+
+def _separator_of(path: Path) -> str:
+    """Take the one that CleverCSV scores highest. DuckDB would split a semicolon file at its decimal commas."""
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
+
+    with path.open(encoding="utf-8") as file:
+        sample = "".join([*islice(file, _LEAST_LINES), *file.readlines(_SAMPLE)])[:_LONGEST_SAMPLE].replace("\0", "")
+    sample = re.sub(r'([,;|\t]) +"', r'\1"', sample)  # It knows a quote only at the very start of a cell.
+    # Left to itself it would also guess at quotes and escapes, and give up where apostrophes make those tie.
+    dialects = [SimpleDialect(separator, '"', "") for separator in SEPARATORS]
+    scores = ConsistencyDetector().compute_consistency_scores(sample + "\n" * (not sample), dialects)
+    return str(max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter)
+
+
+def _with_tabs(source: Path, target: Path) -> Path:
+    """Put one tab in the place of each run of blanks outside quotes."""
+    with source.open(encoding="utf-8") as lines, target.open("w", encoding="utf-8", newline="") as out:
+        out.writelines("\t".join(_WORD.findall(line) if '"' in line else line.split()) + "\n" for line in lines)
+    return target
+
+
+def _with_bare_quotes(source: Path, target: Path, separator: str) -> Path:
+    """Take away the spaces around quoted cells, if there is need: DuckDB passes over only one."""
+    if not source.stat().st_size:
+        return source
+    with source.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+        if text.find(b'"') < 0 or text.find(b'  "') < 0:
+            return source
+        mark, done = re.escape(separator.encode()), 0
+        with target.open("wb") as out:
+            for cell in re.finditer(rb'(?m)(?:^|(?<=%b)) *("[^"]*(?:""[^"]*)*") *(?=%b|$)' % (mark, mark), text):
+                out.write(text[done : cell.start()] + cell[1])
+                done = cell.end()
+            out.write(text[done:])
+    return target

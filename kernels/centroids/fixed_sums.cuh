@@ -1,0 +1,153 @@
+// Sums of rows by label, in the protocol's fixed-point format. Integer addition commutes, so the atomics here give
+// the same bytes in any order.
+#pragma once
+#include "core/rows.cuh"
+
+// A row that leaves one label's sums for another's. A negative label is none.
+struct Move {
+  int row, from, to;
+};
+
+// Mirrors `Totals` in arguments.py.
+struct Totals {
+  long long* sums;  // (k, limbs, d + 1), or null to keep none.
+  const double* weights;
+  double scale, weight_scale, radix;
+  int limbs;
+  // Each block adds up the first `chip_limbs` in shared memory, in `cells` of (1 + k, chip_limbs, d + 1, copies); later
+  // limbs are mostly zero. Rows with no label go to the first line, which saves a branch. Each of a warp's rows has a
+  // copy of its own, room permitting, so that no two lanes share a bank.
+  unsigned chip_limbs, copies, cells;
+};
+
+// One block's access to the totals. Every thread calls `apply` and `close`.
+struct Ledger {
+  static constexpr int kBatch = 4;  // Moves that share each branch, and each wait for memory.
+  const Totals& totals;
+  const Rows& x;
+  unsigned* words;  // Shared memory: the cells' low words, and then their high words.
+  bool opened = false;
+
+  // Applies `move_at(0)` to `move_at(count - 1)`. Without `Leaves`, no row is in the sums yet. Neighbouring threads
+  // take neighbouring features.
+  template <bool Leaves, class MoveAt> __device__ __forceinline__ void apply(unsigned count, MoveAt move_at) {
+    if (count == 0) return;
+    if (!opened) {
+      for (unsigned i = threadIdx.x; i < 2 * totals.cells; i += blockDim.x) words[i] = 0;
+      __syncthreads();
+      opened = true;
+    }
+    const unsigned d = x.features, lanes = min(d, blockDim.x), groups = blockDim.x / lanes, group = threadIdx.x / lanes;
+#pragma unroll 1
+    for (unsigned f = threadIdx.x - group * lanes; f < d && group < groups; f += lanes) {
+#pragma unroll 1
+      for (unsigned first = group; first < count; first += kBatch * groups) {
+        Move moves[kBatch];
+#pragma unroll
+        for (int b = 0; b < kBatch; ++b) {
+          moves[b] = move_at(min(first + b * groups, count - 1));
+          if (b > 0 && first + b * groups >= count) moves[b].from = moves[b].to = -1;
+        }
+        Quad<double> terms = x.bytes == 4   ? load<float>(moves, f)
+                             : x.bytes == 2 ? load<unsigned short>(moves, f)
+                                            : load<double>(moves, f);
+        if (totals.weights) {
+#pragma unroll
+          for (int b = 0; b < kBatch; ++b) terms.at[b] = __dmul_rn(weight_of(moves[b]), terms.at[b]);
+        }
+        transfer<Leaves, kBatch>(moves, f, terms.at, totals.scale, group);
+      }
+    }
+#pragma unroll 1
+    for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
+      const Move move = move_at(i);
+      const double weight = weight_of(move);
+      transfer<Leaves, 1>(&move, d, &weight, totals.weight_scale, i);
+    }
+  }
+
+  __device__ void close() {
+    if (!opened) return;
+    __syncthreads();
+    const unsigned per_label = totals.chip_limbs * (x.features + 1);
+    for (unsigned i = per_label + threadIdx.x; i * totals.copies < totals.cells; i += blockDim.x) {
+      unsigned long long sum = 0;
+#pragma unroll 1
+      for (unsigned cell = i * totals.copies; cell < (i + 1) * totals.copies; ++cell)
+        sum += (unsigned long long)words[totals.cells + cell] << 32 | words[cell];
+      add_to_sums(i / per_label - 1, i % per_label, sum);
+    }
+  }
+
+  __device__ double weight_of(const Move& move) const {
+    return totals.weights ? totals.weights[unsigned(move.row)] : 1;
+  }
+
+  // One thread moves one term, which is already scaled.
+  __device__ void add_term(const Move& move, unsigned f, double term) { transfer<true, 1>(&move, f, &term, 1, 0); }
+
+  template <class Stored> __device__ __forceinline__ Quad<double> load(const Move* moves, unsigned f) const {
+    const char* column = reinterpret_cast<const char*>(static_cast<const Stored*>(x.data) + f);
+    const unsigned long long pitch = x.features * unsigned(sizeof(Stored));
+    Quad<double> values;
+#pragma unroll
+    for (int b = 0; b < kBatch; ++b)
+      values.at[b] = as_real<double>(*reinterpret_cast<const Stored*>(column + unsigned(moves[b].row) * pitch));
+    return values;
+  }
+
+  // Rounding is symmetric, so the opposite scale gives the opposite digits. `turn` picks the copy.
+  template <bool Leaves, int N>
+  __device__ __forceinline__ void transfer(const Move* moves, unsigned f, const double* values, double scale,
+                                           unsigned turn) {
+#pragma unroll 1
+    for (int leaving = Leaves; leaving >= 0; --leaving) {
+      int labels[N];
+      double terms[N];
+#pragma unroll
+      for (int b = 0; b < N; ++b) labels[b] = max(leaving ? moves[b].from : moves[b].to, -1), terms[b] = values[b];
+      add(labels, f, terms, leaving ? -scale : scale, turn);
+    }
+  }
+
+  template <int N>
+  __device__ __forceinline__ void add(int (&labels)[N], unsigned f, double (&terms)[N], double scale, unsigned turn) {
+    // Adding 1.5 * 2^52 rounds a term to an integer, ties to even, and leaves that integer in the low bits.
+    constexpr double kMagic = 0x1.8p52;
+    const unsigned width = x.features + 1, per_label = totals.chip_limbs * width * totals.copies;
+#pragma unroll 1
+    for (unsigned limb = 0, at = f; limb < totals.limbs; ++limb, at += width, scale = totals.radix) {
+      unsigned long long digits[N];
+      bool left = false;
+#pragma unroll
+      for (int b = 0; b < N; ++b) {  // The scales are powers of two, so fusing them changes nothing.
+        const double shifted = fma(terms[b], scale, kMagic);
+        digits[b] = (unsigned long long)__double_as_longlong(shifted) - __double_as_longlong(kMagic);
+        terms[b] = fma(terms[b], scale, kMagic - shifted);
+        left |= terms[b] != 0;
+      }
+      if (limb < totals.chip_limbs) {
+        unsigned* const line = words + per_label + at * totals.copies + (turn & totals.copies - 1);
+        add_on_chip([&](int b) { return line + labels[b] * int(per_label); }, digits);
+      } else {
+#pragma unroll
+        for (int b = 0; b < N; ++b) add_to_sums(labels[b], at, digits[b]);
+      }
+      if (!left) break;  // Most terms have one digit.
+    }
+  }
+
+  // Shared memory has no native 64-bit addition. Whoever wraps the low word carries the one.
+  template <int N, class LowWord>
+  __device__ __forceinline__ void add_on_chip(LowWord low_word, unsigned long long (&digits)[N]) {
+#pragma unroll
+    for (int b = 0; b < N; ++b) digits[b] += atomicAdd(low_word(b), unsigned(digits[b]));
+#pragma unroll
+    for (int b = 0; b < N; ++b) atomicAdd(low_word(b) + totals.cells, unsigned(digits[b] >> 32));
+  }
+
+  __device__ __forceinline__ void add_to_sums(int label, unsigned at, unsigned long long digit) {
+    const long long place = (long long)label * (totals.limbs * (x.features + 1)) + at;
+    if (label >= 0 && digit != 0) atomicAdd(reinterpret_cast<unsigned long long*>(totals.sums) + place, digit);
+  }
+};
