@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 import gpuclust
-from gpuclust import backends
 from gpuclust.backends.cuda.pairwise import sweep
 from gpuclust.backends.cuda.runtime import history
 from gpuclust.backends.cuda.runtime.launch import Device
 from gpuclust.execution.choice import Workload
+from gpuclust.execution.selection import select
 from tests.simt import emulator, strict_cupy, strict_cupyx
 from tests.simt.gpu import GPU
 
@@ -89,7 +89,7 @@ def backend(request):
     if request.param == "device":
         _need_device()
     with gpuclust.use_backend("numpy" if request.param == "numpy" else "cuda"):
-        yield backends.select(Workload(0), on_device=False)
+        yield select(Workload(0), on_device=False)
 
 
 def _need_device():

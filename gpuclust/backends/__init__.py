@@ -8,6 +8,7 @@ from typing import Any
 from gpuclust.backends import cuda
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
+from gpuclust.backends.protocol.neighbors import HostNeighbors
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 
@@ -17,6 +18,12 @@ def numpy_backend() -> Backend:
     from gpuclust.backends.numpy.backend import NumpyBackend
 
     return NumpyBackend()
+
+
+def host_neighbors() -> HostNeighbors:
+    from gpuclust.backends.numpy.neighbors import precomputed
+
+    return precomputed
 
 
 def cuda_backend() -> Backend:

@@ -15,7 +15,8 @@ from gpuclust.backends import numpy_backend
 from gpuclust.backends.protocol import Array
 from gpuclust.execution.job import Job, finite_extent
 from gpuclust.execution.rows import Result
-from gpuclust.inputs.arrays import FLOATS, as_rows, refuse_dask, result_dtype
+from gpuclust.inputs.arrays import as_rows, refuse_dask, result_dtype
+from gpuclust.inputs.cells import FLOATS
 from gpuclust.inputs.host_metrics import made_dense
 from gpuclust.inputs.metrics import TABLE_METRICS, Space, read_rows
 

@@ -17,7 +17,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.execution.job import Job, as_weights
 from gpuclust.execution.rows import Chunk, DistantRows, Result, Rows, answer
 from gpuclust.execution.stream import Stream
-from gpuclust.inputs.arrays import FLOATS
+from gpuclust.inputs.cells import FLOATS
 
 # K-means++ needs all the rows at once. These limits, on their `footprint`, are the same on every machine.
 SEEDED_WHOLE = 2**28  # For a memmap, which is often one because memory is short.

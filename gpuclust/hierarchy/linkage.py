@@ -15,7 +15,7 @@ from gpuclust.distances import pdist
 from gpuclust.execution.job import Job
 from gpuclust.execution.selection import falls_back
 from gpuclust.hierarchy.leaf_order import optimally_ordered
-from gpuclust.hierarchy.merging import Edges, merge_matrix, merge_rows
+from gpuclust.hierarchy.merging import Edges, matrix_pays, merge_matrix, merge_rows
 from gpuclust.inputs.arrays import as_floats, as_rows
 from gpuclust.inputs.host_metrics import is_foreign
 from gpuclust.inputs.matrices import NOT_POINTS, condensed_rows, looks_like_distances, place_condensed, place_square
@@ -31,8 +31,6 @@ METHODS = {method.name.lower(): method for method in Method}
 _FEW_FEATURES = 8
 # As timed on a CPU: merging centres, in searches of all the rows; and updating a stored cost, in multiply-adds.
 _SEARCHES, _WORK_A_COST = 3, 400
-_QUICKER_ROWS_PER_FEATURE = 128  # Up to here, a matrix takes less time than centres do.
-_SCRATCH_ROWS = 4096  # Their matrix takes 128 MiB.
 _WAY_OUT = "On many points, single, ward, centroid and median linkage need no matrix; or cluster a sample of the rows."
 
 
@@ -99,7 +97,7 @@ def agglomerate(x: Array, method: Method, name: str, parameters: dict[str, Any],
     check_metric(method, name)
     check_two_rows(x)
     # A matrix and centres break ties differently, so the shape alone chooses between them, and never free memory.
-    if not method.has_centers or _matrix_pays(*x.shape):
+    if not method.has_centers or matrix_pays(*x.shape):
         return _from_pairs(x, method, name, parameters, report)
     # With few features, a CPU's search tree makes one merge sooner than a GPU can be asked to.
     sequential = not method.is_reducible and x.shape[1] <= _FEW_FEATURES
@@ -116,11 +114,6 @@ def check_two_rows(x: Array) -> int:
     if len(x) < 2:
         raise ValueError(f"X has {len(x)} sample(s) (shape={x.shape}) while a minimum of 2 is required.")
     return len(x)
-
-
-def _matrix_pays(n: int, d: int) -> bool:
-    """Tell whether a matrix is quicker than centres, and either small or no larger than they are."""
-    return n <= min(_QUICKER_ROWS_PER_FEATURE * d, max(_SCRATCH_ROWS, d))
 
 
 def _from_pairs(x: Array, method: Method, name: str, parameters: dict[str, Any], report: Report) -> tuple[Job, Edges]:

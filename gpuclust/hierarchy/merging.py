@@ -17,6 +17,9 @@ from gpuclust.progress import Report
 _MOST_ARRANGED_FEATURES = 64  # With more, a fresh order gains too little on the first one.
 _BLOCK_VALUES, _MOST_BLOCKS = 2**17, 16  # Centres are changed in place, a part at a time, to save a copy of them.
 _ONE_RUN = 400  # So few clusters are merged sooner in one run than rounds can be set up.
+_QUICKER_ROWS_PER_FEATURE = 128  # Up to here, a matrix takes less time than centres do.
+
+_SCRATCH_ROWS = 4096  # Their matrix takes 128 MiB.
 
 
 class Edges(NamedTuple):
@@ -25,6 +28,11 @@ class Edges(NamedTuple):
     a: Array
     b: Array
     heights: Array
+
+
+def matrix_pays(n: int, d: int) -> bool:
+    """Tell whether a matrix is quicker than centres, and either small or no larger than they are."""
+    return n <= min(_QUICKER_ROWS_PER_FEATURE * d, max(_SCRATCH_ROWS, d))
 
 
 def merge_rows(backend: Backend, x: Array, method: Method, report: Report) -> Edges:

@@ -9,13 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from gpuclust.backends.protocol import Array
-from gpuclust.execution.csr import as_sparse_rows
-from gpuclust.inputs.cells import as_numbers
+from gpuclust.inputs.cells import FLOATS, as_numbers
 from gpuclust.inputs.containers import is_dask as is_dask
 from gpuclust.inputs.containers import is_frame, sparse_matrix_of
 from gpuclust.inputs.containers import refuse_dask as refuse_dask
+from gpuclust.inputs.csr import as_sparse_rows
 
-FLOATS = (np.float64, np.float32, np.float16)
 _NARROW = (np.dtype(np.float32), np.dtype(np.float16))
 _SHORT_INTEGERS = tuple(map(np.dtype, ("i1", "u1", "i2", "u2", "i4", "u4")))
 _FEWEST_INTEGERS = 2**20
@@ -62,7 +61,7 @@ def as_rows(array: Any, name: str = "X", *, sparse: bool = False, chunked: bool 
     if chunked and isinstance(array, np.memmap) and array.dtype.kind in "biuf":
         rows = array
     elif chunked and is_dask(array):
-        from gpuclust.execution.dask_client import as_dask_floats
+        from gpuclust.inputs.dask_arrays import as_dask_floats
 
         rows = as_dask_floats(array, name)
     else:

@@ -12,6 +12,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.inputs.containers import UnreadableError, as_array, cells_of, column_names, columns_of, refuse_dask
 from gpuclust.inputs.times import TIME_TYPES, seconds, seconds_of
 
+FLOATS = (np.float64, np.float32, np.float16)
 _FOR_TEXT = 'Drop the column or encode it as numbers; or use a method that takes metric="gower", such as KMedoids.'
 
 

@@ -9,9 +9,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, validate_data
 
-from gpuclust.backends import to_host
-from gpuclust.backends.numpy.neighbors.csr import SparseSums
-from gpuclust.backends.numpy.neighbors.precomputed import GraphIndex, SparseIndex
+from gpuclust.backends import host_neighbors, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Finish
 from gpuclust.execution.job import Job
@@ -70,7 +68,7 @@ class Points(NamedTuple):
             raise ValueError(f"X has {x.shape[1]} features, but the rows that the model holds have {old.shape[1]}.")
         if sparse.issparse(old) and name in _SPARSE_METRICS:
             points = cls._of_sparse(name, old, x)
-            sums = SparseSums(_place_sparse(points.job, name, x), points.indexed.index.x.y, points.space.metric)
+            sums = _place_sparse(points.job, name, x)
             return Meeting(points, sums, np.arange(x.shape[0], dtype=np.int32))
         x, old = made_dense(x), made_dense(old)
         job = Job(x, search_work(x, old), exact=name in EXACT_METRICS)
@@ -83,7 +81,7 @@ class Points(NamedTuple):
     @classmethod
     def _given(cls, matrix: Any, square: bool) -> Points:
         job = host_job(matrix)
-        index = GraphIndex(_place_matrix(job, matrix, square))
+        index = host_neighbors().matrix_index(_place_matrix(job, matrix, square))
         return cls(job, _AS_GIVEN, IndexedRows(job.backend, index, _AS_GIVEN.metric, index.order), matrix.dtype)
 
     @classmethod
@@ -91,7 +89,7 @@ class Points(NamedTuple):
         """Index sparse rows. Results are to be like the rows that are `asking`."""
         job = host_job(asking)
         space, rows = resolve(job, name, {}, rows), _place_sparse(job, name, rows)
-        index = SparseIndex(SparseSums(rows, rows, space.metric))
+        index = host_neighbors().csr_index(rows, space.metric)
         return cls(job, space, IndexedRows(job.backend, index, space.metric, index.order), asking.dtype)
 
     @property
@@ -115,8 +113,8 @@ class Points(NamedTuple):
     def fingerprints(self) -> Array:
         """Return a uint64 for each position that depends on its row's values alone."""
         x = self.indexed.index.x
-        if isinstance(x, SparseSums):
-            x = x.y @ np.random.default_rng(0).random((x.y.shape[1], 1))
+        if sparse.issparse(x):
+            x = x @ np.random.default_rng(0).random((x.shape[1], 1))
         return fingerprints(self.job.backend, x)
 
 

@@ -1,5 +1,6 @@
 // Sums of rows by label.
 #include "centroids/fixed_sums.cuh"
+#include "core/warp.cuh"
 
 // `totals.sums` start at zero. One block fills a multiprocessor, so that its sums can have all the shared memory.
 KERNEL __launch_bounds__(1024, 1) by_label(Rows x, const int* labels, Totals totals) {

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 import gpuclust
-from gpuclust import backends
 from gpuclust.backends import cuda
 from gpuclust.backends.cuda.runtime import history
-from gpuclust.execution import choice
+from gpuclust.execution import choice, selection
 from gpuclust.execution.choice import Workload
 
 
@@ -26,7 +25,7 @@ def _an_unused_gpu(monkeypatch, tmp_path):
 
 
 def chosen(workload, on_device=False):
-    return backends.select(workload, on_device).name
+    return selection.select(workload, on_device).name
 
 
 def on_one_core(seconds, **fields):
@@ -109,6 +108,6 @@ def test_a_first_fit_that_takes_the_cpu_a_moment_stays_there():
 @pytest.mark.parametrize(("metric", "exact"), [("manhattan", True), ("cosine", False), ("minkowski", False)])
 def test_metrics_whose_rounding_could_settle_a_tie_go_by_shape(monkeypatch, metric, exact):
     sooner = Mock(return_value=False)
-    monkeypatch.setattr(backends, "gpu_is_sooner", sooner)
+    monkeypatch.setattr(selection, "gpu_is_sooner", sooner)
     gpuclust.DBSCAN(metric=metric, p=3).fit([[1, 2], [3, 1]])
     assert max(call.args[0] for call in sooner.call_args_list).exact == exact

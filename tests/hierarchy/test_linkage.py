@@ -24,7 +24,7 @@ WITH_CENTERS = METHODS[4:]
 def by_centers(monkeypatch):
     """Take few rows through the centres or the index, as many would be."""
     monkeypatch.setattr(spanning_tree, "_MOST_PRIM_TERMS", 0)
-    monkeypatch.setattr("gpuclust.hierarchy.linkage._QUICKER_ROWS_PER_FEATURE", 0)
+    monkeypatch.setattr("gpuclust.hierarchy.merging._QUICKER_ROWS_PER_FEATURE", 0)
 
 
 @pytest.fixture

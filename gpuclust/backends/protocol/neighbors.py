@@ -7,7 +7,7 @@ Equal rows give right answers, but many of them take quadratic time: `gpuclust.n
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Core, Metric
@@ -86,3 +86,16 @@ class Neighbors(Protocol):
 
     def arrange(self, x: Array) -> Array:
         """Return an int32 order of the rows in which they search an index quickly."""
+
+
+class HostNeighbors(Protocol):
+    """Indexes that read each entry once. That is all their cost, so they run on the host for both backends."""
+
+    def matrix_index(self, matrix: Any) -> Index:
+        """Index the columns of a dense or CSR matrix of distances. What a sparse one leaves out is infinitely far.
+
+        The index's `x`, and any other that searches it, is such a matrix: a row holds its sums with the indexed rows.
+        """
+
+    def csr_index(self, rows: Any, metric: Metric) -> Index:
+        """Index a canonical CSR array of float64, under a core that adds up its terms. Queries have that form too."""

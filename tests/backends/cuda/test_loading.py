@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import gpuclust
-from gpuclust import backends
 from gpuclust.backends import cuda
 from gpuclust.backends.cuda.runtime import hardware, launch
 from gpuclust.backends.protocol import BackendUnavailableError
+from gpuclust.execution import selection
 from tests.samples import sample
 from tests.simt import emulator
 from tests.simt import strict_cupy as cp
@@ -47,7 +47,7 @@ def test_looking_for_a_gpu_imports_no_cupy():
     script = """
 import sys
 from gpuclust.backends import cuda
-from gpuclust.backends.cuda import hardware
+from gpuclust.backends.cuda.runtime import hardware
 if not hardware.devices() and not hardware.driver_version():
     assert not cuda.is_available()
 assert "cupy" not in sys.modules
@@ -58,7 +58,7 @@ assert "cupy" not in sys.modules
 def use_auto_with_a_quick_gpu(monkeypatch):
     monkeypatch.setenv("GPUCLUST_BACKEND", "auto")
     monkeypatch.setattr(cuda, "is_available", lambda: True)
-    monkeypatch.setattr(backends, "gpu_is_sooner", lambda workload, cores: True)
+    monkeypatch.setattr(selection, "gpu_is_sooner", lambda workload, cores: True)
 
 
 @pytest.mark.usefixtures("fresh_backend")
@@ -118,7 +118,7 @@ def test_every_public_call_falls_back(gpu, monkeypatch, name):
 def test_a_missing_part_of_the_toolkit_is_named(gpu, monkeypatch, error):
     monkeypatch.setattr(cp, "ndarray", Mock(side_effect=error))
     with gpuclust.use_backend("cuda"), pytest.raises(BackendUnavailableError, match=str(error)):
-        backends.falls_back(cp.empty)(1)
+        selection.falls_back(cp.empty)(1)
 
 
 def test_the_callers_own_errors_pass_through(gpu):

@@ -60,7 +60,7 @@ class Kernel:
 def _kernels_folder() -> Traversable:
     """A wheel has `kernels/` inside the package, and a clone has it alongside."""
     installed = files("gpuclust") / "kernels"
-    return installed if installed.is_dir() else Path(__file__).parents[3] / "kernels"
+    return installed if installed.is_dir() else Path(__file__).parents[4] / "kernels"
 
 
 @cache

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.numpy.neighbors.boruvka import hopeful, recall
 from gpuclust.backends.numpy.neighbors.csr import Compressed, SparseSums
 from gpuclust.backends.numpy.neighbors.topk import Pool, offer, reopen, write_best
@@ -28,7 +29,8 @@ from gpuclust.backends.numpy.runtime.parallel import (
 )
 from gpuclust.backends.numpy.simd.atomics import add_to
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.neighbors import Candidates, Queries
+from gpuclust.backends.protocol.metric import Metric
+from gpuclust.backends.protocol.neighbors import Candidates, Index, Queries
 
 _SPARE = 16  # Candidates beyond twice the list, after which it is brought up to date.
 _ENTRIES_PER_CALL = 2**26  # Python hears Ctrl-C between calls.
@@ -62,39 +64,63 @@ class GraphIndex:
         def search(lines: Any, rows: Array, found: Array, sums: Array) -> None:
             _smallest(lines, rows, found, sums, Pool.of((), 2 * k + _SPARE, self.order))
 
-        _on_rows(search, x, rows, (), found, sums)
+        _on_rows(search, self._entries(x), rows, (), found, sums)
         return found, sums
 
     def nearest_other_component(self, seekers: Queries, targets: Candidates) -> tuple[Array, Array]:
         n, found, weights = len(self.order), np.empty_like(seekers.rows), np.empty(len(seekers.rows))
         groups = np.full(n, -1, np.int32) if targets.groups is None else targets.groups
         known = targets.ranks, groups, np.zeros(n) if targets.floors is None else targets.floors
-        _on_rows(_closest, seekers.x, seekers.rows, known, seekers.groups, seekers.floors, found, weights)
+        _on_rows(
+            _closest, self._entries(seekers.x), seekers.rows, known, seekers.groups, seekers.floors, found, weights
+        )
         if targets.groups is not None:  # With no entry to go by, any row of another group will do.
             strangers = np.where(seekers.groups == groups[0], np.argmax(groups != groups[0]), 0)
             found = np.where(found < 0, strangers, found).astype(np.int32)
         np.minimum.at(seekers.limits, seekers.groups, weights)
         return np.where(weights <= seekers.limits[seekers.groups], found, -1), weights
 
+    def _entries(self, x: Any) -> Any:
+        return x
+
 
 class SparseIndex(GraphIndex):
     """The index of sparse rows. Their sums are symmetric, and dearer than given ones, so pairs are met once."""
 
+    def __init__(self, rows: Any, metric: Metric) -> None:
+        self.x, self._metric = rows, metric
+        self.order = np.arange(rows.shape[0], dtype=np.int32)
+
+    @cached_property
+    def _own_sums(self) -> SparseSums:
+        return SparseSums(self.x, self.x, self._metric)
+
+    def _entries(self, x: Any) -> SparseSums:
+        return self._own_sums if x is self.x else SparseSums(x, self.x, self._metric)
+
     def count_within(self, bound: float, weights: Array | None, enough: int) -> Array:
         weights = _or_ones(weights, len(self.order))
         counts = weights.copy()
-        self._on_pairs(_tally, self.x.y, bound, weights, counts)
+        self._on_pairs(_tally, self.x, bound, weights, counts)
         return counts
 
     def connected_components(self, bound: float, members: Array) -> Array:
         parents = np.arange(len(members), dtype=np.int32)
-        self._on_pairs(_join, self.x.y[members], bound, parents)
+        self._on_pairs(_join, self.x[members], bound, parents)
         flatten(parents)
         return members.take(parents)
 
     def _on_pairs(self, search: Any, rows: Any, *shared: Any) -> None:
         order = np.random.default_rng(0).permutation(rows.shape[0]).astype(np.int32)  # Later rows take longer.
-        _on_rows(search, SparseSums(rows, rows, self.x.metric, earlier=True), order, shared)
+        _on_rows(search, SparseSums(rows, rows, self._metric, earlier=True), order, shared)
+
+
+def matrix_index(matrix: Any) -> Index:
+    return GraphIndex(matrix)
+
+
+def csr_index(rows: Any, metric: Metric) -> Index:
+    return SparseIndex(rows, metric)
 
 
 @compiled
