@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from bench import races, report
+from bench import pages, races, report
 from bench.machines import Gpu, Machine
 from bench.race import Case
 from bench.runner import Result, run_case
@@ -22,11 +22,14 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--backend", choices=["numpy", "cuda"], default="numpy")
     parser.add_argument("--only", metavar="TEXT", default="", help="run the cases with TEXT in their name or group")
     parser.add_argument("--json", metavar="FILE", type=Path, help="write every figure here too, after each case")
+    parser.add_argument("--publish", action="store_true", help="put the results in the docs, after each benchmark")
     options = parser.parse_args(arguments)
     if unknown := set(options.races) - set(races.names()):
         parser.error(f"no race is called {', '.join(sorted(unknown))}; choose from {', '.join(races.names())}")
     if options.json and (options.json.is_dir() or not options.json.parent.is_dir()):
         parser.error(f"--json needs a file in a folder that exists; got {options.json}")
+    if options.publish and (options.quick or options.backend != "numpy"):
+        parser.error("--publish takes only full-size runs on the CPU; leave out --quick and --backend")
 
     machine = (Gpu if options.backend == "cuda" else Machine)(QUICK_SCALE if options.quick else 1.0)
     os.environ["OMP_NUM_THREADS"] = str(machine.threads)  # Left alone, some peers count cores and others threads.
@@ -40,20 +43,25 @@ def main(arguments: list[str] | None = None) -> int:
         print(report.machine_line(machine), flush=True)
     except BackendUnavailableError as error:
         parser.error(str(error))
-    results = run_races(chosen, machine, options.json)
+    results = run_races(chosen, machine, options.json, options.publish)
     return int(any(result.ours.status in ("wrong", "failed") for result in results))
 
 
-def run_races(chosen: dict[str, list[Case]], machine: Machine, json_file: Path | None) -> list[Result]:
+def run_races(
+    chosen: dict[str, list[Case]], machine: Machine, json_file: Path | None, publish: bool = False
+) -> list[Result]:
     results = []
     for race, cases in chosen.items():
-        if cases:
-            print(report.race_head(race, energy=machine.gpu), flush=True)
+        if not cases:
+            continue
+        print(report.race_head(race, energy=machine.gpu), flush=True)
         for case in cases:
             results.append(run_case(race, case, machine))
             print(report.race_row(results[-1], energy=machine.gpu), flush=True)
             if json_file:
                 json_file.write_text(json.dumps(report.as_json(results, machine), indent=1))
+        if publish:
+            pages.publish(results, machine)
     print(report.summary_table(results))
     return results
 

@@ -16,6 +16,7 @@ from typing import Any
 
 import psutil
 from joblib import cpu_count
+from llvmlite import binding as llvm
 from numpy.typing import NDArray
 
 from bench import ceilings
@@ -23,6 +24,8 @@ from gpuclust.backends import cuda_backend, numpy_backend
 from gpuclust.backends.cuda.runtime import hardware
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
+
+_VECTOR_UNITS = {"avx512f": "AVX-512", "avx2": "AVX2", "neon": "NEON"}  # By LLVM's flags, the widest first.
 
 
 @dataclass
@@ -60,7 +63,11 @@ class Machine:
         return {", resident": True, ", from the host": False} if self.gpu else {"": False}
 
     def describe(self) -> str:
-        return f"{platform.machine()} CPU, {self.threads} threads"
+        cpuinfo = Path("/proc/cpuinfo")
+        model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+        vectors = [name for flag, name in _VECTOR_UNITS.items() if llvm.get_host_cpu_features().get(flag)]
+        kind = ", ".join([llvm.get_host_cpu_name(), *vectors[:1]])
+        return f"{model[1] if model else platform.machine()} ({kind}), {self.threads} threads"
 
     def arithmetic(self, dtype: str) -> str:
         """Name the ceiling on products of rows of this type."""

@@ -12,6 +12,7 @@ from bench.race import Target
 from bench.runner import Result, Side
 
 NOTHING = "–"
+_BANDWIDTHS = ("read", "copy", "write", "host to device")
 
 
 @dataclass
@@ -45,11 +46,13 @@ def summarize(results: list[Result]) -> Iterator[Summary]:
 
 
 def machine_line(machine: Machine) -> str:
-    rates = (
-        f"{name} {rate / 1e9:,.1f} {'GB/s' if name in ('read', 'copy', 'write', 'host to device') else 'GFLOP/s'}"
-        for name, rate in machine.ceilings.items()
+    return f"{machine.describe()}. Ceilings: {rates(machine.ceilings)}."
+
+
+def rates(ceilings: dict[str, float]) -> str:
+    return ", ".join(
+        f"{name} {rate / 1e9:,.0f} {'GB/s' if name in _BANDWIDTHS else 'GFLOP/s'}" for name, rate in ceilings.items()
     )
-    return f"{machine.describe()}. Ceilings: {', '.join(rates)}."
 
 
 def race_head(race: str, energy: bool) -> str:
@@ -58,7 +61,8 @@ def race_head(race: str, energy: bool) -> str:
 
 
 def race_row(result: Result, energy: bool) -> str:
-    ours, rival = result.ours, result.rival
+    ours = result.ours
+    rival = result.rival
     sides = [ours, rival] if rival else [ours]
     return row(
         [
@@ -66,10 +70,10 @@ def race_row(result: Result, energy: bool) -> str:
             outcome(ours),
             _count(result.rows_per_second),
             f"{rival.name} {outcome(rival)}" if rival else NOTHING,
-            _number(result.ratio, "{:.2f}×"),
-            _number(result.share, f"{{:.0%}} {result.ceiling}"),
-            _pair([_number(side.peak_bytes and side.peak_bytes / 1e6, "{:,.0f}") for side in sides]),
-            *[_pair([_number(side.joules, "{:.3g}") for side in sides])] * energy,
+            number(result.ratio, "{:.2f}×"),
+            number(result.share, f"{{:.0%}} {result.ceiling}"),
+            megabytes(sides),
+            *[_pair([number(side.joules, "{:.3g}") for side in sides])] * energy,
             "; ".join(f"{peer.name} {outcome(peer)}" for peer in result.peers if peer is not rival),
         ]
     )
@@ -80,13 +84,16 @@ def summary_table(results: list[Result]) -> str:
     for summary in summarize(results):
         target = summary.target
         if target.extra_seconds:
-            figures, form = [target.extra_seconds, None, summary.extra_seconds], "{:+.2f} s"
+            figures = [target.extra_seconds, None, summary.extra_seconds]
+            form = "{:+.2f} s"
         elif target.share:
-            figures, form = [target.share, summary.share, summary.worst_share], "{:.0%}"
+            figures = [target.share, summary.share, summary.worst_share]
+            form = "{:.0%}"
         else:
-            figures, form = [target.ratio, summary.ratio, summary.worst_ratio], "{:.2f}×"
+            figures = [target.ratio, summary.ratio, summary.worst_ratio]
+            form = "{:.2f}×"
         met = {True: "yes", False: "no", None: NOTHING}[summary.met]
-        lines.append(row([target.name, str(summary.cases), *(_number(figure, form) for figure in figures), met]))
+        lines.append(row([target.name, str(summary.cases), *(number(figure, form) for figure in figures), met]))
     return "\n".join(lines)
 
 
@@ -119,7 +126,11 @@ def outcome(side: Side) -> str:
     return f"{side.status} ({' '.join(str(side.reason).split())[:100]})"
 
 
-def _number(figure: float | None, form: str) -> str:
+def megabytes(sides: list[Side]) -> str:
+    return _pair([number(side.peak_bytes and side.peak_bytes / 1e6, "{:,.0f}") for side in sides])
+
+
+def number(figure: float | None, form: str) -> str:
     return NOTHING if figure is None else form.format(figure)
 
 
@@ -127,7 +138,7 @@ def _count(figure: float | None) -> str:
     for unit, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
         if figure and figure >= 0.9995 * unit:
             return f"{figure / unit:.3g}{suffix}"
-    return _number(figure, "{:.3g}")
+    return number(figure, "{:.3g}")
 
 
 def _pair(cells: list[str]) -> str:

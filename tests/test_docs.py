@@ -1,8 +1,10 @@
-"""The examples in the docs and the docstrings run, and the docs' links lead somewhere."""
+"""The examples in the docs and the docstrings run, links and paths lead somewhere, and the site is whole."""
 
 import doctest
 import re
 import runpy
+import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,7 +13,8 @@ import pytest
 import gpuclust
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+SOURCES = ("bench", "gpuclust", "kernels", "tests")
 
 
 def examples(page):
@@ -41,3 +44,30 @@ def test_docstring_examples(name):
 def test_links(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", sorted((ROOT / "docs/contributing").glob("*.md")), ids=lambda page: page.name)
+def test_the_paths_that_a_page_names_exist(page):
+    """A path may leave out the folders that lead to it."""
+    files = [f"/{path.relative_to(ROOT).as_posix()}" for folder in SOURCES for path in (ROOT / folder).rglob("*.*")]
+    named = re.findall(r"`((?:\w+/)+(?:\w+\.\w+)?)`", page.read_text("utf-8"))
+    assert named
+    assert [path for path in named if not any(f"/{path}" in file for file in files)] == []
+
+
+def test_the_site_lists_every_page():
+    listed = re.findall(r"\S+\.md$", (ROOT / "mkdocs.yml").read_text("utf-8"), re.MULTILINE)
+    assert {ROOT / "docs" / name for name in listed} == set(PAGES[1:])
+
+
+def test_the_reference_shows_every_public_name(tmp_path):
+    pytest.importorskip("zensical")
+    for folder in "docs", "gpuclust":
+        shutil.copytree(ROOT / folder, tmp_path / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "mkdocs.yml", tmp_path)
+    subprocess.run([sys.executable, "-m", "zensical", "build", "--strict"], cwd=tmp_path, check=True)
+
+    html = "".join(page.read_text("utf-8") for page in (tmp_path / "build/docs/reference").glob("*.html"))
+    public = [f"{module.__name__}.{name}" for module in (gpuclust, gpuclust.plot) for name in module.__all__]
+    assert [name for name in [*public, "gpuclust.KMeans.predict"] if f'id="{name}"' not in html] == []
+    assert "<blockquote>" not in html  # What Markdown makes of an example that is not marked as code.

@@ -12,5 +12,10 @@ def names() -> list[str]:
     return [module.name for module in pkgutil.iter_modules(__path__)]
 
 
+def description(race: str) -> str:
+    """Return the first line of the module's docstring."""
+    return str(import_module(f"{__name__}.{race}").__doc__).splitlines()[0]
+
+
 def cases_of(race: str, machine: Machine) -> Iterator[Case]:
     return import_module(f"{__name__}.{race}").cases(machine)
