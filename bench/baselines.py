@@ -31,7 +31,8 @@ def dbscan(x: Tensor, eps: float, min_samples: int) -> tuple[Tensor, Tensor]:
     import torch
 
     (cores,) = torch.nonzero(radius_counts(x, eps) >= min_samples, as_tuple=True)
-    points, none = x[cores], len(cores)
+    points = x[cores]
+    none = len(cores)
     if not none:
         return torch.full((len(x),), -1, device=x.device), cores
 

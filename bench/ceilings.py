@@ -55,7 +55,8 @@ def of_gpu(cupy: Any, scale: float) -> dict[str, float]:
 def mma_load(cupy: Any, rounds: int) -> tuple[Callable[[], None], Any]:
     """Return a launch that keeps every tensor core busy, and the array where it counts its multiply-adds."""
     module = cupy.RawModule(code=source("core/mma_rate.cu"), options=OPTIONS, name_expressions=["mma_rate"])
-    blocks, threads = 8 * cupy.cuda.Device().attributes["MultiProcessorCount"], 256
+    blocks = 8 * cupy.cuda.Device().attributes["MultiProcessorCount"]
+    threads = 256
     done = cupy.empty(blocks * threads, "float32")
     return partial(module.get_function("mma_rate"), (blocks,), (threads,), (np.int32(rounds), done)), done
 

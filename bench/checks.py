@@ -47,7 +47,8 @@ def nearest(labels: Any, x: NDArray, centers: NDArray, exact: bool) -> str | Non
 
 def inertia(x: NDArray, centers: Any) -> float:
     """Add up, over a sample of `x`, the squared distances to the nearest centre."""
-    rows, centers = x[sample(len(x), 20_000)].astype("float64"), host(centers).astype("float64")
+    rows = x[sample(len(x), 20_000)].astype("float64")
+    centers = host(centers).astype("float64")
     half_norms = 0.5 * np.einsum("ij,ij->i", centers, centers)
     blocks = np.array_split(rows, -(-len(rows) // 256))
     return sum(float(((b - centers[(half_norms - b @ centers.T).argmin(axis=1)]) ** 2).sum()) for b in blocks)

@@ -38,7 +38,8 @@ class Data(NamedTuple):
         if self.kind in REAL:
             x = REAL[self.kind]()
             return np.ascontiguousarray(x[np.arange(self.n) * len(x) // self.n], self.dtype)
-        backend, rng = select(Workload(0), on_device=False), np.random.default_rng(0)
+        backend = select(Workload(0), on_device=False)
+        rng = np.random.default_rng(0)
         real: Any = np.float64 if self.dtype == "float64" else np.float32
         if backend.name == "cuda":  # The host would take seconds for a GPU's share of rows.
             x = _normals_on_device(backend.xp, self.n * self.d, real).reshape(self.n, self.d)

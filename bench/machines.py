@@ -128,10 +128,12 @@ class Gpu(Machine):
     @contextmanager
     def meter(self) -> Iterator[Usage]:
         """Measure energy, and the growth of the memory pools: once emptied, they grow to the peak and stay there."""
-        cupy, usage = self.backend.xp, Usage()
+        cupy = self.backend.xp
+        usage = Usage()
         self.release_memory()
         device = cupy.cuda.Device()
-        free, before = device.mem_info[0], hardware.energy_joules(device.pci_bus_id)
+        free = device.mem_info[0]
+        before = hardware.energy_joules(device.pci_bus_id)
         yield usage
         after = hardware.energy_joules(device.pci_bus_id)
         usage.peak_bytes = max(0, free - device.mem_info[0])
@@ -142,7 +144,8 @@ class Feed:
     """Hands the same rows to every side: resident on the device, or from the host and back at each run."""
 
     def __init__(self, machine: Machine, x: NDArray, resident: bool) -> None:
-        self._device, self._resident = machine.torch_device, resident
+        self._device = machine.torch_device
+        self._resident = resident
         self.array: Array = machine.backend.asarray(x) if resident else x
 
     def tensor(self) -> Any:

@@ -136,7 +136,8 @@ def _time(name: str, run: Run, machine: Machine, spawns: bool) -> Side:
     wait_for_quiet()
     times: list[float] = []
     with machine.meter() as usage:
-        spent, least = 0.0, SPAWNED_RUNS if spawns else 1
+        spent = 0.0
+        least = SPAWNED_RUNS if spawns else 1
         while len(times) < least or spent < machine.budget * (PATIENCE if len(times) < FEWEST_RUNS else 1):
             start = time.perf_counter()
             answer = run()

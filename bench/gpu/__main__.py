@@ -64,8 +64,10 @@ def main(arguments: list[str] | None = None) -> int:
 
 def plan(part: str, out: Path, scale: float) -> list[Step]:
     """Return a part's steps. Every part begins by compiling, which is skipped once it has passed."""
-    python, scaled = [sys.executable, "-u", "-m"], ["--scale", str(scale)]
-    rehearse, relay = [*python, "bench.gpu.rehearse"], [*python, "bench.gpu.relay", "--out", str(out), *scaled]
+    python = [sys.executable, "-u", "-m"]
+    scaled = ["--scale", str(scale)]
+    rehearse = [*python, "bench.gpu.rehearse"]
+    relay = [*python, "bench.gpu.relay", "--out", str(out), *scaled]
     tests = [*python, "pytest", "-q", "-rfE", "-k", "device and not emulator and not numpy"]
     sanitizer = ["compute-sanitizer", "--target-processes", "all", "--error-exitcode", "1", "--tool"]
     steps = {
@@ -89,7 +91,8 @@ def plan(part: str, out: Path, scale: float) -> list[Step]:
 
 def run_steps(steps: list[Step], seconds: float, out: Path) -> dict[str, str]:
     """Run the steps that have not yet passed, within `seconds` in all. `steps.json` keeps the outcomes."""
-    record, deadline = out / "steps.json", time.monotonic() + seconds
+    record = out / "steps.json"
+    deadline = time.monotonic() + seconds
     outcomes = json.loads(record.read_text()) if record.exists() else {}
     for name, command in steps:
         if outcomes.get(name) != PASSED:

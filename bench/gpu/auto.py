@@ -87,7 +87,8 @@ def constants(trials: list[Trial], bus_rate: float) -> dict[str, float]:
 
 
 def bus_rate(scale: float) -> float:
-    backend, values = cuda_backend(), np.ones(math.ceil(2**26 * scale), np.float32)
+    backend = cuda_backend()
+    values = np.ones(math.ceil(2**26 * scale), np.float32)
     return 2 * values.nbytes / _seconds("cuda", lambda x: backend.to_host(backend.asarray(x)), values, runs=3)
 
 
@@ -123,7 +124,8 @@ def main(scale: float) -> None:
     with workers() as pool:
         for future in [pool.submit(_compile, name, backend, scale) for backend in ("numpy", "cuda") for name in JOBS]:
             future.result()
-    counts, trials = core_counts(), []
+    counts = core_counts()
+    trials = []
     print(report.head(["Job", "Work", *(f"{cores} core{'s' * (cores > 1)}" for cores in counts), "GPU"]))
     for name, (full, call) in JOBS.items():
         data = _scaled(full, scale)

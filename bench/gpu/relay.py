@@ -81,7 +81,8 @@ def main() -> int:
     parser.add_argument("--scale", type=float, default=1.0)
     parser.add_argument("--only", metavar="TEXT", default="", help="run the cases with TEXT in their name")
     options = parser.parse_args()
-    file, machine = options.out / "races.jsonl", Gpu(options.scale)
+    file = options.out / "races.jsonl"
+    machine = Gpu(options.scale)
     cases = [(race, case.name) for race in options.races for case in races.cases_of(race, machine)]
     wanted = [(race, name) for race, name in cases if options.only in name]
     done = {name for name, result in recorded(file).items() if result.ours.status != "failed"}

@@ -139,7 +139,8 @@ def full_pass(machine: Machine, data: Data, k: int, target: Target) -> Contest:
     """The first round of a fit, where no row has settled. Preparing the rows counts."""
     x, centers = _rows_and_centers(data, k)
     backend = machine.backend
-    rows, resident_centers = backend.asarray(x), backend.asarray(centers, "float32")
+    rows = backend.asarray(x)
+    resident_centers = backend.asarray(centers, "float32")
     fixed = FixedPoint.covering(data.n, backend.linalg.extent(rows), np.finfo(x.dtype).nmant + 1)
 
     def ours() -> Any:

@@ -37,7 +37,8 @@ CPU_CASES = [
     (Data("blobs", 3_000, 2, "float64"), 10),
     (Data("blobs", 300, 2, "float64"), 10),
 ]
-DOCUMENTS, WORDS = 5_000, 30_000
+DOCUMENTS = 5_000
+WORDS = 30_000
 GPU_CASES = [
     (Data("blobs", 10_000_000, 2), 10),
     (Data("normals", 10_000_000, 2), 300),
@@ -61,7 +62,8 @@ def cases(machine: Machine) -> Iterator[Case]:
 
 def contest(machine: Machine, data: Data, neighbors: int, resident: bool) -> Contest:
     x = data.load()
-    feed, rows = Feed(machine, x, resident), checks.sample(data.n, 16 if data.n > 10**6 else 64)
+    feed = Feed(machine, x, resident)
+    rows = checks.sample(data.n, 16 if data.n > 10**6 else 64)
     distances = cdist(x[rows], x)
     eps = eps_for(distances, neighbors)
     peers: dict[str, Run] = {}
@@ -83,7 +85,8 @@ def contest(machine: Machine, data: Data, neighbors: int, resident: bool) -> Con
 
 
 def sparse_contest(machine: Machine, n: int) -> Contest:
-    x, rows = documents(n, WORDS, 60, 20).astype("float64"), checks.sample(n, 64)
+    x = documents(n, WORDS, 60, 20).astype("float64")
+    rows = checks.sample(n, 64)
     distances = euclidean_distances(x[rows], x)
     eps = eps_for(distances, 10)
     peers: dict[str, Run] = {"scikit-learn": partial(scikit_learn, "sklearn", x, eps, machine.threads)}
@@ -102,9 +105,12 @@ def ours(x: Any, eps: float) -> tuple[Any, Any]:
 
 def check(rows: NDArray, distances: NDArray, eps: float, answer: tuple[Any, Any], exact: bool) -> str | None:
     """Judge the sampled rows: are they core points, and do their labels fit those of the core points beside them?"""
-    labels, slack = checks.host(answer[0]), 0 if exact else checks.PEER_SLACK
-    sure, possible = distances <= eps * (1 - slack), distances <= eps * (1 + slack)
-    must, may = sure.sum(axis=1) >= MIN_SAMPLES, possible.sum(axis=1) >= MIN_SAMPLES
+    labels = checks.host(answer[0])
+    slack = 0 if exact else checks.PEER_SLACK
+    sure = distances <= eps * (1 - slack)
+    possible = distances <= eps * (1 + slack)
+    must = sure.sum(axis=1) >= MIN_SAMPLES
+    may = possible.sum(axis=1) >= MIN_SAMPLES
     is_core = np.zeros(len(labels), bool)
     is_core[rows[must] if answer[1] is None else checks.host(answer[1])] = True
     wrong = (must & ~is_core[rows]) | (~may & is_core[rows]) | (is_core[rows] & (labels[rows] < 0))

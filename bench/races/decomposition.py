@@ -49,7 +49,8 @@ CPU_FITTED = [
     (Data("blobs", 3_000, 256), 4, "rbf"),
 ]
 GPU_KERNEL = [(Data("blobs", 16_000, 2), 2, "rbf"), (Data("blobs", 16_000, 128), 8, "rbf")]
-_TORCH_ROUNDS, _TRAINING_ROWS = 30, 1000
+_TORCH_ROUNDS = 30
+_TRAINING_ROWS = 1000
 
 
 def cases(machine: Machine) -> Iterator[Case]:
@@ -64,7 +65,8 @@ def cases(machine: Machine) -> Iterator[Case]:
             build = partial(kernel_pca, machine, data, k, kernel, resident)
             yield Case(f"{kernel}, {data}, k {k}{place}", Target(f"{side} kernel PCA", ratio=2), build)
     for full, k, name in [] if machine.gpu else CPU_FITTED:
-        data, target = full.scaled(machine.scale), Target("CPU transform and inverse_transform", ratio=1)
+        data = full.scaled(machine.scale)
+        target = Target("CPU transform and inverse_transform", ratio=1)
         yield Case(f"there and back, {name or 'PCA'}, {data}, k {k}", target, partial(there_and_back, data, k, name))
 
 
@@ -72,7 +74,8 @@ def pca(machine: Machine, data: Data, k: int, resident: bool) -> Contest:
     from sklearn.decomposition import PCA
 
     x = _steep(data) if data.kind == "steep" else data.load()
-    feed, centered = Feed(machine, x, resident), x - x.mean(axis=0, dtype="float64")
+    feed = Feed(machine, x, resident)
+    centered = x - x.mean(axis=0, dtype="float64")
     squares = np.linalg.eigvalsh(centered.T @ centered if data.n > data.d else centered @ centered.T)[::-1][:k]
     if squares[-1] < 1e-10 * squares[0]:  # Products have lost its digits.
         squares = np.linalg.svd(centered, compute_uv=False)[:k] ** 2
@@ -103,7 +106,8 @@ def kernel_pca(machine: Machine, data: Data, k: int, kernel: str, resident: bool
     from sklearn.preprocessing import KernelCenterer, normalize
 
     x = data.load(groups=8)
-    gamma, feed = float(1 / x.var(axis=0, dtype="float64").sum()), Feed(machine, x, resident)
+    gamma = float(1 / x.var(axis=0, dtype="float64").sum())
+    feed = Feed(machine, x, resident)
     matrix = pairwise_kernels(x.astype("float64"), metric=kernel, filter_params=True, gamma=gamma)
     squares = eigsh(KernelCenterer().fit(matrix).transform(matrix, copy=False), k, which="LA")[0][::-1]
 
@@ -126,14 +130,17 @@ def there_and_back(data: Data, k: int, kernel: str | None) -> Contest:
     x = data.load()
     if kernel:
         options = {"kernel": kernel, "gamma": float(1 / x.var(axis=0).sum()), "fit_inverse_transform": True}
-        ours, theirs = gpuclust.KernelPCA(k, **options), decomposition.KernelPCA(k, eigen_solver="dense", **options)
+        ours = gpuclust.KernelPCA(k, **options)
+        theirs = decomposition.KernelPCA(k, eigen_solver="dense", **options)
     else:
-        ours, theirs = gpuclust.PCA(k), decomposition.PCA(k, svd_solver="full")
+        ours = gpuclust.PCA(k)
+        theirs = decomposition.PCA(k, svd_solver="full")
 
     def run(model: Any, rows: NDArray = x) -> NDArray:
         return model.inverse_transform(model.transform(rows))
 
-    rows, training = checks.sample(data.n), x[:_TRAINING_ROWS]
+    rows = checks.sample(data.n)
+    training = x[:_TRAINING_ROWS]
     expected = run(theirs.fit(training.astype("float64")), x[rows].astype("float64"))
 
     def check(found: NDArray, exact: bool) -> str | None:

@@ -85,11 +85,15 @@ def query(machine: Machine, data: Data, metric: str, count: int) -> Contest:
 
 
 def _between(machine: Machine, x: NDArray, y: NDArray, metric: str, resident: bool) -> Contest:
-    left, right, rows = Feed(machine, x, resident), Feed(machine, y, resident), checks.sample(len(x), 32)
+    left = Feed(machine, x, resident)
+    right = Feed(machine, y, resident)
+    rows = checks.sample(len(x), 32)
     name = metric
     if metric == "gower":  # The peers lack it, so they are given rows on which Manhattan distance comes to the same.
         units = np.ptp(np.concatenate([x, y]), axis=0) * x.shape[1]
-        x, y, name = x / units, y / units, "manhattan"
+        x = x / units
+        y = y / units
+        name = "manhattan"
     scipy = partial(distance.cdist, metric=SCIPY_NAMES.get(name, name))
     expected = scipy(x[rows], y)
 
@@ -145,7 +149,9 @@ def _pdist_peers(x: NDArray, metric: str) -> dict[str, Run]:
 
 def pdist(machine: Machine, data: Data, metric: str, resident: bool) -> Contest:
     x = data.load()
-    feed, rows, name = Feed(machine, x, resident), checks.sample(data.n - 1, 32), SCIPY_NAMES.get(metric, metric)
+    feed = Feed(machine, x, resident)
+    rows = checks.sample(data.n - 1, 32)
+    name = SCIPY_NAMES.get(metric, metric)
     expected = np.concatenate([distance.cdist(x[i : i + 1], x[i + 1 :], name)[0] for i in rows])
     cells = np.concatenate([i * (2 * data.n - i - 1) // 2 + np.arange(data.n - i - 1) for i in rows])
 
@@ -179,7 +185,8 @@ def blas_matrix(x: NDArray, y: NDArray | None = None, metric: str = "euclidean")
 def blas_pdist(x: NDArray, metric: str = "euclidean", dtype: DTypeLike | None = None) -> NDArray:
     """Return the condensed distances, from the products of each block of rows with the rows from there on."""
     rows, terms = _factor(x, metric)
-    condensed, filled = np.empty(len(x) * (len(x) - 1) // 2, dtype or x.dtype), 0
+    condensed = np.empty(len(x) * (len(x) - 1) // 2, dtype or x.dtype)
+    filled = 0
     for first in range(0, len(x), _PRODUCT_ROWS):
         block = rows[first : first + _PRODUCT_ROWS] @ rows[first:].T
         _finish(block, terms[first:], terms[first:], metric)

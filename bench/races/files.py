@@ -61,7 +61,8 @@ WORST_SHARE_OF_VARIANCE = {True: 0.2, False: 0.5}
 def cases(machine: Machine) -> Iterator[Case]:
     if machine.gpu:
         return
-    text, other = Target("CPU from CSV to CSV", ratio=2), Target("CPU other files", ratio=1)
+    text = Target("CPU from CSV to CSV", ratio=2)
+    other = Target("CPU other files", ratio=1)
     for target, suffix, n, d, predict in (
         (text, ".csv", 200_000, 16, False),
         (other, ".csv", 300, 4, False),
@@ -73,19 +74,22 @@ def cases(machine: Machine) -> Iterator[Case]:
         name = f"{'predict' if predict else 'kmeans'}, {suffix[1:]}, {rows.n:,}×{d:,}"
         yield Case(name, target, partial(contest, rows, suffix, predict))
     rows = Data("blobs", 500_000, 16, "float64").scaled(machine.scale)
-    yield Case(f"kmeans, csv, {rows.n:,}×16", text, partial(contest, rows, ".csv", pandas=False))  # It is far behind.
+    # At this size pandas is far behind Polars.
+    yield Case(f"kmeans, csv, {rows.n:,}×16", text, partial(contest, rows, ".csv", pandas=False))
 
 
 def contest(data: Data, suffix: str, predict: bool = False, pandas: bool = True) -> Contest:
     import duckdb
 
     folder = TemporaryDirectory()  # Lives as long as `run`.
-    source, x = Path(folder.name, f"in{suffix}"), data.load(groups=K).round(6)
+    source = Path(folder.name, f"in{suffix}")
+    x = data.load(groups=K).round(6)
     with duckdb.connect() as db:
         db.register("x", {f"feature_{column}": np.ascontiguousarray(values) for column, values in enumerate(x.T)})
         db.execute("COPY x TO ?", [str(source)])
     picked = checks.sample(len(x), 4096)
-    expected, scales = x[picked], x.std(axis=0)
+    expected = x[picked]
+    scales = x.std(axis=0)
 
     def run(*words: str) -> Path:
         target = Path(folder.name, f"out{suffix}")
@@ -103,11 +107,13 @@ def contest(data: Data, suffix: str, predict: bool = False, pandas: bool = True)
         return f"the clusters leave {share:.0%} of the variance" if share > WORST_SHARE_OF_VARIANCE[exact] else None
 
     model = str(Path(folder.name, "model"))
-    ours, theirs = ["kmeans", "-k", str(K)], ["fit", f"{model}.joblib"]
+    ours = ["kmeans", "-k", str(K)]
+    theirs = ["fit", f"{model}.joblib"]
     if predict:
         run("-m", "gpuclust", *ours, str(source), "--save", model, "-o")
         run("-c", SCRIPT, "save", theirs[1], str(source))
-        ours, theirs = ["predict", model], ["predict", theirs[1]]
+        ours = ["predict", model]
+        theirs = ["predict", theirs[1]]
     command = partial(run, "-m", "gpuclust", *ours, str(source), "--backend", "numpy", "-o")
     peers: dict[str, Run] = {"Polars and scikit-learn": partial(run, "-c", POLARS_SCRIPT, *theirs, str(source))}
     if pandas:

@@ -61,7 +61,8 @@ def contest(machine: Machine, data: Data, k: int, m: float, resident: bool) -> C
     start = x[distinct_rows(x, k)] + x.dtype.type(0.01)  # Off the rows, where peers would divide by zero.
     if data.kind == "outlier":  # Otherwise several centres race to it, and rounding decides where the losers end up.
         start[0] = x[np.abs(x[:, 0]).argmax()] * x.dtype.type(0.99)
-    feed, rows = Feed(machine, x, resident), x[checks.sample(data.n)]
+    feed = Feed(machine, x, resident)
+    rows = x[checks.sample(data.n)]
     peers: dict[str, Run]
     if machine.gpu:
         peers = {"PyTorch": lambda: feed.result(pytorch(feed.tensor(), start, m))}
@@ -138,7 +139,8 @@ def pytorch(x: Any, start: NDArray, m: float) -> Any:
 
     centers = torch.as_tensor(start, dtype=x.dtype, device=x.device)
     for _ in range(ROUNDS):
-        sums, mass = torch.zeros_like(centers), centers.new_zeros(len(centers))
+        sums = torch.zeros_like(centers)
+        mass = centers.new_zeros(len(centers))
         for rows in x.split(max(1, 2**28 // len(centers))):
             distances = torch.cdist(rows, centers).clamp_(min=1e-12)
             shares = (distances.amin(dim=1, keepdim=True) / distances).pow_(2 / (m - 1))

@@ -21,7 +21,8 @@ from bench.race import Case, Contest, Run, Target
 from bench.races.distances import blas_matrix
 from bench.races.spanning import MOST_TREE_FEATURES
 
-SIZE, MIN_SAMPLES = 25, 10
+SIZE = 25
+MIN_SAMPLES = 10
 CPU = Target("CPU HDBSCAN", ratio=2)
 GPU = Target("GPU HDBSCAN", ratio=2)
 CPU_CASES = [
@@ -54,7 +55,8 @@ def cases(machine: Machine) -> Iterator[Case]:
 
 def contest(machine: Machine, data: Data, resident: bool, size: int = SIZE, least: int = MIN_SAMPLES) -> Contest:
     x = data.load()
-    feed, rows = Feed(machine, x, resident), checks.sample(data.n, 32)
+    feed = Feed(machine, x, resident)
+    rows = checks.sample(data.n, 32)
     cores = np.partition(cdist(x[rows], x), least - 1)[:, least - 1]
 
     def ours() -> Any:

@@ -16,7 +16,8 @@ from bench.race import Case, Contest, Run, Target
 ROUNDS = 20
 # How far above the reference's inertia a right fit may end. Ties and rounding set fits on slightly different
 # paths, and a peer's own rule for empty clusters can lead it to another local optimum.
-OUR_SLACK, PEER_SLACK = 0.02, 0.10
+OUR_SLACK = 0.02
+PEER_SLACK = 0.10
 
 NARROW = Target("CPU k-means, up to 64 features", ratio=3)
 WIDE = Target("CPU k-means, over 64 features", ratio=2)
@@ -79,7 +80,8 @@ def cases(machine: Machine) -> Iterator[Case]:
 def contest(machine: Machine, data: Data, k: int, resident: bool) -> Contest:
     x = data.load(groups=k)
     first = distinct_rows(x, k)
-    start, feed = x[first], Feed(machine, x, resident)
+    start = x[first]
+    feed = Feed(machine, x, resident)
     peers: dict[str, Run]
     if machine.gpu:
         reference = plain_lloyd(machine.backend.xp, x, start)
@@ -114,17 +116,21 @@ def _fit(estimator: Any, x: Any, start: NDArray, **options: Any) -> Fit:
 
 def plain_lloyd(xp: Any, x: NDArray, start: NDArray) -> Fit:
     """Fit in float64 with NumPy or CuPy: the reference where scikit-learn would take too long."""
-    rows, centers = xp.asarray(x).astype("float64"), xp.asarray(start).astype("float64")
-    step, previous = max(1, 2**26 // len(start)), None
+    rows = xp.asarray(x).astype("float64")
+    centers = xp.asarray(start).astype("float64")
+    step = max(1, 2**26 // len(start))
+    previous = None
     for rounds in range(1, ROUNDS + 1):
         half_norms = 0.5 * (centers**2).sum(axis=1)
         chunks = (rows[i : i + step] for i in range(0, len(rows), step))
         labels = xp.concatenate([(half_norms - chunk @ centers.T).argmin(axis=1) for chunk in chunks])
         if previous is not None and (labels == previous).all():
             return Fit(centers, rounds=rounds)
-        sums, counts = xp.zeros_like(centers), xp.bincount(labels, minlength=len(start))[:, None]
+        sums = xp.zeros_like(centers)
+        counts = xp.bincount(labels, minlength=len(start))[:, None]
         xp.add.at(sums, labels, rows)
-        centers, previous = xp.where(counts > 0, sums / xp.maximum(counts, 1), centers), labels
+        centers = xp.where(counts > 0, sums / xp.maximum(counts, 1), centers)
+        previous = labels
     return Fit(centers)
 
 

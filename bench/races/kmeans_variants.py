@@ -15,7 +15,8 @@ from bench.data import DIAMONDS, MNIST, Data, distinct_rows
 from bench.machines import Machine
 from bench.race import Case, Contest, Run, Target
 
-MINI_BATCH, SPARSE = Target("mini-batch k-means", ratio=2), Target("sparse k-means", ratio=2)
+MINI_BATCH = Target("mini-batch k-means", ratio=2)
+SPARSE = Target("sparse k-means", ratio=2)
 DENSE_CASES = [(Data("blobs", 200_000, 2), 8), (DIAMONDS, 64), (Data("normals", 100_000, 64), 256), (MNIST, 10)]
 SPARSE_CASES = [(100_000, 2_000, 10, 8), (20_000, 30_000, 100, 20), (20_000, 30_000, 40, 100)]  # n, d, words, k
 LLOYD = {"max_iter": 10, "tol": 0}

@@ -68,7 +68,8 @@ CLUSTERS = 10
 
 def cases(machine: Machine) -> Iterator[Case]:
     for target, method, full in [(GPU[m], m, data) for m, data in GPU_CASES] if machine.gpu else CPU_CASES:
-        data, condensed = full.scaled(machine.scale**0.5), target is CONDENSED
+        data = full.scaled(machine.scale**0.5)
+        condensed = target is CONDENSED
         for place, resident in machine.places.items():
             name = f"{method}, {data}{', condensed' * condensed}{place}"
             yield Case(name, target, partial(contest, machine, method, data, resident, condensed))
@@ -83,7 +84,8 @@ def cases(machine: Machine) -> Iterator[Case]:
 def contest(machine: Machine, method: str, data: Data, resident: bool, condensed: bool = False) -> Contest:
     x = data.load()
     given = pdist(x) if condensed else x
-    feed, scipy = Feed(machine, given, resident), partial(hierarchy.linkage, given, method)
+    feed = Feed(machine, given, resident)
+    scipy = partial(hierarchy.linkage, given, method)
     expected = cache(scipy)
 
     def check(answer: Any, exact: bool) -> str | None:
@@ -151,7 +153,8 @@ def sampled_heights(Z: NDArray, x: NDArray, method: str, exact: bool) -> str | N
     """Work out the heights of some merges of up to 2,000 rows from the rows themselves."""
 
     def rows_of(node: int) -> NDArray:
-        waiting, rows = [node], []
+        waiting = [node]
+        rows = []
         while waiting:
             if (node := waiting.pop()) < len(x):
                 rows.append(node)

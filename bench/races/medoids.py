@@ -103,8 +103,12 @@ def pytorch(x: Tensor, start: NDArray) -> Tensor:
     """FasterPAM on chunks of candidates: make the best swap in a chunk until none helps, and go on to the next."""
     import torch
 
-    medoids, n, step = torch.as_tensor(start, device=x.device).clone(), len(x), max(16, min(512, len(x) // 16))
-    to_medoids, first, quiet = torch.cdist(x, x[medoids]), 0, 0
+    medoids = torch.as_tensor(start, device=x.device).clone()
+    n = len(x)
+    step = max(16, min(512, len(x) // 16))
+    to_medoids = torch.cdist(x, x[medoids])
+    first = 0
+    quiet = 0
     two = to_medoids.topk(2, largest=False)
     while quiet < n:
         distances = torch.cdist(x, x[first : first + step])
@@ -116,7 +120,10 @@ def pytorch(x: Tensor, start: NDArray) -> Tensor:
             if change >= 0:
                 break
             leaver, candidate = divmod(int(best), len(gains))
-            medoids[leaver], to_medoids[:, leaver], quiet = first + candidate, distances[:, candidate], 0
+            medoids[leaver] = first + candidate
+            to_medoids[:, leaver] = distances[:, candidate]
+            quiet = 0
             two = to_medoids.topk(2, largest=False)
-        first, quiet = (first + len(gains)) % n, quiet + len(gains)
+        first = (first + len(gains)) % n
+        quiet = quiet + len(gains)
     return medoids

@@ -44,7 +44,8 @@ def contest(machine: Machine, data: Data, k: int, resident: bool) -> Contest:
     x = data.load(groups=k)
     first = distinct_rows(x, k)
     centers = x[first] + x.dtype.type(0.3)  # Off the rows, where the formula would divide by zero.
-    feed, rows = Feed(machine, x, resident), checks.sample(data.n)
+    feed = Feed(machine, x, resident)
+    rows = checks.sample(data.n)
     expected = by_formula(x[rows], centers)
 
     peers: dict[str, Run] = {"PyTorch": lambda: feed.result(baselines.memberships(feed.tensor(), centers, M))}

@@ -15,7 +15,8 @@ from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
 from bench.races.decomposition import on_one_blas_thread
 
-ROUNDS, FLOOR = 10, 1e-3
+ROUNDS = 10
+FLOOR = 1e-3
 CPU = Target("CPU mixtures, ten rounds", ratio=5)
 DEFAULTS = Target("CPU mixtures, default fits", ratio=5)
 FITTED = Target("CPU mixtures, fitted", ratio=5)
@@ -65,7 +66,8 @@ def cases(machine: Machine) -> Iterator[Case]:
 def rounds(machine: Machine, data: Data, k: int, kind: str, resident: bool) -> Contest:
     """Every side answers with its last mean log density."""
     x = data.load(groups=k)
-    means, feed = x[distinct_rows(x, k)], Feed(machine, x, resident)
+    means = x[distinct_rows(x, k)]
+    feed = Feed(machine, x, resident)
     k, d = means.shape
     precision = 1 / np.median(np.square(x[checks.sample(data.n)] - means[0]).mean(axis=1))
     shape = {"full": np.tile(np.eye(d), (k, 1, 1)), "tied": np.eye(d), "diag": np.ones((k, d)), "spherical": np.ones(k)}
@@ -135,7 +137,8 @@ def one_row(machine: Machine, data: Data, k: int, kind: str, resident: bool) -> 
 def _fitted(data: Data, k: int, kind: str, method: str, n: int) -> Contest:
     """Both sides hold the same model, and apply it to the first n rows."""
     x = data.load(groups=k)
-    ours, theirs = gpuclust.GaussianMixture(k, covariance_type=kind, random_state=0).fit(x), mixture.GaussianMixture()
+    ours = gpuclust.GaussianMixture(k, covariance_type=kind, random_state=0).fit(x)
+    theirs = mixture.GaussianMixture()
     vars(theirs).update(vars(ours))
     expected = getattr(theirs, method)(x[:n].astype("float64"))
 
@@ -152,8 +155,11 @@ def pytorch(x: Any, start: NDArray, precision: float, kind: str) -> float:
     """EM in chunks, by matrix products."""
     import torch
 
-    (n, d), k, matrices = x.shape, len(start), kind in ("full", "tied")
-    means, weights = torch.as_tensor(start, dtype=x.dtype, device=x.device), x.new_full((k,), 1 / k)
+    (n, d) = x.shape
+    k = len(start)
+    matrices = kind in ("full", "tied")
+    means = torch.as_tensor(start, dtype=x.dtype, device=x.device)
+    weights = x.new_full((k,), 1 / k)
     unit = torch.eye(d, dtype=x.dtype, device=x.device) if matrices else x.new_ones(d)
     covariances = (unit / precision).expand(1 if kind == "tied" else k, *unit.shape)
     for _ in range(ROUNDS):
@@ -172,13 +178,16 @@ def pytorch(x: Any, start: NDArray, precision: float, kind: str) -> float:
             logits = torch.add(heights, squares, alpha=-0.5)
             logs = logits.logsumexp(dim=1, keepdim=True)
             shares = logits.sub_(logs).exp_().T
-            total, mass, first = total + logs.sum(), mass + shares.sum(dim=1), first + shares @ rows
+            total = total + logs.sum()
+            mass = mass + shares.sum(dim=1)
+            first = first + shares @ rows
             if kind == "full":
                 second = second + (shares[:, :, None] * rows).mT @ rows
             else:
                 second = second + (rows.T @ rows if kind == "tied" else shares @ rows.square())
         counts = mass[:, None] + 1e-12
-        weights, means = counts[:, 0] / n, first / counts
+        weights = counts[:, 0] / n
+        means = first / counts
         if kind == "full":
             covariances = second / counts[:, None] - means[:, :, None] * means[:, None]
         elif kind == "tied":

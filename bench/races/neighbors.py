@@ -56,8 +56,10 @@ def cases(machine: Machine) -> Iterator[Case]:
 
 
 def contest(machine: Machine, data: Data, k: int, resident: bool, lists: bool = False) -> Contest:
-    x, k = data.load(), min(k, data.n - 1)
-    feed, rows = Feed(machine, x, resident), checks.sample(data.n, 32)
+    x = data.load()
+    k = min(k, data.n - 1)
+    feed = Feed(machine, x, resident)
+    rows = checks.sample(data.n, 32)
     expected = np.partition(cdist(x[rows], x), k)[:, k]
 
     def check(distances: Any, exact: bool) -> str | None:

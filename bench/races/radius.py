@@ -47,12 +47,14 @@ def cases(machine: Machine) -> Iterator[Case]:
 
 def contest(machine: Machine, data: Data, resident: bool) -> Contest:
     x = data.load()
-    feed, rows = Feed(machine, x, resident), checks.sample(data.n, 32)
+    feed = Feed(machine, x, resident)
+    rows = checks.sample(data.n, 32)
     distances = cdist(x[rows], x)
     eps = eps_for(distances, NEIGHBORS + 1)
 
     def check(counts: Any, exact: bool) -> str | None:
-        slack, found = 0 if exact else 10 * checks.PEER_SLACK, checks.host(counts)[rows]
+        slack = 0 if exact else 10 * checks.PEER_SLACK
+        found = checks.host(counts)[rows]
         fewest, most = ((distances <= eps * (1 + sign * slack)).sum(axis=1) for sign in (-1, 1))
         wrong = np.count_nonzero((found < fewest) | (found > most))
         return f"{wrong} of {len(rows)} counts are off" if wrong else None

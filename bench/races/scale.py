@@ -46,7 +46,8 @@ def cases(machine: Machine) -> Iterator[Case]:
 
 def against_dask_ml(data: Data, k: int, how: str) -> Contest:
     x = data.load(groups=k)
-    rows, options = on_cluster(x), _options(x, k, how)
+    rows = on_cluster(x)
+    options = _options(x, k, how)
 
     def dask_ml() -> Fit:
         from dask_ml.cluster import KMeans
@@ -72,7 +73,8 @@ def against_threads(data: Data, k: int, method: str) -> Contest:
 
 
 def against_array(data: Data, k: int, how: str) -> Contest:
-    x, folder = data.load(groups=k), TemporaryDirectory()
+    x = data.load(groups=k)
+    folder = TemporaryDirectory()
     fit = partial(_kmeans, gpuclust.KMeans(k, **_options(x, k, how)))
     np.save(Path(folder.name, "x.npy"), x)
 

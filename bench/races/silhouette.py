@@ -16,7 +16,8 @@ from bench.machines import Feed, Machine
 from bench.race import Case, Contest, Run, Target
 from bench.races.distances import PRODUCT_METRICS, blas_matrix
 
-CPU, GPU = Target("CPU silhouette", ratio=10), Target("GPU silhouette", ratio=5)
+CPU = Target("CPU silhouette", ratio=10)
+GPU = Target("GPU silhouette", ratio=5)
 INDICES = Target("CPU Calinski-Harabasz and Davies-Bouldin", ratio=2)
 CPU_CASES = [
     (Data("blobs", 300, 4, "float64"), 3, "euclidean"),
@@ -63,7 +64,8 @@ def labelled(data: Data, k: int) -> tuple[NDArray, NDArray]:
 def index(data: Data, k: int, name: str) -> Contest:
     from sklearn import metrics
 
-    (x, labels), theirs = labelled(data, k), getattr(metrics, name)
+    (x, labels) = labelled(data, k)
+    theirs = getattr(metrics, name)
     expected = theirs(x.astype(np.float64), labels)
 
     def check(score: float, exact: bool) -> str | None:
@@ -76,11 +78,14 @@ def index(data: Data, k: int, name: str) -> Contest:
 
 def contest(machine: Machine, data: Data, k: int, metric: str, resident: bool) -> Contest:
     x, labels = labelled(data, k)
-    feed, rows, sizes = Feed(machine, x, resident), checks.sample(data.n, 32), np.bincount(labels)
+    feed = Feed(machine, x, resident)
+    rows = checks.sample(data.n, 32)
+    sizes = np.bincount(labels)
     own = labels[rows, None] == np.arange(len(sizes))
     sums = np.array([np.bincount(labels, line) for line in cdist(x[rows], x, metric)])
     means = sums / np.maximum(sizes - own, 1)
-    a, b = means[own], np.where(own, np.inf, means).min(axis=1)
+    a = means[own]
+    b = np.where(own, np.inf, means).min(axis=1)
     expected = np.where(sizes[labels[rows]] > 1, (b - a) / np.maximum(a, b), 0)
 
     def check(values: Any, exact: bool) -> str | None:
@@ -122,5 +127,6 @@ def pytorch(x: Tensor, labels: NDArray, power: float = 2.0, cells: int = 2**28) 
     sums = torch.cat([torch.cdist(rows, x, power) @ members for rows in x.split(max(1, cells // len(x)))])
     others = members.sum(dim=0) - members
     means = sums / others.clamp(min=1)
-    a, b = (means * members).sum(dim=1), means.masked_fill(members > 0, torch.inf).amin(dim=1)
+    a = (means * members).sum(dim=1)
+    b = means.masked_fill(members > 0, torch.inf).amin(dim=1)
     return torch.where((others * members).sum(dim=1) > 0, (b - a) / torch.maximum(a, b), 0)

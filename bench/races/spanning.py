@@ -39,7 +39,8 @@ def cases(machine: Machine) -> Iterator[Case]:
 
 
 def contest(data: Data) -> Contest:
-    x, rows = data.load(), checks.sample(data.n, 32)
+    x = data.load()
+    rows = checks.sample(data.n, 32)
     nearest = np.partition(cdist(x[rows], x), 1)[:, 1]
 
     def ours() -> tuple[NDArray, NDArray, NDArray]:
@@ -69,13 +70,17 @@ def peers_for(x: NDArray) -> dict[str, Run]:
 
 def prim(x: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """Prim's method on a whole matrix. No peer gives the edges from one, so this is the textbook loop in NumPy."""
-    squares, last = blas_matrix(x, metric="sqeuclidean"), 0
-    least, sources = np.full(len(x), np.inf, x.dtype), np.zeros(len(x), "int64")
+    squares = blas_matrix(x, metric="sqeuclidean")
+    last = 0
+    least = np.full(len(x), np.inf, x.dtype)
+    sources = np.zeros(len(x), "int64")
     outside = np.ones(len(x), bool)
     for _ in range(len(x) - 1):
-        outside[last], least[last] = False, np.inf
+        outside[last] = False
+        least[last] = np.inf
         nearer = np.flatnonzero((squares[last] < least) & outside)
-        least[nearer], sources[nearer] = squares[last, nearer], last
+        least[nearer] = squares[last, nearer]
+        sources[nearer] = last
         last = int(least.argmin())
     rows = np.arange(1, len(x))
     lengths = np.sqrt(squares[rows, sources[1:]])

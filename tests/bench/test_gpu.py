@@ -82,7 +82,8 @@ class EmulatedGpu(Gpu):
     """Launches end before they return, and one timed run is enough."""
 
     budget = 1e-9
-    synchronize, meter = Machine.synchronize, Machine.meter
+    synchronize = Machine.synchronize
+    meter = Machine.meter
 
 
 def test_every_loop_with_other_shapes_has_a_job():
@@ -118,7 +119,8 @@ def test_the_relay_writes_each_result_and_resumes(gpu, monkeypatch, tmp_path, ca
         rates = dict.fromkeys(["read", "write", "mma.sync"], 1)
         relay.leg(names, scale, rates, file, threading.Barrier(1), threading.Lock())
 
-    ran, words = [], ["relay", "memberships", "--only", "normals", "--out", str(tmp_path), "--scale", "1e-5"]
+    ran = []
+    words = ["relay", "memberships", "--only", "normals", "--out", str(tmp_path), "--scale", "1e-5"]
     monkeypatch.setattr(relay, "Gpu", EmulatedGpu)
     monkeypatch.setattr(relay, "run", run_here)
     monkeypatch.setattr(sys, "argv", words)

@@ -25,8 +25,10 @@ def test_the_check_of_labels_catches_other_clusters():
 
 
 def test_the_divisive_checks_catch_shuffled_labels():
-    bisecting, diana = divisive.bisecting(Machine(), ROWS, 6, False), divisive.diana(Machine(), ROWS, False)
-    labels, model = bisecting.ours(), diana.ours()
+    bisecting = divisive.bisecting(Machine(), ROWS, 6, False)
+    diana = divisive.diana(Machine(), ROWS, False)
+    labels = bisecting.ours()
+    model = diana.ours()
     assert bisecting.check(labels, True) is None and diana.check(model, True) is None
     model.labels_ = np.sort(model.labels_)
     assert bisecting.check(np.sort(labels), True) and diana.check(model, True)

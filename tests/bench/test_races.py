@@ -60,7 +60,8 @@ def test_centres_that_never_moved_are_wrong():
 
 def test_the_plain_reference_is_lloyds_method():
     x = Data("normals", 500, 4, "float64").load()
-    plain, usual = kmeans.plain_lloyd(np, x, x[:5]), kmeans.scikit_learn(x, x[:5])
+    plain = kmeans.plain_lloyd(np, x, x[:5])
+    usual = kmeans.scikit_learn(x, x[:5])
     np.testing.assert_allclose(plain.centers, usual.centers, atol=1e-12)
     assert plain.rounds == usual.rounds
 
@@ -83,7 +84,8 @@ def test_optional_peers_take_the_same_start_and_all_the_rows(peer, monkeypatch):
 def test_the_pytorch_baselines_across_chunks():
     pytest.importorskip("torch")
     x = Data("normals", 1500, 3, "float64").load()
-    centers, rows = x[:1000] + 0.1, Feed(Machine(), x, resident=False).tensor()
+    centers = x[:1000] + 0.1
+    rows = Feed(Machine(), x, resident=False).tensor()
     np.testing.assert_array_equal(checks.host(baselines.nearest(rows, centers)), cdist(x, centers).argmin(axis=1))
     np.testing.assert_array_equal(checks.host(baselines.radius_counts(rows, 0.5)), (cdist(x, x) <= 0.5).sum(axis=1))
     np.testing.assert_allclose(checks.host(baselines.memberships(rows, centers, 2)), memberships.by_formula(x, centers))
