@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.utils import check_array
 
 from gpuclust.backends import to_host
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Method
 from gpuclust.backends.protocol.metric import Metric
@@ -31,16 +32,19 @@ def agglomerate_along(
     connectivity: Any, x: Array, method: Method, name: str, parameters: dict[str, Any]
 ) -> tuple[Job, Edges, int]:
     """Build the hierarchy of rows that `read_rows` returned. Also return the number of components in the graph."""
-    n, graph = len(x), _checked(connectivity, len(x))
+    n = len(x)
+    graph = _checked(connectivity, n)
     if name == "precomputed" and method.has_centers:
         raise ValueError(f"With connectivity, {method.name.lower()} linkage needs points, not precomputed distances.")
     job = Job(x, work=0)
     if name == "precomputed":
-        x, metric = place_square(job, x), None
+        x = place_square(job, x)
+        metric = None
     else:
         space = resolve(job, name, parameters, x)
-        x, metric = space.place(job, x)[0], space.metric
+        x = space.place(job, x)[0]
         x = job.move(x, result_dtype(x))
+        metric = space.metric
 
     a, b = graph.row, graph.col
     n_components, components = connected_components(graph, directed=False)
@@ -52,12 +56,14 @@ def agglomerate_along(
         a, b = np.concatenate([np.stack([a, b]), *_bridges(job, x, metric, components)], axis=1)
 
     if method.has_centers:
-        a, b, costs = merge_along(a, b, np.empty(0), np.asarray(to_host(x), np.float64), method)
-        return job, Edges(a, b, np.sqrt(costs)), n_components
-    lengths = _lengths(job, x, metric, a, b)
-    if method == Method.SINGLE:
-        return job, _spanning_edges(a, b, lengths, n), n_components
-    return job, Edges(*merge_along(a, b, lengths, np.empty((n, 0)), method)), n_components
+        merges = merge_along(a, b, lengths=np.empty(0), x=np.asarray(to_host(x), np.float64), method=method)
+        edges = Edges(merges.kept, merges.gone, np.sqrt(merges.dissimilarities))
+    elif method == Method.SINGLE:
+        edges = _spanning_edges(a, b, _lengths(job, x, metric, a, b), n)
+    else:
+        merges = merge_along(a, b, lengths=_lengths(job, x, metric, a, b), x=np.empty((n, 0)), method=method)
+        edges = Edges(merges.kept, merges.gone, merges.dissimilarities)
+    return job, edges, n_components
 
 
 def _checked(connectivity: Any, n: int) -> coo_array:
@@ -71,18 +77,23 @@ def _checked(connectivity: Any, n: int) -> coo_array:
 
 def _bridges(job: Job, x: Array, metric: Metric | None, components: Array) -> list[Array]:
     """Return the closest pair of rows between each two components, in arrays of shape (2, pairs)."""
-    order, ends = np.argsort(components, kind="stable"), np.cumsum(np.bincount(components))
+    order = np.argsort(components, kind="stable")
+    starts = np.append(0, np.cumsum(np.bincount(components)))
     bridges = []
-    for c in range(1, len(ends)):
-        earlier, ours = order[: ends[c - 1]], order[ends[c - 1] : ends[c]]
-        rows, columns = job.move(earlier), job.move(ours)
+    for c in range(1, len(starts) - 1):
+        # Each row of the earlier components finds its nearest in component c.
+        earlier = order[: starts[c]]
+        members = order[starts[c] : starts[c + 1]]
+        rows, columns = job.move(earlier), job.move(members)
         if metric is None:
             nearest = x[rows[:, None], columns].argmin(axis=1)
         else:
             nearest = job.backend.pairwise.argmin(x[rows], x[columns], metric)
-        partners = ours[to_host(nearest)]
-        ranked = np.lexsort((_lengths(job, x, metric, earlier, partners), components[earlier]))
-        closest = ranked[np.append(0, ends[: c - 1])]
+        partners = members[to_host(nearest)]
+
+        # Sorted by component and then by length, each component's shortest edge comes at its start.
+        lengths = _lengths(job, x, metric, earlier, partners)
+        closest = np.lexsort((lengths, components[earlier]))[starts[:c]]
         bridges.append(np.sort([earlier[closest], partners[closest]], axis=0))
     return bridges
 
@@ -91,9 +102,10 @@ def _lengths(job: Job, x: Array, metric: Metric | None, a: Array, b: Array) -> A
     a, b = job.move(a, np.int32), job.move(b, np.int32)
     if metric is None:
         return to_host(x[a, b].astype(np.float64))
-    step = max(1, _BLOCK_VALUES // x.shape[1])
-    blocks = ((x.take(a[i : i + step], axis=0), x, b[i : i + step], metric) for i in range(0, len(a), step))
-    return np.concatenate([to_host(job.backend.pairwise.paired(*block)) for block in blocks])
+    lengths = []
+    for block in blocks(len(a), _BLOCK_VALUES // x.shape[1]):
+        lengths.append(to_host(job.backend.pairwise.paired(x.take(a[block], axis=0), x, b[block], metric)))
+    return np.concatenate(lengths)
 
 
 def _spanning_edges(a: Array, b: Array, lengths: Array, n: int) -> Edges:

@@ -11,7 +11,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.inputs.arrays import as_floats
 from gpuclust.inputs.matrices import as_stored
 from gpuclust.inputs.parameters import check_n_clusters, check_number
-from gpuclust.sequential.dendrogram import flat_clusters
+from gpuclust.sequential.dendrogram import FlatClusters, flat_clusters
 
 
 def cut(Z: Any, n_clusters: int | None = None, *, distance: float | None = None) -> Array:
@@ -37,16 +37,17 @@ def cut(Z: Any, n_clusters: int | None = None, *, distance: float | None = None)
     given = as_floats(Z, "Z")
     matrix = _checked(given)
     if distance is None:
-        labels = first_merges(matrix, check_n_clusters(n_clusters, len(matrix) + 1))[0]
+        labels = first_merges(matrix, check_n_clusters(n_clusters, len(matrix) + 1)).labels
     else:
         highest = as_stored(check_number(distance, "distance", finite=False), given.dtype)
-        labels = flat_clusters(matrix[:, :2], matrix[:, 2] <= highest)[0]
+        labels = flat_clusters(matrix[:, :2], matrix[:, 2] <= highest).labels
     return cuda_backend().asarray(labels) if is_on_device(Z) else labels
 
 
-def first_merges(matrix: Array, n_clusters: int) -> tuple[Array, Array]:
-    """Return `flat_clusters` of the merges that lead to this many clusters."""
-    return flat_clusters(matrix[:, :2], np.arange(len(matrix)) <= len(matrix) - n_clusters)
+def first_merges(matrix: Array, n_clusters: int) -> FlatClusters:
+    """Make the first merges of a linkage matrix, until this many clusters are left."""
+    n_merges = len(matrix) + 1 - n_clusters
+    return flat_clusters(matrix[:, :2], np.arange(len(matrix)) < n_merges)
 
 
 def check_stop(n_clusters: Any, distance_threshold: Any, n_rows: int) -> tuple[int, float]:
@@ -62,13 +63,21 @@ def _checked(given: Array) -> Array:
     matrix = np.asarray(to_host(given), np.float64)
     if matrix.ndim != 2 or matrix.shape[1] != 4:
         raise ValueError(f"Z must be a linkage matrix, of shape (n − 1, 4); got shape {matrix.shape}.")
-    n, children = len(matrix) + 1, matrix[:, :2]
-    known = (children >= 0) & (children < np.arange(n, 2 * n - 1)[:, None]) & (children == np.floor(children))
-    if not known.all():
-        row, side = np.argwhere(~known)[0]
+    n = len(matrix) + 1
+    children, heights = matrix[:, :2], matrix[:, 2]
+
+    unions = np.arange(n, 2 * n - 1)
+    exists = (children >= 0) & (children < unions[:, None]) & (children == np.floor(children))
+    if not exists.all():
+        row, side = np.argwhere(~exists)[0]
         raise ValueError(f"Row {row} of Z merges cluster {children[row, side]:g}, which does not exist by then.")
-    if (repeated := np.bincount(children.astype(np.intp).ravel()) > 1).any():
-        raise ValueError(f"Z merges cluster {repeated.argmax()} more than once.")
-    if not (proper := matrix[:, 2] >= 0).all():
-        raise ValueError(f"Row {proper.argmin()} of Z has the height {matrix[proper.argmin(), 2]:g}.")
+
+    is_repeated = np.bincount(children.astype(np.intp).ravel()) > 1
+    if is_repeated.any():
+        raise ValueError(f"Z merges cluster {is_repeated.argmax()} more than once.")
+
+    is_valid = heights >= 0  # False for NaN.
+    if not is_valid.all():
+        row = is_valid.argmin()
+        raise ValueError(f"Row {row} of Z has the height {heights[row]:g}.")
     return matrix

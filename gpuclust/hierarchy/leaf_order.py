@@ -1,4 +1,7 @@
-"""SciPy's optimal leaf ordering. It takes up to cubic time in one call, which holds the GIL and ignores Ctrl-C."""
+"""SciPy's optimal leaf ordering (Bar-Joseph, Gifford and Jaakkola, 2001).
+
+It takes up to cubic time in one call, which holds the GIL and ignores Ctrl-C. So a long one runs in a child process.
+"""
 
 from __future__ import annotations
 
@@ -19,14 +22,17 @@ pickle.dump(optimal_leaf_ordering(matrix, distances), sys.stdout.buffer)
 
 
 def optimally_ordered(matrix: Array, distances: Array) -> Array:
-    """Turn the branches of a linkage matrix, given the condensed distances. A long call gets a process to be ended."""
+    """Turn the branches of a linkage matrix, given the condensed distances."""
     from scipy.cluster.hierarchy import optimal_leaf_ordering
 
-    if len(matrix) >= _MOST_ROWS_IN_PROCESS and sys.executable and not getattr(sys, "frozen", False):
+    can_start_python = sys.executable and not getattr(sys, "frozen", False)
+    if len(matrix) >= _MOST_ROWS_IN_PROCESS and can_start_python:
         with suppress(OSError, subprocess.CalledProcessError):  # The call below then answers, or raises the cause.
-            request = pickle.dumps((sys.path, matrix, distances), protocol=5)
-            child = subprocess.run(
-                [sys.executable, "-I", "-c", _PROGRAM], input=request, capture_output=True, check=True
-            )
-            return pickle.loads(child.stdout)
+            return _ordered_in_child_process(matrix, distances)
     return optimal_leaf_ordering(matrix, distances)
+
+
+def _ordered_in_child_process(matrix: Array, distances: Array) -> Array:
+    request = pickle.dumps((sys.path, matrix, distances), protocol=5)
+    child = subprocess.run([sys.executable, "-I", "-c", _PROGRAM], input=request, capture_output=True, check=True)
+    return pickle.loads(child.stdout)

@@ -1,4 +1,4 @@
-"""FasterPAM: swap a medoid for another row as soon as that lowers the loss, until no swap does.
+"""FasterPAM (Schubert and Rousseeuw, 2021): swap a medoid for another row as soon as that lowers the loss.
 
 Swaps come one after another, but few rows are ever worth swapping in. So all rows are *screened* in parallel, in
 batches, and the swaps are made among a *shortlist* of those that came nearest to helping. The search ends when every
@@ -7,25 +7,33 @@ row has been screened against the same medoids, and none helped.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuclust import tuning_linkage as tuning
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.linkage import Search
+from gpuclust.backends.protocol.linkage import MedoidSearch
 from gpuclust.backends.protocol.metric import Core, Metric
 from gpuclust.execution.job import Job
 from gpuclust.inputs.arrays import result_dtype
 from gpuclust.progress import Report
 
+# These set the order of the swaps, and so which local optimum a seed leads to.
 FEW_ROWS = 1024  # Up to here, every row is on the shortlist.
-_BATCHES = 4  # In a pass. More of them swap sooner, but on less evidence.
-_PER_MEDOID, _ONE_ROW_IN, _SHORTLIST_BYTES = 4, 64, 2**28  # The shortlist is the longer of these, within that size.
-_WIDE = 64  # From this many features, storing a distance is quicker than working it out in each pass.
-_SMALL_MATRIX_BYTES, _MOST_ROWS_A_FEATURE = 2**24, 4  # A matrix is stored if it is small, or not much larger than X.
+_BATCHES_PER_PASS = 4  # More of them swap sooner, but on less evidence.
+_SHORTEST_SHORTLIST = 16
+_SHORTLISTED_PER_MEDOID = 4
+_ROWS_PER_SHORTLISTED = 64
 _RESOLUTION = {4: 1e-6, 8: 1e-12}  # A change below this share of a cluster's loss is rounding. By itemsize.
+
+# Limits on memory.
+_MOST_SHORTLIST_BYTES = 2**28
+_SMALL_MATRIX_BYTES = 2**24
+_MOST_MATRIX_TO_ROWS = 4  # A larger matrix is stored only if it has at most this many times the values of X.
 
 
 class Solution(NamedTuple):
@@ -34,58 +42,106 @@ class Solution(NamedTuple):
     converged: bool
 
 
-class Stored:
-    """Rows whose distances are all at hand. A row's line in the table is its own index."""
+class StoredDistances:
+    """Rows whose distances are all at hand, so that every row is a candidate of one search."""
 
-    search: Search
+    search: MedoidSearch
 
     def __init__(self, job: Job, matrix: Array, weights: Array) -> None:
-        self.backend, self.matrix, self.weights = job.backend, matrix, weights
+        self.backend = job.backend
+        self.matrix = matrix
+        self.weights = weights
 
-    def begin(self, medoids: Array, shortlist: Array) -> None:
-        self.search = self.backend.linkage.fasterpam(self.matrix, medoids, self.weights)
-        self.swap(shortlist)
+    def begin(self, medoids: Array) -> None:
+        self.search = self.backend.linkage.medoid_search(self.matrix, medoids, self.weights)
 
     def swap(self, shortlist: Array) -> int:
         return self.search.swap(shortlist)
 
-    def screen(self, candidates: Array) -> Array:
-        return self.search.changes(candidates)
+    def screen(self, rows: Array) -> Array:
+        return self.search.loss_changes(rows)
 
     @property
     def medoids(self) -> Array:
-        return self.search.slots
+        return self.search.medoids
 
 
-class Computed:
-    """Rows whose distances are worked out as needed. The table has lines for the medoids and the shortlist alone."""
+class ComputedDistances:
+    """Rows whose distances are worked out as needed. Only those from the medoids and the shortlist are stored."""
 
-    search: Search
+    search: MedoidSearch
     medoids: Array
 
     def __init__(self, job: Job, x: Array, metric: Metric, weights: Array) -> None:
-        self.backend, self.x, self.metric, self.weights = job.backend, x, metric, weights
+        self.backend = job.backend
+        self.x = x
+        self.metric = metric
+        self.weights = weights
 
-    def begin(self, medoids: Array, shortlist: Array) -> None:
+    def begin(self, medoids: Array) -> None:
         self.medoids = medoids
-        self.swap(shortlist)
 
     def swap(self, shortlist: Array) -> int:
-        xp, k = self.backend.xp, len(self.medoids)
+        xp = self.backend.xp
+        if hasattr(self, "search"):
+            del self.search  # Its distances go before the new ones come.
         rows = xp.concatenate([self.medoids, shortlist[~xp.isin(shortlist, self.medoids)]])
-        vars(self).pop("search", None)  # The old table goes before the new one comes.
-        table = self.backend.pairwise.matrix(self.x[rows], self.x, self.metric, self.weights.dtype)
-        lines = xp.arange(len(rows), dtype=np.int32)
-        self.search = self.backend.linkage.fasterpam(table, lines[:k], self.weights)
-        swaps = self.search.swap(lines)
-        self.medoids = rows[self.search.slots]
-        return swaps
+        distances = self.backend.pairwise.matrix(self.x[rows], self.x, self.metric, self.weights.dtype)
+        candidates = xp.arange(len(rows), dtype=np.int32)
+        self.search = self.backend.linkage.medoid_search(distances, candidates[: len(self.medoids)], self.weights)
+        n_swaps = self.search.swap(candidates)
+        self.medoids = rows[self.search.medoids]
+        return n_swaps
 
-    def screen(self, candidates: Array) -> Array:
-        return self.search.changes_of_rows(self.x, self.metric, candidates)
+    def screen(self, rows: Array) -> Array:
+        return self.search.loss_changes_of_rows(self.x, self.metric, rows)
 
 
-def distances_for(job: Job, x: Array, metric: Metric | None, weights: Array, k: int) -> Stored | Computed:
+def faster_pam(
+    distances: StoredDistances | ComputedDistances,
+    start: NDArray[np.int32],
+    rng: np.random.Generator,
+    max_iter: int,
+    report: Report,
+) -> Solution:
+    """Improve on the medoids `start`, in at most `max_iter` passes over the rows."""
+    backend, xp = distances.backend, distances.backend.xp
+    n, k = len(distances.weights), len(start)
+    itemsize = distances.weights.itemsize
+    n_shortlisted = shortlist_size(n, k, itemsize)
+    batch_size = math.ceil(n / _BATCHES_PER_PASS)
+    order = backend.asarray(rng.permutation(n), np.int32)
+
+    distances.begin(backend.asarray(start))
+    distances.swap(order[n - n_shortlisted :])
+
+    loss_changes = xp.full(n, np.inf)  # From each row's latest screening.
+    n_screened = 0
+    since_swap = n if n_shortlisted == n else 0  # Rows that are known not to improve on the present medoids.
+    while since_swap < n and n_screened < max_iter * n:
+        first = n_screened % n
+        batch = order[first : first + batch_size]
+        found = distances.screen(batch)
+        loss_changes[batch] = found
+        n_screened += len(batch)
+        since_swap += len(batch)
+
+        rounding = _RESOLUTION[itemsize] * distances.search.loss() / k
+        if float(found.min()) < -rounding:
+            loss_changes[distances.medoids] = np.inf
+            shortlist = xp.argsort(loss_changes)[:n_shortlisted].astype(np.int32)
+            if distances.swap(shortlist):
+                since_swap = 0
+            loss_changes[shortlist] = distances.screen(shortlist)
+        report(f"Pass {math.ceil(n_screened / n)}", since_swap, n)
+
+    n_passes = max(1, math.ceil(n_screened / n))
+    return Solution(np.sort(to_host(distances.medoids)), n_passes, converged=since_swap >= n)
+
+
+def distances_for(
+    job: Job, x: Array, metric: Metric | None, weights: Array, k: int
+) -> StoredDistances | ComputedDistances:
     """Store the matrix where that pays. Without a `metric`, `x` is the matrix.
 
     The two ways round differently, and so may end at different optima. The shape alone chooses between them, never the
@@ -93,47 +149,32 @@ def distances_for(job: Job, x: Array, metric: Metric | None, weights: Array, k: 
     """
     x = job.move(x, result_dtype(x))
     if metric is None:
-        return Stored(job, x, weights)
-    n, size = len(x), shortlist_size(len(x), k, weights.itemsize)
-    stored = size == n or matrix_pays(x, metric, weights.itemsize)
-    lines = n if stored else k + size
-    what = f"A table of {lines:,} × {n:,} distances"
-    job.require(lines * n * weights.itemsize, what, "Lower n_clusters, or set sample_size.")
-    if stored:
-        return Stored(job, job.backend.pairwise.matrix(x, None, metric, weights.dtype), weights)
-    return Computed(job, x, metric, weights)
+        return StoredDistances(job, x, weights)
+    n = len(x)
+    n_shortlisted = shortlist_size(n, k, weights.itemsize)
+    stores_all = n_shortlisted == n or matrix_pays(x, metric, weights.itemsize)
+    n_candidates = n if stores_all else k + n_shortlisted
+    what = f"A table of {n_candidates:,} × {n:,} distances"
+    job.require(n_candidates * n * weights.itemsize, what, "Lower n_clusters, or set sample_size.")
+    if stores_all:
+        return StoredDistances(job, job.backend.pairwise.matrix(x, None, metric, weights.dtype), weights)
+    return ComputedDistances(job, x, metric, weights)
 
 
 def matrix_pays(x: Array, metric: Metric, itemsize: int) -> bool:
-    """It does if distances are dear, and it leaves the memory linear in the size of `x`."""
+    """Tell whether distances are slow to work out, and their matrix is either small or not much larger than `x`."""
     n, d = x.shape
-    dear = d >= _WIDE or metric.core == Core.POWER
-    return dear and (n * n * itemsize <= _SMALL_MATRIX_BYTES or n <= _MOST_ROWS_A_FEATURE * d)
+    is_slow = d >= tuning.PAM_LEAST_FEATURES_TO_STORE or metric.core == Core.POWER
+    is_lean = n * n * itemsize <= _SMALL_MATRIX_BYTES or n <= _MOST_MATRIX_TO_ROWS * d
+    return is_slow and is_lean
 
 
 def shortlist_size(n: int, k: int, itemsize: int) -> int:
-    """A list that would hold a third of the rows takes them all, which saves screening them."""
-    size = max(16, min(max(_PER_MEDOID * k, n // _ONE_ROW_IN), _SHORTLIST_BYTES // (n * itemsize)))
-    return n if n <= FEW_ROWS or (3 * size > n and n * n * itemsize <= _SHORTLIST_BYTES) else size
-
-
-def faster_pam(
-    rows: Stored | Computed, start: NDArray[np.int32], rng: np.random.Generator, max_iter: int, report: Report
-) -> Solution:
-    """Improve on the medoids `start`, in at most `max_iter` passes over the rows."""
-    backend, xp, n, k = rows.backend, rows.backend.xp, len(rows.weights), len(start)
-    order, size = backend.asarray(rng.permutation(n), np.int32), shortlist_size(n, k, rows.weights.itemsize)
-    rows.begin(backend.asarray(start), order[n - size :])
-    step, screened, quiet = -(-n // _BATCHES), 0, n if size == n else 0
-    changes = xp.full(n, np.inf)  # From each row's latest screening.
-    while quiet < n and screened < max_iter * n:
-        batch = order[screened % n :][:step]
-        changes[batch] = found = rows.screen(batch)
-        screened, quiet = screened + len(batch), quiet + len(batch)
-        if float(found.min()) < -_RESOLUTION[rows.weights.itemsize] * rows.search.loss() / k:
-            changes[rows.medoids] = np.inf
-            shortlist = xp.argsort(changes)[:size].astype(np.int32)
-            quiet = 0 if rows.swap(shortlist) else quiet
-            changes[shortlist] = rows.screen(shortlist)
-        report(f"Pass {-(-screened // n)}", quiet, n)
-    return Solution(np.sort(to_host(rows.medoids)), max(1, -(-screened // n)), quiet >= n)
+    if n <= FEW_ROWS:
+        return n
+    wanted = max(_SHORTLISTED_PER_MEDOID * k, n // _ROWS_PER_SHORTLISTED)
+    room = _MOST_SHORTLIST_BYTES // (n * itemsize)
+    size = max(_SHORTEST_SHORTLIST, min(wanted, room))
+    if 3 * size > n and room >= n:  # A list of a third of the rows may as well take all, which saves screening them.
+        return n
+    return size

@@ -1,135 +1,165 @@
-// A run of merges, as the backend protocol describes it, with no word to the host between them.
+// Müllner's generic algorithm (2011): merge the closest pair again and again, with no word to the host between merges.
+// The CPU's generic_linkage.py explains the bounds and the node ids.
 //
-// In a *turn*, the grid finds one cluster's cheapest older partner, and the least bound among the other clusters. The
-// last block to finish then chooses the next turn: a merge if the least bound of all is still a true cost, and
-// otherwise another look. That block alone writes what the others read, and only after they have all arrived.
+// In a *step*, the grid finds one cluster's nearest among the older ones, and the least bound among the other clusters.
+// The last block to finish then chooses the next step: a merge if the least bound of all is still a true
+// dissimilarity, and otherwise another search. That block alone writes what the others read, and only after they have
+// all arrived.
 //
-// One launch takes many turns. Each turn is cut into as many shares as there are blocks, and a block draws a ticket
-// for its next share. It waits only for earlier tickets, which running blocks hold, so this cannot deadlock however
+// One launch takes many steps. Each step is cut into as many parts as there are blocks, and a block draws a ticket
+// for its next part. It waits only for earlier tickets, which running blocks hold, so this cannot deadlock however
 // few blocks are resident.
 //
 // The clusters offer:
-//   lanes()                 how many neighbouring lanes share the work on a cluster
-//   cost(turn, j, wanted)   the cost between the turn's cluster and j; the whole warp calls it
-//   begin(turn)             what must precede a merge's turn; the whole block calls it
+//   lanes()                         how many neighbouring lanes share the work on a cluster
+//   dissimilarity(step, j, wanted)  between the step's cluster and j; the whole warp calls it
+//   begin_merge(step)               what must precede a step that merges; the whole block calls it
 #pragma once
 #include "core/minimum.cuh"
 
 enum class Method : int { kSingle, kComplete, kAverage, kWeighted, kWard, kCentroid, kMedian };  // As in the protocol.
 
 struct Merge {
-  double cost, ours, theirs;  // The sizes of the cluster that is kept and of the one that goes.
+  double dissimilarity;
+  double kept_size, gone_size;
 
+  // The weight of the cluster that goes.
   __device__ double share(Method method) const {
-    return method == Method::kWeighted || method == Method::kMedian ? 0.5 : theirs / (ours + theirs);
+    return method == Method::kWeighted || method == Method::kMedian ? 0.5 : gone_size / (kept_size + gone_size);
   }
 };
 
 // All zeros is a valid start.
-struct Turn {
+struct LinkageStep {
   Merge merge;
-  int kept, gone;  // Equal in a turn that only looks.
-  int done;        // Merges whose turn is over.
+  int kept, gone;  // Equal in a step that only searches.
+  int n_merged;    // Merges whose step is over.
+
+  __device__ bool merges() const { return kept != gone; }
 };
 
-// All zeros at each launch. The one that blocks spin on has a cache line to itself.
-struct Counters {
-  unsigned tickets, arrivals, padding[30];
-  unsigned turns_over;
+// All zeros at each launch.
+struct Tickets {
+  unsigned drawn;
+  unsigned arrived;
+  unsigned padding[30];  // Blocks spin on the next word, so it has a cache line to itself.
+  unsigned steps_over;
 };
 
-// Mirrors `Run` in runs.py.
-struct Run {
+// Mirrors `GenericLinkage` in generic_linkage.py.
+struct GenericLinkage {
   int* nearest;
   double* bounds;
-  int* born;  // The m first clusters at 0 to m − 1, and the union from merge t at m + t.
-  int* seen;  // When the partner in `nearest` was born, to tell whether it has changed since.
+  int* node_ids;
+  int* nearest_ids;  // The node id that `nearest` had when it was found, to tell whether it has merged since.
   double* sizes;
-  int *kept, *gone;
-  double* costs;
-  Least* by_block;  // Two for each.
-  Turn* turn;
-  Counters* counters;
+  int *kept, *gone;  // The merges made, with the next field.
+  double* dissimilarities;
+  Least* by_part;  // Each part's nearest cluster and least bound.
+  LinkageStep* step;
+  Tickets* tickets;
   int m, n_merges;
 };
 
-constexpr int kGone = 0x7fffffff;
+constexpr int kGone = 0x7fffffff;  // The node id of a cluster that is gone, and the key of `Least::none()`.
 
-__device__ inline void choose_turn(const Run& run, Least partner, Least other) {
-  Turn turn = *run.turn;
-  const int looked = turn.kept, found = partner.key == kGone ? looked : partner.key;
-  run.nearest[looked] = found, run.bounds[looked] = partner.value, run.seen[looked] = run.born[found];
-  turn.done += turn.kept != turn.gone;
-  // On a tie the cluster goes again, so that it merges before its new partner can change.
-  const int i = partner.value <= other.value ? looked : other.key, j = run.nearest[i];
-  turn.kept = turn.gone = i;
-  if (turn.done < run.n_merges && j != i && run.born[j] == run.seen[i]) {
-    turn.gone = j, turn.merge = {run.bounds[i], run.sizes[i], run.sizes[j]};
-    run.kept[turn.done] = i, run.gone[turn.done] = j, run.costs[turn.done] = run.bounds[i];
-    run.born[i] = run.m + turn.done, run.born[j] = kGone, run.sizes[i] += run.sizes[j];
+// Records what the last step found, and writes the next one. One thread calls this.
+__device__ inline void choose_step(const GenericLinkage& linkage, Least nearest, Least least_bound) {
+  LinkageStep step = *linkage.step;
+  const int searcher = step.kept;
+  const int found = nearest.key == kGone ? searcher : nearest.key;
+  linkage.nearest[searcher] = found;
+  linkage.nearest_ids[searcher] = linkage.node_ids[found];
+  linkage.bounds[searcher] = nearest.value;
+  step.n_merged += step.merges();
+
+  // On a tie the same cluster goes again, so that it merges before its new nearest can.
+  const int i = nearest.value <= least_bound.value ? searcher : least_bound.key;
+  const int j = linkage.nearest[i];
+  const int t = step.n_merged;
+  step.kept = step.gone = i;
+  if (t < linkage.n_merges && j != i && linkage.node_ids[j] == linkage.nearest_ids[i]) {
+    step.gone = j;
+    step.merge = {linkage.bounds[i], linkage.sizes[i], linkage.sizes[j]};
+    linkage.kept[t] = i;
+    linkage.gone[t] = j;
+    linkage.dissimilarities[t] = linkage.bounds[i];
+    linkage.node_ids[i] = linkage.m + t;
+    linkage.node_ids[j] = kGone;
+    linkage.sizes[i] += linkage.sizes[j];
   }
-  *run.turn = turn;
+  *linkage.step = step;
 }
 
-// Returns the block's next ticket, once that ticket's turn has come or the last of `turns` is past.
-__device__ inline unsigned next_ticket(const Run& run, unsigned turns) {
+// Returns the block's next ticket, once that ticket's step has come or the last of `n_steps` is past.
+__device__ inline unsigned next_ticket(Tickets* tickets, unsigned n_steps) {
   __shared__ unsigned ticket;
   __syncthreads();
   if (threadIdx.x == 0) {
-    ticket = atomicAdd(&run.counters->tickets, 1u);
-    const unsigned number = ticket / gridDim.x;
-    while (number < turns && *static_cast<volatile unsigned*>(&run.counters->turns_over) < number) {}
+    ticket = atomicAdd(&tickets->drawn, 1u);
+    const unsigned step_number = ticket / gridDim.x;
+    while (step_number < n_steps && *static_cast<volatile unsigned*>(&tickets->steps_over) < step_number) {}
     __threadfence();
   }
   __syncthreads();
   return ticket;
 }
 
-// Hands in a share's results. The last block to do so gets true, and the results of all the shares.
-__device__ inline bool arrive(const Run& run, unsigned share, Least& partner, Least& other) {
-  bool last = false;
+// Hands in a part's results. The last block to do so gets true, and the results of all the parts.
+__device__ inline bool arrive(const GenericLinkage& linkage, unsigned part, Least& nearest, Least& least_bound) {
+  bool is_last = false;
   if (threadIdx.x == 0) {
-    run.by_block[2 * share] = partner, run.by_block[2 * share + 1] = other;
+    linkage.by_part[2 * part] = nearest;
+    linkage.by_part[2 * part + 1] = least_bound;
     __threadfence();
-    last = (atomicAdd(&run.counters->arrivals, 1u) + 1) % gridDim.x == 0;
-    if (last) __threadfence();
+    is_last = (atomicAdd(&linkage.tickets->arrived, 1u) + 1) % gridDim.x == 0;
+    if (is_last) __threadfence();
   }
-  if (!__syncthreads_or(last)) return false;
-  for (unsigned block = threadIdx.x; block < gridDim.x; block += blockDim.x)
-    partner.take(run.by_block[2 * block]), other.take(run.by_block[2 * block + 1]);
-  partner = block_least(partner), other = block_least(other);
+  if (!__syncthreads_or(is_last)) return false;
+  for (unsigned other = threadIdx.x; other < gridDim.x; other += blockDim.x) {
+    nearest.take(linkage.by_part[2 * other]);
+    least_bound.take(linkage.by_part[2 * other + 1]);
+  }
+  nearest = block_least(nearest);
+  least_bound = block_least(least_bound);
   return true;
 }
 
-template <class Clusters> __device__ __forceinline__ void take_turns(const Clusters& clusters, const Run& run, int turns) {
+template <class Clusters>
+__device__ __forceinline__ void generic_linkage(const Clusters& clusters, const GenericLinkage& linkage, int n_steps) {
   const int per_block = blockDim.x / clusters.lanes();
   const bool alone = gridDim.x == 1;
   for (unsigned count = 0;; ++count) {
-    const unsigned ticket = alone ? count : next_ticket(run, turns);
-    const unsigned number = ticket / gridDim.x, share = ticket % gridDim.x;
-    if (number >= turns) return;
-    const Turn turn = *run.turn;
-    if (turn.done == run.n_merges) return;
+    const unsigned ticket = alone ? count : next_ticket(linkage.tickets, n_steps);
+    const unsigned step_number = ticket / gridDim.x;
+    const unsigned part = ticket % gridDim.x;
+    if (step_number >= n_steps) return;
+    const LinkageStep step = *linkage.step;
+    if (step.n_merged == linkage.n_merges) return;
 
-    const int mine = run.born[turn.kept];
-    Least partner = Least::none(), other = Least::none();
-    for (long long first = (long long)share * per_block; first < run.m; first += gridDim.x * per_block) {
+    const int own_id = linkage.node_ids[step.kept];
+    Least nearest = Least::none();
+    Least least_bound = Least::none();
+    for (long long first = (long long)part * per_block; first < linkage.m; first += gridDim.x * per_block) {
       const long long j = first + threadIdx.x / clusters.lanes();
-      const int born = j < run.m ? run.born[j] : kGone;
-      const double cost = clusters.cost(turn, j, born < mine);  // A union is the youngest, so it meets all the others.
-      if (born < mine) partner.take({cost, j});
-      if (born != kGone && born != mine) other.take({run.bounds[j], j});
+      const int id = j < linkage.m ? linkage.node_ids[j] : kGone;
+      const bool is_older = id < own_id;  // A new union is the youngest, so it reaches all the others.
+      const double dissimilarity = clusters.dissimilarity(step, j, is_older);
+      if (is_older) nearest.take({dissimilarity, j});
+      if (id != kGone && id != own_id) least_bound.take({linkage.bounds[j], j});
     }
-    partner = block_least(partner), other = block_least(other);
-    if (!alone && !arrive(run, share, partner, other)) continue;
+    nearest = block_least(nearest);
+    least_bound = block_least(least_bound);
+    if (!alone && !arrive(linkage, part, nearest, least_bound)) continue;
 
-    if (threadIdx.x == 0) choose_turn(run, partner, other);
+    if (threadIdx.x == 0) choose_step(linkage, nearest, least_bound);
     __syncthreads();
-    if (run.turn->kept != run.turn->gone) clusters.begin(*run.turn);
+    if (linkage.step->merges()) clusters.begin_merge(*linkage.step);
     __syncthreads();
     if (!alone && threadIdx.x == 0) {
       __threadfence();
-      atomicExch(&run.counters->turns_over, run.turn->done == run.n_merges ? turns : number + 1);
+      const bool finished = linkage.step->n_merged == linkage.n_merges;
+      atomicExch(&linkage.tickets->steps_over, finished ? n_steps : step_number + 1);
     }
   }
 }

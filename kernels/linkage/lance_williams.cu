@@ -1,65 +1,84 @@
-// Clusters whose costs are stored in a square matrix, and updated by Lance and Williams's formulas.
+// Clusters whose dissimilarities are stored in a square matrix, and updated by the Lance–Williams formulas (1967).
 #include "linkage/generic_linkage.cuh"
 
-// Mirrors `Table` in stored.py. A cluster stays in its row of the matrix, whose entries move left as others go.
-struct Table {
-  double* matrix;
+// Mirrors `ClusterMatrix` in lance_williams.py. A cluster stays in its row, whose entries move left as others go.
+struct ClusterMatrix {
+  double* values;
   const long long* starts;  // Of each cluster's row.
   const double* sizes;
   Method method;
 
-  // The cost between a cluster of this size and a union, given those to its parts.
-  __device__ double updated(const Merge& merge, double kept, double gone, double size) const {
-    if (method == Method::kComplete) return max(kept, gone);
-    if (method == Method::kWard)
-      return kept + (merge.theirs * (gone - kept) + size * (gone - merge.cost)) / (merge.ours + merge.theirs + size);
-    const double share = merge.share(method), pull = method > Method::kWard ? share * (1 - share) * merge.cost : 0;
-    return kept - pull + share * (gone - kept);  // In this form, the mean of equal costs is exact.
+  // The dissimilarity between a cluster of this size and a union, given those to its parts.
+  __device__ double lance_williams(const Merge& merge, double to_kept, double to_gone, double size) const {
+    if (method == Method::kComplete) return max(to_kept, to_gone);
+    if (method == Method::kWard) {
+      const double total_size = merge.kept_size + merge.gone_size + size;
+      return to_kept + (merge.gone_size * (to_gone - to_kept) + size * (to_gone - merge.dissimilarity)) / total_size;
+    }
+    const double share = merge.share(method);
+    const double pair_term = method > Method::kWard ? share * (1 - share) * merge.dissimilarity : 0;
+    return to_kept - pair_term + share * (to_gone - to_kept);  // In this form, the mean of equal values is exact.
   }
 
   __device__ int lanes() const { return 1; }
-  __device__ void begin(const Turn&) const {}
+  __device__ void begin_merge(const LinkageStep&) const {}
 
-  // Only the thread that has j touches the two entries of the pair.
-  __device__ double cost(const Turn& turn, long long j, bool wanted) const {
+  // A step that merges also writes the union's row and column. Only the thread that has j touches its two entries.
+  __device__ double dissimilarity(const LinkageStep& step, long long j, bool wanted) const {
     if (!wanted) return 0;
-    double& entry = matrix[starts[turn.kept] + j];
-    if (turn.kept != turn.gone)
-      matrix[starts[j] + turn.kept] = entry = updated(turn.merge, entry, matrix[starts[turn.gone] + j], sizes[j]);
-    return entry;
+    double value = values[starts[step.kept] + j];
+    if (step.merges()) {
+      value = lance_williams(step.merge, value, values[starts[step.gone] + j], sizes[j]);
+      values[starts[step.kept] + j] = value;
+      values[starts[j] + step.kept] = value;
+    }
+    return value;
   }
 };
 
-KERNEL __launch_bounds__(1024) run_stored(Table table, Run run, int turns) { take_turns(table, run, turns); }
+KERNEL __launch_bounds__(1024) merge_closest_in_matrix(ClusterMatrix matrix, GenericLinkage linkage, int n_steps) {
+  generic_linkage(matrix, linkage, n_steps);
+}
 
 // One block takes a surviving row. It merges the row and then the columns with their `partners` (−1 for none), drops
 // the columns that are gone, and finds the nearest. Null `survivors` means all, and leaves the matrix as it is.
 //
 // The row is rewritten in place: a partner has the higher number, so entry k depends only on entries from k on. The
 // other row that a block reads is one that is gone, which no block writes.
-KERNEL close_up(Table table, const int* survivors, const int* partners, const double* pair_costs, int* nearest,
-                double* costs) {
-  const int left = gridDim.x, i = survivors ? survivors[blockIdx.x] : blockIdx.x, gone = partners[i];
-  double* ours = table.matrix + table.starts[i];
-  const double* theirs = table.matrix + table.starts[gone < 0 ? i : gone];
-  const Merge merge = {pair_costs[i], table.sizes[i], gone < 0 ? 0 : table.sizes[gone]};
-  const auto to = [&](int j) { return gone < 0 ? ours[j] : table.updated(merge, ours[j], theirs[j], table.sizes[j]); };
+KERNEL compact_matrix(ClusterMatrix matrix, const int* survivors, const int* partners, const double* to_partners,
+                      int* nearest, double* dissimilarities) {
+  const int n_left = gridDim.x;
+  const int i = survivors ? survivors[blockIdx.x] : blockIdx.x;
+  const int gone = partners[i];
+  double* row = matrix.values + matrix.starts[i];
+  const double* gone_row = matrix.values + matrix.starts[gone < 0 ? i : gone];
+  const Merge row_merge = {to_partners[i], matrix.sizes[i], gone < 0 ? 0 : matrix.sizes[gone]};
+  const double size = row_merge.kept_size + row_merge.gone_size;
+  const auto merged_row = [&](int j) {
+    return gone < 0 ? row[j] : matrix.lance_williams(row_merge, row[j], gone_row[j], matrix.sizes[j]);
+  };
 
-  Least best = Least::none();
-  for (int first = 0; first < left; first += blockDim.x) {
+  Least best = Least::none();  // Its key is the row XOR the column, since the least of those wins a tie.
+  for (int first = 0; first < n_left; first += blockDim.x) {
     const int k = first + threadIdx.x;
-    double cost = 0;
-    if (k < left && k != blockIdx.x) {
-      const int j = survivors ? survivors[k] : k, other = partners[j];
-      cost = to(j);
-      if (other >= 0)
-        cost = table.updated({pair_costs[j], table.sizes[j], table.sizes[other]}, cost, to(other), merge.ours + merge.theirs);
-      best.take({cost, k ^ blockIdx.x});
+    double value = 0;
+    if (k < n_left && k != blockIdx.x) {
+      const int j = survivors ? survivors[k] : k;
+      const int partner = partners[j];
+      value = merged_row(j);
+      if (partner >= 0) {
+        const Merge column_merge = {to_partners[j], matrix.sizes[j], matrix.sizes[partner]};
+        value = matrix.lance_williams(column_merge, value, merged_row(partner), size);
+      }
+      best.take({value, k ^ blockIdx.x});
     }
     if (!survivors) continue;
     __syncthreads();
-    if (k < left) ours[k] = cost;
+    if (k < n_left) row[k] = value;
   }
   best = block_least(best);
-  if (threadIdx.x == 0) nearest[blockIdx.x] = best.key ^ blockIdx.x, costs[blockIdx.x] = best.value;
+  if (threadIdx.x == 0) {
+    nearest[blockIdx.x] = best.key ^ blockIdx.x;
+    dissimilarities[blockIdx.x] = best.value;
+  }
 }

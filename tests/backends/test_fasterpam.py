@@ -1,4 +1,4 @@
-"""The medoids family against the definition of a swap."""
+"""FasterPAM's primitives against the definition of a swap."""
 
 import numpy as np
 import pytest
@@ -13,32 +13,36 @@ from tests.samples import sample
 TOLERANCE = {np.float32: 1e-5, np.float64: 1e-10}
 
 
-def start(backend, table, k):
+def start(backend, distances, k):
     rng = np.random.default_rng(k)
-    slots = rng.choice(len(table), k, replace=False).astype(np.int32)
-    weights = rng.uniform(0.1, 1, len(table)).astype(table.dtype)
-    return backend.linkage.fasterpam(*map(backend.asarray, (table, slots, weights))), slots, weights
+    medoids = rng.choice(len(distances), k, replace=False).astype(np.int32)
+    weights = rng.uniform(0.1, 1, len(distances)).astype(distances.dtype)
+    return backend.linkage.medoid_search(*map(backend.asarray, (distances, medoids, weights))), medoids, weights
 
 
-def assert_priced(found, table, slots, weights):
-    loss, expected = oracle.loss(table, slots, weights), oracle.changes(table, slots, weights)
+def assert_loss_changes(found, distances, medoids, weights):
+    loss = oracle.loss(distances, medoids, weights)
+    expected = oracle.changes(distances, medoids, weights)
     # A swap that more than doubles the loss need only be seen to be that bad.
-    assert_allclose(np.minimum(found, loss), np.minimum(expected, loss), atol=TOLERANCE[table.dtype.type] * loss)
+    assert_allclose(np.minimum(found, loss), np.minimum(expected, loss), atol=TOLERANCE[distances.dtype.type] * loss)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("n", "k"), [(3, 2), (17, 1), (64, 2), (75, 9), (150, 70)])
-def test_prices_before_and_after_swaps(backend, n, k, dtype):
+def test_loss_changes_before_and_after_swaps(backend, n, k, dtype):
     x = sample("blobs", n, 3)
-    table, everyone = cdist(x, x).astype(dtype), backend.xp.arange(n, dtype=np.int32)
-    search, slots, weights = start(backend, table, k)
-    assert_priced(backend.to_host(search.changes(everyone)), table, slots, weights)
+    distances = cdist(x, x).astype(dtype)
+    everyone = backend.xp.arange(n, dtype=np.int32)
+    search, medoids, weights = start(backend, distances, k)
+    assert_loss_changes(backend.to_host(search.loss_changes(everyone)), distances, medoids, weights)
 
-    swaps, after = search.swap(everyone), backend.to_host(search.slots)
-    assert swaps >= np.count_nonzero(after != slots) and len(set(after)) == k
-    assert search.loss() == pytest.approx(oracle.loss(table, after, weights), TOLERANCE[dtype])
-    assert oracle.changes(table, after, weights).min() >= -TOLERANCE[dtype] * search.loss()
-    assert_priced(backend.to_host(search.changes(everyone)), table, after, weights)
+    n_swaps = search.swap(everyone)
+    after = backend.to_host(search.medoids)
+    assert n_swaps >= np.count_nonzero(after != medoids)
+    assert len(set(after)) == k
+    assert search.loss() == pytest.approx(oracle.loss(distances, after, weights), TOLERANCE[dtype])
+    assert oracle.changes(distances, after, weights).min() >= -TOLERANCE[dtype] * search.loss()
+    assert_loss_changes(backend.to_host(search.loss_changes(everyone)), distances, after, weights)
     assert search.swap(everyone) == 0
 
 
@@ -54,40 +58,44 @@ def test_prices_before_and_after_swaps(backend, n, k, dtype):
     ],
 )
 @pytest.mark.parametrize(("kind", "k"), [("blobs", 1), ("blobs", 7), ("normal", 25)])
-def test_rows_without_lines_get_the_same_prices(backend, metric, name, d, dtype, kind, k):
+def test_computed_distances_give_the_same_loss_changes(backend, metric, name, d, dtype, kind, k):
     """The CPU skips far clusters by the triangle inequality, which some of these metrics bend or break."""
     x = sample(kind, 203, d, dtype)
-    table = cdist(x, x, name, **({"p": metric.p} if name == "minkowski" else {})).astype(dtype)
-    search, slots, weights = start(backend, table, k)
-    found = search.changes_of_rows(backend.asarray(x), metric, backend.xp.arange(len(x), dtype=np.int32))
-    assert_priced(backend.to_host(found), table, slots, weights)
+    distances = cdist(x, x, name, **({"p": metric.p} if name == "minkowski" else {})).astype(dtype)
+    search, medoids, weights = start(backend, distances, k)
+    found = search.loss_changes_of_rows(backend.asarray(x), metric, backend.xp.arange(len(x), dtype=np.int32))
+    assert_loss_changes(backend.to_host(found), distances, medoids, weights)
 
 
 def test_only_candidates_are_swapped_in(backend):
     x = sample("normal", 90, 2)
-    search, slots, _ = start(backend, cdist(x, x), 5)
+    search, medoids, _ = start(backend, cdist(x, x), 5)
     candidates = np.arange(40, 60, dtype=np.int32)
     assert search.swap(backend.asarray(candidates)) > 0
-    assert set(backend.to_host(search.slots)) <= {*slots, *candidates}
+    assert set(backend.to_host(search.medoids)) <= {*medoids, *candidates}
 
 
 def test_swaps_go_on_once_a_huge_loss_has_gone(backend):
     x = sample("blobs", 80, 2)
     x[79] = 1e30
-    table = cdist(x, x)
-    search, _, weights = start(backend, table, 4)
+    distances = cdist(x, x)
+    search, _, weights = start(backend, distances, 4)
     search.swap(backend.xp.arange(80, dtype=np.int32))
-    slots = backend.to_host(search.slots)
-    assert 79 in slots and oracle.changes(table, slots, weights).min() >= -1e-10 * search.loss()
+    medoids = backend.to_host(search.medoids)
+    assert 79 in medoids and oracle.changes(distances, medoids, weights).min() >= -1e-10 * search.loss()
 
 
-def test_long_lines_and_more_medoids_than_fit_on_chip(backend):
+def test_many_rows_and_more_medoids_than_fit_on_chip(backend):
     rng = np.random.default_rng(0)
     for n, k in (9000, 3), (40, 4100):
-        table, slots = rng.integers(1, 10**6, (k + 2, n)).astype(np.float64), np.arange(k, dtype=np.int32)
-        table[k, : n // 2] = 0
-        search = backend.linkage.fasterpam(backend.asarray(table), backend.asarray(slots), backend.xp.ones(n))
-        (near, far), owner = np.sort(table[:k], axis=0)[:2], table[:k].argmin(axis=0)
-        costs = [np.bincount(owner, np.clip(line, near, far) - near, k).min() for line in table[k:]]
-        found = search.changes(backend.xp.arange(k, k + 2, dtype=np.int32))
-        assert_array_equal(np.rint(backend.to_host(found)), costs - np.maximum(near - table[k:], 0).sum(axis=1))
+        distances = rng.integers(1, 10**6, (k + 2, n)).astype(np.float64)
+        medoids = np.arange(k, dtype=np.int32)
+        distances[k, : n // 2] = 0
+        search = backend.linkage.medoid_search(backend.asarray(distances), backend.asarray(medoids), backend.xp.ones(n))
+        d_nearest, d_second = np.sort(distances[:k], axis=0)[:2]
+        nearest = distances[:k].argmin(axis=0)
+        rises = np.clip(distances[k:], d_nearest, d_second) - d_nearest
+        removal_losses = [np.bincount(nearest, rise, k).min() for rise in rises]
+        gains = np.maximum(d_nearest - distances[k:], 0).sum(axis=1)
+        found = search.loss_changes(backend.xp.arange(k, k + 2, dtype=np.int32))
+        assert_array_equal(np.rint(backend.to_host(found)), removal_losses - gains)

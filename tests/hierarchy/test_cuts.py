@@ -9,7 +9,8 @@ from tests.samples import sample
 
 
 def test_exactly_k_clusters_despite_inversions_and_ties():
-    inverted, tied = linkage(sample("normal", 200, 10), "centroid"), linkage(np.arange(10.0)[:, None])
+    inverted = linkage(sample("normal", 200, 10), "centroid")
+    tied = linkage(np.arange(10.0)[:, None])
     assert not hierarchy.is_monotonic(inverted) and np.ptp(tied[:, 2]) == 0
     for Z in inverted, tied:
         finer = np.arange(len(Z) + 1)

@@ -8,8 +8,10 @@ from scipy.spatial.distance import pdist, squareform
 
 import gpuclust
 from gpuclust import linkage
-from gpuclust.backends.cuda.linkage import centroid_nn as cuda_linkage
-from gpuclust.backends.cuda.linkage import generic_linkage, lance_williams
+from gpuclust import tuning_linkage as tuning
+from gpuclust.backends import centroid_clusters
+from gpuclust.backends.cuda import tuning_linkage as cuda_tuning
+from gpuclust.backends.cuda.linkage import generic_linkage
 from gpuclust.hierarchy import merging
 from gpuclust.neighbors import spanning_tree
 from tests.marks import also_on_device
@@ -24,16 +26,16 @@ WITH_CENTERS = METHODS[4:]
 def by_centers(monkeypatch):
     """Take few rows through the centres or the index, as many would be."""
     monkeypatch.setattr(spanning_tree, "_MOST_PRIM_TERMS", 0)
-    monkeypatch.setattr("gpuclust.hierarchy.merging._QUICKER_ROWS_PER_FEATURE", 0)
+    monkeypatch.setattr(tuning, "LINKAGE_MATRIX_MOST_ROWS_PER_FEATURE", 0)
 
 
 @pytest.fixture
 def in_stages(by_centers, monkeypatch):
-    """Take them through the rounds, half-way runs and blocks too."""
-    monkeypatch.setattr(merging, "_BLOCK_VALUES", 64)
-    monkeypatch.setattr(merging, "_ONE_RUN", 8)
-    monkeypatch.setattr(cuda_linkage, "_LEAST_PAIRS", 4)
-    monkeypatch.setattr(lance_williams, "_LEAST_PAIRS", 4)
+    """Take them through RNN rounds, compaction and blocks of centres too."""
+    monkeypatch.setattr(centroid_clusters, "_BLOCK_VALUES", 64)
+    monkeypatch.setattr(tuning, "LINKAGE_MOST_CLUSTERS_WITHOUT_ROUNDS", 8)
+    monkeypatch.setattr(cuda_tuning, "CENTER_LINKAGE_LEAST_PAIRS", 4)
+    monkeypatch.setattr(cuda_tuning, "MATRIX_LINKAGE_LEAST_PAIRS", 4)
 
 
 def assert_same_tree(found, expected, rtol=1e-9):
@@ -137,8 +139,8 @@ def test_many_copies_merge_first(backend, method):
 
 
 @also_on_device
-def test_a_run_across_several_blocks(gpu, by_centers, monkeypatch):
-    monkeypatch.setattr(generic_linkage, "MOST_VALUES_FOR_ONE_BLOCK", 0)
+def test_the_generic_algorithm_across_several_blocks(gpu, by_centers, monkeypatch):
+    monkeypatch.setattr(cuda_tuning, "GENERIC_LINKAGE_MOST_VALUES_FOR_ONE_BLOCK", 0)
     monkeypatch.setattr(generic_linkage, "_THREADS", 32)
     for x in sample("normal", 140, 2), sample("normal", 37, 9):
         with gpuclust.use_backend("cuda"):
@@ -191,7 +193,8 @@ def test_input_is_left_alone_and_may_be_float32_or_strided(backend):
 
 
 def test_the_same_bytes_at_any_thread_count(monkeypatch):
-    x, results = sample("lattice", 3000, 9), []
+    x = sample("lattice", 3000, 9)
+    results = []
     for threads in "1", "3":
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
         results.append([linkage(x, method).tobytes() for method in ("ward", "average", "median")])
@@ -212,7 +215,7 @@ def test_linear_memory(method):
 
 @pytest.mark.parametrize(("method", "dtype"), [("ward", np.float64), ("centroid", np.float64), ("ward", np.float32)])
 def test_wide_centres_take_under_two_copies_of_the_rows(by_centers, monkeypatch, method, dtype):
-    monkeypatch.setattr(merging, "_BLOCK_VALUES", 2**12)
+    monkeypatch.setattr(centroid_clusters, "_BLOCK_VALUES", 2**12)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # Each thread has scratch space of its own.
     x = sample("blobs", 1500, 256, dtype)
     linkage(x[:500], method)
@@ -240,9 +243,17 @@ def test_a_gpu_refuses_a_matrix_beyond_its_memory(gpu):
         linkage(np.zeros((3000, 1)), "complete")
 
 
+@pytest.mark.parametrize(
+    ("n", "d", "pays"),
+    [(300, 4, True), (1000, 2, False), (1500, 784, True), (4000, 64, False), (4097, 784, False), (5000, 5000, True)],
+)
+def test_the_matrix_is_used_where_it_is_quicker_and_lean(n, d, pays):
+    assert merging.matrix_pays(n, d) == pays
+
+
 @pytest.mark.parametrize("method", WITH_CENTERS)
 def test_free_memory_never_changes_the_tree(monkeypatch, method):
-    x = (sample("normal", 2100, 17) > 0).astype(float)  # Ties everywhere.
+    x = (sample("normal", 2100, 70) > 0).astype(float)  # Ties everywhere.
     wanted = linkage(x[:, :16], method)  # Narrow enough for centres, which need no matrix.
     monkeypatch.setattr("gpuclust.backends.numpy.runtime.memory.free", lambda: 2**23)
     np.testing.assert_array_equal(linkage(x[:, :16], method), wanted)
@@ -256,7 +267,8 @@ def test_a_matrix_that_cannot_fit_is_refused():
 
 
 def test_device_rows_stay_there(gpu):
-    x, xp = sample("normal", 30, 20), gpuclust.backends.cuda_backend().xp
+    x = sample("normal", 30, 20)
+    xp = gpuclust.backends.cuda_backend().xp
     with gpuclust.use_backend("cuda"):
         linkage(x, "average")
         gpu.downloads.clear()

@@ -59,7 +59,8 @@ def test_no_swap_helps_under_any_metric(backend, route, metric):
     x = sample("lattice", 70, 9) if metric in ("hamming", "jaccard") else sample("normal", 70, 2) / 3
     if metric == "gower":
         x[::5, 0] = np.nan
-    model, matrix = KMedoids(4, metric, random_state=0).fit(x), pairwise_distances(x, metric=metric)
+    model = KMedoids(4, metric, random_state=0).fit(x)
+    matrix = pairwise_distances(x, metric=metric)
     assert_no_swap_helps(model, matrix)
     assert_array_equal(model.cluster_centers_, x[model.medoid_indices_])
     # Three rows alone have other ranges and another covariance, which must play no part.
@@ -71,8 +72,11 @@ def test_no_swap_helps_under_any_metric(backend, route, metric):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_shapes_at_full_size(seed):
     rng = np.random.default_rng(seed)
-    n, d, k = rng.integers(1030, 1300), rng.choice([1, 2, 5, 20]), rng.choice([1, 2, 6, 12])
-    x, weights = sample(rng.choice(["normal", "blobs", "duplicates"]), n, d, seed=seed), rng.uniform(0.1, 5, n)
+    n = rng.integers(1030, 1300)
+    d = rng.choice([1, 2, 5, 20])
+    k = rng.choice([1, 2, 6, 12])
+    x = sample(rng.choice(["normal", "blobs", "duplicates"]), n, d, seed=seed)
+    weights = rng.uniform(0.1, 5, n)
     assert_no_swap_helps(KMedoids(k, random_state=seed).fit(x, sample_weight=weights), cdist(x, x), weights)
 
 
@@ -93,7 +97,8 @@ def test_float16_and_metric_parameters(backend, route):
 
 def test_precomputed(backend):
     x, new = sample("blobs", 80, 3), sample("blobs", 9, 3, seed=1)
-    model, direct = KMedoids(4, "precomputed", random_state=0).fit(cdist(x, x)), KMedoids(4, random_state=0).fit(x)
+    model = KMedoids(4, "precomputed", random_state=0).fit(cdist(x, x))
+    direct = KMedoids(4, random_state=0).fit(x)
     assert_no_swap_helps(model, cdist(x, x))
     assert_array_equal(model.medoid_indices_, direct.medoid_indices_)
     assert_array_equal(model.predict(cdist(new, x)), direct.predict(new))
@@ -104,7 +109,8 @@ def test_precomputed(backend):
 
 @pytest.mark.parametrize("metric", ["euclidean", "precomputed"])
 def test_weights_count_as_repeats_and_zero_as_absence(backend, metric):
-    x, weights = sample("blobs", 60, 2), np.random.default_rng(0).integers(0, 4, 60)
+    x = sample("blobs", 60, 2)
+    weights = np.random.default_rng(0).integers(0, 4, 60)
     model = KMedoids(3, metric, random_state=0).fit(x if metric == "euclidean" else cdist(x, x), sample_weight=weights)
     assert weights[model.medoid_indices_].all()
     assert model.inertia_ == pytest.approx(cdist(np.repeat(x, weights, 0), x[model.medoid_indices_]).min(1).sum())
@@ -127,7 +133,8 @@ def test_more_starts_are_no_worse():
 
 def test_sampling_happens_only_when_asked_for(backend):
     x = sample("blobs", 150, 2)
-    matrix, whole = cdist(x, x), KMedoids(7, random_state=0).fit(x)
+    matrix = cdist(x, x)
+    whole = KMedoids(7, random_state=0).fit(x)
     model = KMedoids(7, sample_size=30, n_init=2, random_state=0).fit(x)
     assert_no_swap_helps(whole, matrix)
     assert oracle.changes(matrix, model.medoid_indices_).min() < -1e-3
@@ -140,7 +147,8 @@ def test_sampling_happens_only_when_asked_for(backend):
 
 @pytest.mark.parametrize(("d", "metric"), [(2, "euclidean"), (20, "euclidean"), (70, "euclidean"), (5, "gower")])
 def test_memory_is_linear(d, metric):
-    x, model = sample("blobs", 4000, d), KMedoids(5, metric, random_state=0)
+    x = sample("blobs", 4000, d)
+    model = KMedoids(5, metric, random_state=0)
     model.fit(x)  # Compiling takes memory too.
     tracemalloc.start()
     model.fit(x)
@@ -151,7 +159,8 @@ def test_memory_is_linear(d, metric):
 
 @pytest.mark.parametrize(("n", "d", "metric"), [(5000, 20, "cosine"), (3000, 80, "euclidean"), (1500, 80, "cosine")])
 def test_free_memory_changes_no_medoid(monkeypatch, n, d, metric):
-    x, found = sample("normal", n, d, np.float32), []
+    x = sample("normal", n, d, np.float32)
+    found = []
     for free in 2**40, 10**7:
         monkeypatch.setattr(type(numpy_backend()), "free_memory", lambda _, free=free: free)
         found.append(KMedoids(10, metric, random_state=0).fit(x).medoid_indices_)
@@ -177,7 +186,8 @@ def test_a_table_that_cannot_fit_is_refused_at_once():
 
 @pytest.mark.parametrize("d", [2, 20])
 def test_the_same_bytes_at_any_thread_count(monkeypatch, d):
-    x, fits = sample("normal", 4000, d, np.float32), []
+    x = sample("normal", 4000, d, np.float32)
+    fits = []
     for threads in "1", "2", "5":
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
         model = KMedoids(30, random_state=0).fit(x)
@@ -271,7 +281,8 @@ def test_pipeline_and_grid_search(capsys):
 
 
 def test_one_asymmetric_pair_in_a_large_matrix_is_found():
-    matrix = cdist(x := sample("normal", 200, 2), x)
+    x = sample("normal", 200, 2)
+    matrix = cdist(x, x)
     matrix[101, 77] += 1
     with pytest.raises(ValueError, match=r"symmetric, but X\[77, 101\]"):
         KMedoids(2, "precomputed").fit(matrix)

@@ -1,11 +1,7 @@
-"""Merging clusters, whose distances come from a stored matrix or from their centres.
+"""Merging clusters into a hierarchy, and swapping medoids.
 
-The *cost* of a pair is its height in the tree, or the square of that under the methods that have centres.
-
-There are two ways to make progress. A *round* merges every pair of mutually nearest clusters at once. A *run* merges
-the cheapest pair, again and again (after Müllner, 2011). In a run, a pair is watched by the younger of its two
-clusters, so a merge leaves every other cluster's least cost a valid lower bound. A cluster looks again only when its
-bound is the least of all and its partner has changed.
+The *dissimilarity* of two clusters is the height at which they would merge or, under the methods that have centres,
+the square of that. `hierarchy/merging.py` drives `Clusters`, and `prototype/pam.py` drives `MedoidSearch`.
 """
 
 from __future__ import annotations
@@ -32,7 +28,7 @@ class Method(IntEnum):
 
     @property
     def is_reducible(self) -> bool:
-        """Whether a union is never nearer to a third cluster than the nearer of its parts. Rounds rely on it."""
+        """Whether a union is never nearer to a third cluster than the nearer of its parts."""
         return self <= Method.WARD
 
 
@@ -41,75 +37,60 @@ class Merges(NamedTuple):
 
     kept: Array
     gone: Array
-    costs: Array
-
-
-class Centers(NamedTuple):
-    """m clusters as the float64 points `anchors[i] + offsets[slots[i]]`.
-
-    Anchors are subtracted first, so the gap between two clusters is as precise as their own extent allows, however far
-    from the origin they lie. When a primitive is called, each anchor is its centre, rounded, and searches filter on
-    those. They are quickest if the centres are in the order of `Neighbors.arrange`.
-
-    Only unions need an offset: the others share `offsets[m]`, which is zero. A merge writes its offset in the row that
-    is numbered as the cluster that goes. So the anchors may be `offsets[:m]`, and one copy of the rows holds both.
-    """
-
-    anchors: Array
-    offsets: Array
-    slots: Array  # Int32, and at least m when a primitive is called.
-    sizes: Array
-    method: int
+    dissimilarities: Array
 
 
 class Clusters(Protocol):
-    """Two or more clusters, numbered from 0. Each round or run is followed by `keep`, unless it was the last."""
+    """Two or more clusters, numbered from 0. Each call that merges is followed by `compact`, unless it was the last."""
 
-    # For each cluster i, the j of least cost. Ties go to the least i XOR j, so that equal costs still pair up.
-    nearest: Array
-    costs: Array
+    def nearest_neighbors(self) -> tuple[Array, Array]:
+        """Return each cluster's nearest other one, as int32, and their float64 dissimilarity.
 
-    def round_pays(self, n_pairs: int) -> bool:
-        """Tell whether a round of this many pairs is quicker than as many merges in a run."""
-
-    def merge_round(self, merges: Merges) -> None:
-        """Merge disjoint pairs, in each of which `kept < gone`."""
-
-    def merge_run(self, count: int) -> Merges:
-        """Make the next `count` merges, in order."""
-
-    def keep(self, survivors: Array) -> Array:
-        """Renumber the clusters that are left, and bring `nearest` and `costs` up to date.
-
-        `survivors` are int32 and rising. The result is the same numbers in their new order.
+        Cluster i breaks a tie in favour of the j with the least i XOR j. Both ends of a pair agree on that number, so
+        equally near clusters still form reciprocal pairs.
         """
 
+    def try_merge_pairs(self, pairs: Merges) -> bool:
+        """Merge disjoint pairs at once, under a reducible method. In each of them, `kept < gone`.
 
-class Search(Protocol):
-    """Medoids among the lines of a table, and each row's two nearest. Candidates are int32.
+        If `merge_closest` would get through so few pairs sooner, change nothing and return False.
+        """
 
-    Let a row of weight w lie `near` from its own medoid, `far` from the next one, and d from a candidate. Whichever
-    medoid leaves, the candidate *gains* w · max(near − d, 0). If the row's own medoid leaves, that also *costs* w ·
-    (clip(d, near, far) − near). So a swap changes the loss by the leaving medoid's cost less the gain, and neither sum
-    has a negative term (Schubert and Rousseeuw, "Fast and eager k-medoids clustering", 2021).
+    def merge_closest(self, count: int) -> Merges:
+        """Merge the closest pair, `count` times over, and return the merges in order."""
+
+    def compact(self, survivors: Array) -> Array:
+        """Renumber the clusters that are left. `survivors` are int32 and rising; return them in their new order."""
+
+
+class MedoidSearch(Protocol):
+    """Medoids chosen among some candidates, and each row's two nearest of them. Lists of candidates are int32.
+
+    Let a row of weight w lie `d_nearest` from its own medoid, `d_second` from the next one, and d from a candidate.
+
+    - Whichever medoid the candidate replaces, the row adds w · max(d_nearest − d, 0) to the candidate's *gain*.
+    - It adds w · (clip(d, d_nearest, d_second) − d_nearest) to the *removal loss* of its own medoid.
+
+    A swap changes the loss by the old medoid's removal loss less the gain, and neither sum has a negative term. This is
+    FasterPAM's split (Schubert and Rousseeuw, "Fast and eager k-medoids clustering", 2021).
     """
 
-    slots: Array
-    """The k lines that are medoids now."""
+    medoids: Array
+    """The k candidates that are medoids now."""
 
     def loss(self) -> float:
         """Return the weighted sum of the distances to the nearest medoid."""
 
     def swap(self, candidates: Array) -> int:
-        """Swap these lines in until none lowers the loss by more than rounding could, and return how many swaps."""
+        """Swap these candidates in until none lowers the loss by more than rounding could. Return how many swaps."""
 
-    def changes(self, candidates: Array) -> Array:
-        """Return, as float64, the change in loss from each line's best swap."""
+    def loss_changes(self, candidates: Array) -> Array:
+        """Return, as float64, the change in loss from each candidate's best swap."""
 
-    def changes_of_rows(self, x: Array, metric: Metric, candidates: Array) -> Array:
-        """Do the same for rows of `x` that need no line in the table, without storing their distances.
+    def loss_changes_of_rows(self, x: Array, metric: Metric, candidates: Array) -> Array:
+        """Do the same for the rows `x[candidates]`, whose distances are worked out and not stored.
 
-        `x` has a row for each of the table's columns, and the table's dtype or a wider one.
+        `x` holds all n rows, in the dtype of the stored distances or a wider one.
         """
 
 
@@ -117,21 +98,18 @@ class Linkage(Protocol):
     def unfold(self, values: Array, starts: Array, squared: bool) -> Array:
         """Return the symmetric float64 matrix with `values[starts[i] + j]`, or its square, at i < j."""
 
-    def lance_williams(self, matrix: Array, method: Method) -> Clusters:
-        """Start from the float64 matrix of the rows' costs, which this overwrites. The method is not single."""
+    def clusters_from_matrix(self, matrix: Array, method: Method) -> Clusters:
+        """Start from the square float64 matrix of dissimilarities, which this overwrites. The method is not single."""
 
-    def nearest_centers(self, centers: Centers, rows: Array) -> tuple[Array, Array]:
-        """Return `Clusters.nearest` and `Clusters.costs` for the clusters listed, in rising order, in `rows`."""
+    def clusters_from_rows(self, x: Array, rows: Array, sizes: Array, method: Method) -> Clusters:
+        """Start from clusters centred on `x[rows]`, in linear memory. The method has centres.
 
-    def merge_centers(self, centers: Centers, nearest: Array, costs: Array, count: int) -> Merges:
-        """Do `Clusters.merge_run`. This updates offsets, slots and sizes, and overwrites `nearest` and `costs`."""
+        This copies the rows, and overwrites the float64 `sizes`. It is quickest in the order of `Neighbors.arrange`.
+        """
 
-    def center_round_pays(self, centers: Centers, n_pairs: int) -> bool:
-        """Do `Clusters.round_pays`."""
+    def medoid_search(self, distances: Array, medoids: Array, weights: Array) -> MedoidSearch:
+        """Begin with these distinct int32 candidates as medoids.
 
-    def fasterpam(self, table: Array, slots: Array, weights: Array) -> Search:
-        """Begin with these distinct int32 lines as medoids.
-
-        Each line of `table` holds the distances from one possible medoid to all n rows. The weights are at most 1,
-        and have the table's dtype.
+        `distances[c]` holds the distances from candidate c to all n rows. The weights are at most 1, and have the
+        dtype of the distances.
         """

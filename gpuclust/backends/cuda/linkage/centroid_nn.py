@@ -1,4 +1,7 @@
-"""The linkage family."""
+"""Ward, centroid and median linkage on centres: each cluster's nearest, and the generic algorithm.
+
+`kernels/linkage/centroid_nn.cu` defines the dissimilarity of two clusters, and describes the search.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuclust.backends.cuda.linkage.generic_linkage import run_merges
+from gpuclust.backends.centroid_clusters import ClusterCenters
+from gpuclust.backends.cuda.linkage.generic_linkage import generic_linkage
 from gpuclust.backends.cuda.neighbors import kdtree
 from gpuclust.backends.cuda.pairwise.dot_filter import Source
 from gpuclust.backends.cuda.pairwise.sweep import Queue, Sweep
@@ -16,98 +20,117 @@ from gpuclust.backends.cuda.runtime.arguments import Int32, MetricCodes, Pairs, 
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.linkage import Centers, Merges, Method
+from gpuclust.backends.protocol.linkage import Merges, Method
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 
-_SWEEPS, _WALKS = ("square/double", *FILTER), ("Walk<double, true>", "Walk<double, false>")  # Centres are float64.
-GUESS = Kernel("linkage/centroid_nn.cu", "guess_partners", _SWEEPS)
-VERIFY = Kernel("linkage/centroid_nn.cu", "verify_partners", _SWEEPS + _WALKS)
-RUN_CENTERS = Kernel("linkage/centroid_nn.cu", "run_centers")
+# Centres are always float64.
+_SWEEPS = ("square/double", *FILTER)
+_NARROW_WALK = "Walk<double, true>"
+_WIDE_WALK = "Walk<double, false>"
+GUESS = Kernel("linkage/centroid_nn.cu", "guess_nearest", _SWEEPS)
+VERIFY = Kernel("linkage/centroid_nn.cu", "verify_nearest", (*_SWEEPS, _NARROW_WALK, _WIDE_WALK))
+MERGE_CLOSEST = Kernel("linkage/centroid_nn.cu", "merge_closest_centers")
 
+_MOST_NARROW_FEATURES = 4  # As in traversal.cuh.
 _MOST_WALKED_FEATURES = 12  # Past these, `Neighbors.arrange` builds no tree.
-_WALK_THREADS, _WALKED_ROWS = 128, 2**17  # To a block, and to the first launch.
-# Estimates: a round costs the launches of some merges in a run, and sorts this many clusters during one.
-_LEAST_PAIRS, _CLUSTERS_PER_MERGE = 16, 4000
+_WALK_THREADS = 128
+_FIRST_LAUNCH_ROWS = 2**17  # Later launches are sized by the time taken, so that Ctrl-C is heard.
 
 
 class CenterArrays(NamedTuple):
     anchors: Pointer
     offsets: Pointer
-    slots: Pointer
+    offset_rows: Pointer
     sizes: Pointer
     features: Int32
     method: Int32
 
     @classmethod
-    def of(cls, centers: Centers) -> CenterArrays:
-        return cls(*centers[:4], centers.anchors.shape[1], centers.method)
+    def of(cls, centers: ClusterCenters) -> CenterArrays:
+        anchors, offsets, offset_rows, sizes, method = centers
+        return cls(anchors, offsets, offset_rows, sizes, anchors.shape[1], method)
 
 
-class Search(NamedTuple):
+class CenterSearch(NamedTuple):
     centers: CenterArrays
-    lightness: Pointer
-    node_lightness: Pointer
+    inverse_sizes: Pointer
+    node_inverse_sizes: Pointer
     nearest: Pointer
-    costs: Pointer
+    dissimilarities: Pointer
     doubtful: Pointer
     n_doubtful: Pointer
 
 
-def nearest_centers(device: Device, centers: Centers, rows: Array) -> tuple[Array, Array]:
-    xp, m, points = device.xp, len(centers.sizes), centers.anchors
-    lightness = (1 / centers.sizes if centers.method == Method.WARD else xp.ones(m)).astype(np.float32)
-    queue, doubtful = Queue(rows, xp.full(1, len(rows), np.int32)), Queue.empty(device, len(rows))
-    search = Search(CenterArrays.of(centers), lightness, None, xp.zeros(m, np.int32), xp.full(m, np.inf), *doubtful)
-    if points.shape[1] <= _MOST_WALKED_FEATURES:
-        _walk(device, points, queue, search._replace(node_lightness=kdtree.ranges(device, lightness)))
+def nearest_clusters(device: Device, centers: ClusterCenters, queries: Array) -> tuple[Array, Array]:
+    """Return the nearest to each of the rising `queries`, and their dissimilarity."""
+    xp, anchors = device.xp, centers.anchors
+    m, d = anchors.shape
+    inverse_sizes = (1 / centers.sizes if centers.method == Method.WARD else xp.ones(m)).astype(np.float32)
+    queue = Queue(queries, xp.full(1, len(queries), np.int32))
+    doubtful = Queue.empty(device, len(queries))
+    search = CenterSearch(
+        centers=CenterArrays.of(centers),
+        inverse_sizes=inverse_sizes,
+        node_inverse_sizes=None,
+        nearest=xp.zeros(m, np.int32),
+        dissimilarities=xp.full(m, np.inf),
+        doubtful=doubtful.rows,
+        n_doubtful=doubtful.length,
+    )
+    if d <= _MOST_WALKED_FEATURES:
+        _walk(device, anchors, queue, search._replace(node_inverse_sizes=kdtree.ranges(device, inverse_sizes)))
     else:
-        sweep = Sweep.plan(GUESS, Source(device, points), points, SQEUCLIDEAN)
+        sweep = Sweep.plan(GUESS, Source(device, anchors), anchors, SQEUCLIDEAN)
         sweep.run(GUESS, search, queue=queue)
         sweep.run(VERIFY, kdtree.Tree(), search, queue=doubtful)
-    return search.nearest[rows], search.costs[rows]
+    return search.nearest[queries], search.dissimilarities[queries]
 
 
-def merge_centers(device: Device, centers: Centers, nearest: Array, costs: Array, count: int) -> Merges:
+def merge_closest_centers(
+    device: Device, centers: ClusterCenters, nearest: Array, dissimilarities: Array, count: int
+) -> Merges:
     arrays = CenterArrays.of(centers)
-    return run_merges(device, RUN_CENTERS, arrays, 2 * arrays.features, nearest, costs, count)
+    values_each = 2 * arrays.features  # An anchor and an offset.
+    return generic_linkage(device, MERGE_CLOSEST, arrays, values_each, nearest, dissimilarities, count)
 
 
-def center_round_pays(device: Device, centers: Centers, n_pairs: int) -> bool:
-    return n_pairs >= _LEAST_PAIRS + len(centers.sizes) / _CLUSTERS_PER_MERGE
-
-
-def _walk(device: Device, points: Array, queue: Queue, search: Search) -> None:
-    device, rows, n = device, Rows.of(points), len(queue.rows)
-    tree = kdtree.Tree(Rows.of(kdtree.ranges(device, points)), kdtree.depth_for(len(points)))
+def _walk(device: Device, anchors: Array, queue: Queue, search: CenterSearch) -> None:
+    rows = Rows.of(anchors)
+    tree = kdtree.Tree(Rows.of(kdtree.ranges(device, anchors)), kdtree.depth_for(len(anchors)))
     pairs = Pairs(rows, rows, MetricCodes(*SQEUCLIDEAN), queue=queue.rows, queue_length=queue.length)
+    variant = _NARROW_WALK if rows.features <= _MOST_NARROW_FEATURES else _WIDE_WALK
 
     def launch(begin: int, end: int) -> None:
-        part, grid = pairs._replace(begin=begin, limit=end), -(-(end - begin) // _WALK_THREADS)
-        device.launch(VERIFY, grid, _WALK_THREADS, part, tree, search, variant=_WALKS[rows.features > 4])
+        grid = -(-(end - begin) // _WALK_THREADS)
+        part = pairs._replace(begin=begin, limit=end)
+        device.launch(VERIFY, grid, _WALK_THREADS, part, tree, search, variant=variant)
 
-    device.paced(n, _WALKED_ROWS, device.multiprocessors * _WALK_THREADS, launch)
+    device.paced(len(queue.rows), _FIRST_LAUNCH_ROWS, device.multiprocessors * _WALK_THREADS, launch)
 
 
-def _probe_centers(probe: Probe) -> tuple[Centers, NDArray[np.float64]]:
-    """Return single rows as Ward's clusters, and the cost of each pair: infinite on the diagonal."""
+def _probe_centers(probe: Probe) -> tuple[ClusterCenters, NDArray[np.float64]]:
+    """Return single rows as Ward's clusters, and the matrix of their dissimilarities: infinite on the diagonal."""
     n = 40
     x = probe.rows(n).astype(np.float64)
-    points, slots = probe.upload(np.pad(x, ((0, 1), (0, 0)))), probe.upload(np.full(n, n), np.int32)
-    centers = Centers(points[:n], points, slots, probe.upload(np.ones(n)), Method.WARD)
+    storage = probe.upload(np.pad(x, ((0, 1), (0, 0))))
+    offset_rows = probe.upload(np.full(n, n), np.int32)
+    centers = ClusterCenters(storage[:n], storage, offset_rows, probe.upload(np.ones(n)), Method.WARD)
     return centers, probe.sums(x, x) + np.diag(np.full(n, np.inf))
 
 
 @VERIFY.probed_by
-def _probe_partners(probe: Probe) -> None:
-    centers, costs = _probe_centers(probe)
-    _, least = nearest_centers(probe.device, centers, probe.upload(np.arange(len(costs)), np.int32))
-    probe.expect("nearest centres", least, costs.min(axis=1))
+def _probe_nearest_clusters(probe: Probe) -> None:
+    centers, matrix = _probe_centers(probe)
+    _, least = nearest_clusters(probe.device, centers, probe.upload(np.arange(len(matrix)), np.int32))
+    probe.expect("nearest centres", least, matrix.min(axis=1))
 
 
-@RUN_CENTERS.probed_by
-def _probe_run(probe: Probe) -> None:
-    centers, costs = _probe_centers(probe)
-    nearest, least = probe.upload(costs.argmin(axis=1), np.int32), probe.upload(costs.min(axis=1))
-    merges = merge_centers(probe.device, centers, nearest, least, len(costs) - 1)
-    # Ward's costs add up to twice the sum of squares, however the ties are broken.
-    probe.expect("merges", merges.costs.get().sum(), 2 * np.triu(costs, 1).sum() / len(costs), tolerance=1e-12)
+@MERGE_CLOSEST.probed_by
+def _probe_merge_closest(probe: Probe) -> None:
+    centers, matrix = _probe_centers(probe)
+    nearest = probe.upload(matrix.argmin(axis=1), np.int32)
+    least = probe.upload(matrix.min(axis=1))
+    merges = merge_closest_centers(probe.device, centers, nearest, least, len(matrix) - 1)
+    # Ward's dissimilarities add up to twice the sum of squares, however the ties are broken.
+    wanted = 2 * np.triu(matrix, 1).sum() / len(matrix)
+    probe.expect("merges", merges.dissimilarities.get().sum(), wanted, tolerance=1e-12)

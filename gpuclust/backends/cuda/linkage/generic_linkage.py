@@ -1,4 +1,4 @@
-"""Runs of merges. The device chooses each merge, and the host looks in once in thousands of turns."""
+"""Müllner's generic algorithm (2011). The device chooses each merge; the host looks in once in thousands of steps."""
 
 from __future__ import annotations
 
@@ -6,55 +6,84 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.cuda import tuning_linkage as tuning
 from gpuclust.backends.cuda.runtime.arguments import Int32, Pointer
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges
 
-# One block gets through this many values in about the time of a hand-over between blocks.
-MOST_VALUES_FOR_ONE_BLOCK = 2**16
-_VALUES_PER_WAIT, _MOST_TURNS_PER_WAIT = 2**32, 8192
 _THREADS = 256
-_TURN_WORDS, _DONE = 10, 8  # The size of a `Turn`, and the place of `done` in it, in int32.
-_COUNTER_WORDS = 33
+
+# Python hears Ctrl-C between launches.
+_VALUES_PER_LAUNCH = 2**32
+_MOST_STEPS_PER_LAUNCH = 8192
+
+# The structs of generic_linkage.cuh, in 32-bit words.
+_STEP_WORDS = 10
+_N_MERGED_WORD = 8
+_TICKETS_WORDS = 33
 
 
-class Run(NamedTuple):
+class GenericLinkage(NamedTuple):
     nearest: Pointer
     bounds: Pointer
-    born: Pointer
-    seen: Pointer
+    node_ids: Pointer
+    nearest_ids: Pointer
     sizes: Pointer
     kept: Pointer
     gone: Pointer
-    costs: Pointer
-    by_block: Pointer
-    turn: Pointer
-    counters: Pointer
+    dissimilarities: Pointer
+    by_part: Pointer
+    step: Pointer
+    tickets: Pointer
     m: Int32
     n_merges: Int32
 
 
 def threads_for(items: int) -> int:
-    """Return the size of a block that works alone."""
-    return min(1024, -(-items // 128) * 32)
+    """Return the size of a block that works alone: whole warps, with about four items to a thread."""
+    warps = -(-items // (4 * 32))
+    return min(1024, 32 * warps)
 
 
-def run_merges(
-    device: Device, kernel: Kernel, clusters: Any, width: int, nearest: Array, costs: Array, count: int
+def generic_linkage(
+    device: Device, kernel: Kernel, clusters: Any, values_each: int, nearest: Array, bounds: Array, count: int
 ) -> Merges:
-    """Make `count` merges among `clusters`, a struct with `sizes`. A cost takes `width` values to work out."""
+    """Make `count` merges among `clusters`, a struct with `sizes`. A step reads `values_each` values of each cluster.
+
+    `nearest` and `bounds` are `Clusters.nearest_neighbors`, and are overwritten.
+    """
     xp, m = device.xp, len(nearest)
-    alone = m * width <= MOST_VALUES_FOR_ONE_BLOCK
-    grid = 1 if alone else min(device.blocks(m * width, 4 * _THREADS), 4 * device.multiprocessors)
+    values_per_step = m * values_each
+    grid, threads = _launch_shape(device, values_per_step)
     merges = Merges(xp.empty(count, np.int32), xp.empty(count, np.int32), xp.empty(count))
-    born, by_block, turn = xp.arange(m, dtype=np.int32), xp.empty((grid, 4)), xp.zeros(_TURN_WORDS, np.int32)
-    counters = xp.empty(_COUNTER_WORDS, np.uint32)
-    run = Run(nearest, costs, born, nearest.copy(), clusters.sizes, *merges, by_block, turn, counters, m, count)
-    most_turns = max(1, min(_MOST_TURNS_PER_WAIT, _VALUES_PER_WAIT // (m * width)))
-    threads, done = threads_for(m * width) if alone else _THREADS, 0
-    while done < count:
-        counters.fill(0)
-        device.launch(kernel, grid, threads, clusters, run, np.int32(most_turns))
-        done = int(turn[_DONE])
+    linkage = GenericLinkage(
+        nearest=nearest,
+        bounds=bounds,
+        node_ids=xp.arange(m, dtype=np.int32),
+        nearest_ids=nearest.copy(),
+        sizes=clusters.sizes,
+        kept=merges.kept,
+        gone=merges.gone,
+        dissimilarities=merges.dissimilarities,
+        by_part=xp.empty((grid, 4)),  # Two `Least` of 16 bytes each.
+        step=xp.zeros(_STEP_WORDS, np.int32),
+        tickets=xp.empty(_TICKETS_WORDS, np.uint32),
+        m=m,
+        n_merges=count,
+    )
+    most_steps = max(1, min(_MOST_STEPS_PER_LAUNCH, _VALUES_PER_LAUNCH // values_per_step))
+    n_merged = 0
+    while n_merged < count:
+        linkage.tickets.fill(0)
+        device.launch(kernel, grid, threads, clusters, linkage, np.int32(most_steps))
+        n_merged = int(linkage.step[_N_MERGED_WORD])
     return merges
+
+
+def _launch_shape(device: Device, values_per_step: int) -> tuple[int, int]:
+    """Return the number of blocks, and of threads in each."""
+    if values_per_step <= tuning.GENERIC_LINKAGE_MOST_VALUES_FOR_ONE_BLOCK:
+        return 1, threads_for(values_per_step)
+    wanted = device.blocks(values_per_step, tuning.GENERIC_LINKAGE_VALUES_PER_THREAD * _THREADS)
+    return min(wanted, tuning.GENERIC_LINKAGE_BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors), _THREADS

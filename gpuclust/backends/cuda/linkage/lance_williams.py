@@ -1,4 +1,4 @@
-"""Clusters whose costs are stored in a square matrix."""
+"""`Clusters` whose dissimilarities are stored in a square matrix, and updated by the Lance–Williams formulas (1967)."""
 
 from __future__ import annotations
 
@@ -6,63 +6,78 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cuda.linkage.generic_linkage import run_merges, threads_for
+from gpuclust.backends.cuda import tuning_linkage as tuning
+from gpuclust.backends.cuda.linkage.generic_linkage import generic_linkage, threads_for
 from gpuclust.backends.cuda.runtime.arguments import Int32, Pointer
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges, Method
 
-CLOSE_UP = Kernel("linkage/lance_williams.cu", "close_up")
-RUN_STORED = Kernel("linkage/lance_williams.cu", "run_stored")
+COMPACT = Kernel("linkage/lance_williams.cu", "compact_matrix")
+MERGE_CLOSEST = Kernel("linkage/lance_williams.cu", "merge_closest_in_matrix")
 
-# Estimates: a round costs the launches of some merges in a run, and this many entries stream past during one.
-_LEAST_PAIRS, _ENTRIES_PER_MERGE = 8, 2e6
+_MOST_COMPACT_THREADS = 256
 
 
-class Table(NamedTuple):
-    matrix: Pointer
+class ClusterMatrix(NamedTuple):
+    values: Pointer
     starts: Pointer
     sizes: Pointer
     method: Int32
 
 
-class CudaStored:
+class CudaMatrixClusters:
     def __init__(self, device: Device, matrix: Array, method: Method) -> None:
         xp, n = device.xp, len(matrix)
-        self._device, self._table = device, Table(matrix, xp.arange(n, dtype=np.int64) * n, xp.ones(n), method)
-        self._partners, self.costs = xp.full(n, -1, np.int32), xp.zeros(n)
-        self._close_up(None, n)
+        self._device = device
+        self._matrix = ClusterMatrix(matrix, xp.arange(n, dtype=np.int64) * n, xp.ones(n), method)
+        self._partners = xp.full(n, -1, np.int32)  # The cluster that each one is about to take in, or −1.
+        self._dissimilarities = xp.zeros(n)
+        self._compact_and_search(None, n)
 
-    def round_pays(self, n_pairs: int) -> bool:
-        return n_pairs >= _LEAST_PAIRS + len(self.nearest) ** 2 / _ENTRIES_PER_MERGE
+    def nearest_neighbors(self) -> tuple[Array, Array]:
+        return self._nearest, self._dissimilarities
 
-    def merge_round(self, merges: Merges) -> None:
-        self._partners[merges.kept] = merges.gone
+    def try_merge_pairs(self, pairs: Merges) -> bool:
+        """Only note the pairs. `compact` then writes each row once."""
+        n_entries = len(self._nearest) ** 2
+        if len(pairs.kept) < tuning.MATRIX_LINKAGE_LEAST_PAIRS + n_entries / tuning.MATRIX_LINKAGE_ENTRIES_PER_PAIR:
+            return False
+        self._partners[pairs.kept] = pairs.gone
+        return True
 
-    def merge_run(self, count: int) -> Merges:
-        return run_merges(self._device, RUN_STORED, self._table, 1, self.nearest, self.costs, count)
+    def merge_closest(self, count: int) -> Merges:
+        nearest, bounds = self.nearest_neighbors()
+        return generic_linkage(self._device, MERGE_CLOSEST, self._matrix, 1, nearest, bounds, count)
 
-    def keep(self, survivors: Array) -> Array:
-        xp, table, partners = self._device.xp, self._table, self._partners[survivors]
-        self._close_up(survivors, len(survivors))
-        sizes = table.sizes[survivors] + table.sizes[partners] * (partners >= 0)
-        self._table = table._replace(starts=table.starts[survivors], sizes=sizes)
-        self._partners = xp.full(len(survivors), -1, np.int32)
+    def compact(self, survivors: Array) -> Array:
+        self._compact_and_search(survivors, len(survivors))
+        matrix = self._matrix
+        partners = self._partners[survivors]
+        sizes = matrix.sizes[survivors] + matrix.sizes[partners] * (partners >= 0)
+        self._matrix = matrix._replace(starts=matrix.starts[survivors], sizes=sizes)
+        self._partners = self._device.xp.full(len(survivors), -1, np.int32)
         return survivors
 
-    def _close_up(self, survivors: Array | None, left: int) -> None:
-        nearest, costs = self._device.xp.empty(left, np.int32), self._device.xp.empty(left)
-        arguments = self._table, survivors, self._partners, self.costs, nearest, costs
-        self._device.launch(CLOSE_UP, left, min(256, threads_for(left)), *arguments)
-        self.nearest, self.costs = nearest, costs
+    def _compact_and_search(self, survivors: Array | None, n_left: int) -> None:
+        """With no `survivors`, only search."""
+        nearest = self._device.xp.empty(n_left, np.int32)
+        dissimilarities = self._device.xp.empty(n_left)
+        threads = min(_MOST_COMPACT_THREADS, threads_for(n_left))
+        arguments = self._matrix, survivors, self._partners, self._dissimilarities, nearest, dissimilarities
+        self._device.launch(COMPACT, n_left, threads, *arguments)
+        self._nearest = nearest
+        self._dissimilarities = dissimilarities
 
 
-@RUN_STORED.probed_by
-def _probe_run(probe: Probe) -> None:
+@MERGE_CLOSEST.probed_by
+def _probe_merge_closest(probe: Probe) -> None:
     x = probe.rows(40)
-    sums = probe.sums(x, x)
-    stored = CudaStored(probe.device, probe.upload(sums), Method.WARD)
-    probe.expect("nearest clusters", stored.costs, np.sort(sums)[:, 1])
-    # Ward's costs add up to twice the sum of squares, however the ties are broken.
-    probe.expect("merges", stored.merge_run(len(x) - 1).costs.get().sum(), sums.sum() / len(x), tolerance=1e-12)
+    matrix = probe.sums(x, x)
+    clusters = CudaMatrixClusters(probe.device, probe.upload(matrix), Method.WARD)
+    _, least = clusters.nearest_neighbors()
+    probe.expect("nearest clusters", least, np.sort(matrix)[:, 1])
+    # Ward's dissimilarities add up to twice the sum of squares, however the ties are broken.
+    merges = clusters.merge_closest(len(x) - 1)
+    probe.expect("merges", merges.dissimilarities.get().sum(), matrix.sum() / len(x), tolerance=1e-12)

@@ -1,8 +1,8 @@
 """What this backend offers as `protocol.linkage`."""
 
-from gpuclust.backends.cuda.linkage.centroid_nn import center_round_pays, merge_centers, nearest_centers
+from gpuclust.backends.cuda.linkage.centroid_clusters import CudaCentroidClusters as clusters_from_rows
 from gpuclust.backends.cuda.linkage.condensed import unfold
-from gpuclust.backends.cuda.linkage.fasterpam import fasterpam
-from gpuclust.backends.cuda.linkage.lance_williams import CudaStored as lance_williams
+from gpuclust.backends.cuda.linkage.fasterpam import CudaMedoidSearch as medoid_search
+from gpuclust.backends.cuda.linkage.lance_williams import CudaMatrixClusters as clusters_from_matrix
 
-__all__ = ["center_round_pays", "fasterpam", "lance_williams", "merge_centers", "nearest_centers", "unfold"]
+__all__ = ["clusters_from_matrix", "clusters_from_rows", "medoid_search", "unfold"]

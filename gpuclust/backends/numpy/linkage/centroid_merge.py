@@ -1,7 +1,8 @@
-"""A run of merges among centres, which move as they merge. One cluster at a time searches a k-d tree.
+"""The generic algorithm among centres, which move as they merge. One cluster at a time searches a k-d tree.
 
 A union stays in the leaf of the part that was kept, and the boxes above it grow to hold it. Leaves hold float32 copies
 of the centres, a cluster to a lane, since with many features a search is bound by the bytes that it reads.
+`centroid_nn.py` defines the dissimilarity and the inverse size h.
 """
 
 from __future__ import annotations
@@ -11,171 +12,273 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy.linkage.centroid_nn import BLUR, center_cost, move_center, search_tree
-from gpuclust.backends.numpy.linkage.generic_linkage import Run
+from gpuclust.backends.centroid_clusters import ClusterCenters
+from gpuclust.backends.numpy import tuning_linkage as tuning
+from gpuclust.backends.numpy.linkage.centroid_nn import (
+    ANCHOR_ABS_ERROR,
+    dissimilarity_between,
+    inverse_sizes_of,
+    merge_centers,
+    tree_over,
+)
+from gpuclust.backends.numpy.linkage.generic_linkage import GenericLinkage
 from gpuclust.backends.numpy.neighbors.kdtree import Tree
-from gpuclust.backends.numpy.runtime.jit import compiled, inline, kernel, routine
+from gpuclust.backends.numpy.runtime.jit import as_index, compiled, inline, kernel, routine
 from gpuclust.backends.numpy.simd.vector import WIDE_LANES, Vector, aligned, bits, fill, item, lane_sum, load, lowest
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.linkage import Centers, Merges, Method
+from gpuclust.backends.protocol.linkage import Merges, Method
 
 _WARD = int(Method.WARD)
-_LANES = 2 * WIDE_LANES
-_DEEPEST = 34
-_GLANCE = 32  # Features between looks at the sums so far.
+_LANES = 2 * WIDE_LANES  # Of a float32 vector.
+_MOST_DEPTH = 34
+_ORIGIN_SAMPLE = 31  # Centres, whose median is the origin of the copies.
+_READ_WEIGHT = 4  # Towards hearing Ctrl-C, a box or an exact dissimilarity counts as this many centres in a tile.
 
 
-def merge_centers(centers: Centers, nearest: Array, costs: Array, count: int) -> Merges:
-    lightness, tree = search_tree(centers)
-    (m, d), (low, high) = centers.anchors.shape, tree.boxes[1]
-    sample = np.sort(centers.anchors[:: max(1, m // 31)], axis=0)
-    origin = sample[len(sample) // 2]
-    scale = 2.0 ** min(40 - math.frexp((high - low).max())[1], 500)  # Sums of squares then fit in float32.
+def merge_closest_centers(centers: ClusterCenters, nearest: Array, dissimilarities: Array, count: int) -> Merges:
+    m, d = centers.anchors.shape
+    tree = tree_over(centers)
     n_tiles = -(-m // _LANES)
-    tiles, lanes_lightness = aligned(n_tiles * d, np.float32), np.full(n_tiles * _LANES, -math.inf, np.float32)
-    tiles[-d:] = 0
-    scratch = np.empty(d), np.empty(d, np.float32), np.empty(_DEEPEST, np.int64), np.empty(_DEEPEST)
-    moving = _Moving(centers, tree, tree.ranges(lightness), tiles, lanes_lightness, origin, scale, *scratch)
-    _copy_all(moving)
-    return Run.start(nearest, costs, count).through(moving)
+    tiles = aligned(n_tiles * d, np.float32)
+    tiles[-d:] = 0  # The last tile may have lanes to spare.
+    sample = np.sort(centers.anchors[:: max(1, m // _ORIGIN_SAMPLE)], axis=0)
+    moving = _MovingCenters(
+        centers=centers,
+        tree=tree,
+        node_inverse_sizes=tree.ranges(inverse_sizes_of(centers)),
+        tiles=tiles,
+        inverse_sizes=np.full(n_tiles * _LANES, -math.inf, np.float32),
+        origin=sample[len(sample) // 2],
+        scale=_float32_scale(tree),
+        point=np.empty(d),
+        scaled_point=np.empty(d, np.float32),
+        stack_nodes=np.empty(_MOST_DEPTH, np.int64),
+        stack_lows=np.empty(_MOST_DEPTH),
+    )
+    _copy_all_to_tiles(moving)
+    return GenericLinkage.start(nearest, dissimilarities, count).run(moving)
+
+
+def _float32_scale(tree: Tree) -> float:
+    """Return the power of two that makes the root's box about 2**40 wide. Sums of squares then fit in float32."""
+    lows, highs = tree.boxes[1]
+    _, exponent = math.frexp((highs - lows).max())
+    return 2.0 ** min(40 - exponent, 500)
+
+
+class _Query(NamedTuple):
+    """The cluster that is searching, and what rounding can add to its squared distances."""
+
+    cluster: int
+    inverse_size: float
+    box_error: float
+    tile_error: float
+
+
+class _Best(NamedTuple):
+    """The nearest so far. Cluster j can beat it only within a squared distance of `limit × (h + h_j) + error`."""
+
+    cluster: int
+    dissimilarity: float
+    box_limit: float
+    tile_limit: float  # The same, at the scale of the tiles.
 
 
 @compiled
-class _Moving(NamedTuple):
-    centers: Centers
+class _MovingCenters(NamedTuple):
+    centers: ClusterCenters
     tree: Tree
-    ranges: Array  # Of the lightness in each node. It only falls, so they stay bounds.
+    node_inverse_sizes: Array  # The least and the greatest under each node. They only fall, so the greatest holds.
     tiles: Array  # (centre − origin) × scale.
-    lightness: Array  # −∞ once a cluster is gone.
+    inverse_sizes: Array  # −∞ once a cluster is gone.
     origin: Array
     scale: float
-    point: Array  # The centre in hand, and its copy.
-    copy: Array
-    nodes: Array  # A stack of the nodes still to be entered, and their lows.
-    lows: Array
+    point: Array  # The centre in hand,
+    scaled_point: Array  # and its copy as the tiles have it.
+    stack_nodes: Array  # The nodes still to be entered,
+    stack_lows: Array  # and the squared distances to their boxes.
 
-    def absorb(self, kept: int, gone: int, run: Any) -> None:
-        move_center(self.centers, kept, gone)
-        self.lightness[gone] = -math.inf
-        _copy(self, kept)
-        boxes, node, grew = self.tree.boxes, len(self.tree.spans) // 2 + kept // self.tree.leaf, True
-        while node and grew:
-            grew = False
-            for f in range(len(self.point)):
-                value, low, high = self.point[f], boxes[node, 0, f], boxes[node, 1, f]
-                grew |= (value < low) | (value > high)
-                boxes[node, 0, f], boxes[node, 1, f] = min(low, value), max(high, value)
-            node //= 2
+    def merge_pair(self, kept: int, gone: int, linkage: Any) -> None:
+        merge_centers(self.centers, kept, gone)
+        self.inverse_sizes[gone] = -math.inf
+        _copy_to_tile(self, kept)
+        _grow_boxes(self.tree, kept, self.point)
 
-    def next_partner(self, i: int, born: Array) -> tuple[int, float, int]:
-        tree, d, mine = self.tree, len(self.point), np.float64(self.lightness[i])
-        blur, copy_square = _take_up(self, i)
-        # Float32 moves a distance by about 2**-23 |copy|, which is covered as `BLUR` covers float64's rounding.
-        padding, squared_scale = (1 + 2.0**-9 + d * 2.0**-22) / 2, self.scale * self.scale
-        floor = min(2.0**-35 * copy_square + blur * squared_scale, 2.0**120) + d * 2.0**-120
-        partner, best, ceiling, reach, n_leaves = i, math.inf, math.inf, math.inf, len(tree.spans) // 2
-        # All under `searched` is done, or on the stack. It climbs to the root, taking in a sibling at each step.
-        node = searched = n_leaves + i // tree.leaf
-        low, height, n_read = 0.0, 0, 0
-        while True:
-            n_read += 4
-            begin, end = item(tree.spans, 2 * node), item(tree.spans, 2 * node + 1)
-            if begin < end and low <= ceiling * (mine + item(self.ranges, 2 * node + 1)) + blur:
-                if node < n_leaves:
-                    left, right = _to_box(self, 2 * node), _to_box(self, 2 * node + 1)
-                    nearer = int(right < left)
-                    self.nodes[height], self.lows[height] = 2 * node + 1 - nearer, max(left, right)
-                    node, low, height = 2 * node + nearer, min(left, right), height + 1
-                    continue
-                n_read += end - begin
-                for first in range(begin, end, _LANES):
-                    shares = load(self.lightness, first) + mine
-                    sums = _to_tile(self, first, shares * reach + floor)
-                    near = bits(sums <= shares * reach + floor)
-                    while near:
-                        j = first + lowest(near)
-                        cost = center_cost(self.centers, i, j) if j != i else math.inf
-                        n_read += 4
-                        if cost < best:
-                            partner, best, ceiling = j, cost, cost * padding
-                            reach = max(ceiling * squared_scale, 2.0**-90)  # Zero would not rule out what is gone.
-                        near &= (near - 1) & bits(sums <= shares * reach + floor)
-                if best == 0:
-                    break
-            if height:
-                height -= 1
-                node, low = self.nodes[height], self.lows[height]
-            elif searched > 1:
-                node, searched = searched ^ 1, searched // 2
-                low = _to_box(self, node)
-            else:
+    def nearest_cluster(self, i: int, node_ids: Array) -> tuple[int, float, int]:
+        d = len(self.point)
+        squared_norm, scaled_squared_norm = _load_point(self, i)
+        box_error = ANCHOR_ABS_ERROR * squared_norm
+        # Float32 moves a distance by about 2**-23 |scaled_point|, which is bounded as the anchors' rounding is.
+        rounding = 2.0**-35 * scaled_squared_norm + box_error * (self.scale * self.scale)
+        underflow = d * 2.0**-120
+        query = _Query(i, np.float64(self.inverse_sizes[i]), box_error, min(rounding, 2.0**120) + underflow)
+        best, n_read = _traverse(self, query)
+        return best.cluster, best.dissimilarity, n_read * d
+
+
+@inline
+def _traverse(moving: _MovingCenters, query: _Query) -> tuple[_Best, int]:
+    """Search the tree from the query's own leaf outwards, nearer child first. Also return the centres' worth read."""
+    tree = moving.tree
+    n_leaves = len(tree.spans) // 2
+    best = _Best(query.cluster, math.inf, math.inf, math.inf)
+    n_read = 0
+    # All under `searched` is done, or on the stack. It climbs to the root, taking in a sibling at each step.
+    node = searched = n_leaves + query.cluster // tree.leaf
+    low = 0.0
+    depth = 0
+    while True:
+        n_read += _READ_WEIGHT
+        begin, end = item(tree.spans, 2 * node), item(tree.spans, 2 * node + 1)
+        if begin < end and _may_hold_nearer(moving, query, best, node, low):
+            if node < n_leaves:
+                left, right = _distance_to_box(moving, 2 * node), _distance_to_box(moving, 2 * node + 1)
+                nearer = int(right < left)
+                moving.stack_nodes[depth] = 2 * node + 1 - nearer
+                moving.stack_lows[depth] = max(left, right)
+                depth += 1
+                node = 2 * node + nearer
+                low = min(left, right)
+                continue
+            best, read_in_leaf = _scan_leaf(moving, query, best, begin, end)
+            n_read += read_in_leaf
+            if best.dissimilarity == 0:
                 break
-        return partner, best, n_read * d
+        if depth:
+            depth -= 1
+            node = moving.stack_nodes[depth]
+            low = moving.stack_lows[depth]
+        elif searched > 1:
+            node = searched ^ 1  # Its sibling.
+            low = _distance_to_box(moving, node)
+            searched //= 2
+        else:
+            break
+    return best, n_read
 
 
 @inline
-def _take_up(moving: _Moving, i: int) -> tuple[float, float]:
-    """Fill `point` and `copy`. Return the most that rounding adds to a squared distance, and the copy's square."""
-    anchor, offset = moving.centers.anchors[i], moving.centers.offsets[moving.centers.slots[i]]
-    square = copy_square = 0.0
-    for f in range(len(moving.point)):
-        moving.point[f] = value = anchor[f] + offset[f]
-        moving.copy[f] = scaled = (value - moving.origin[f]) * moving.scale
-        square, copy_square = square + value * value, copy_square + scaled * scaled
-    return BLUR * square, copy_square
-
-
-@routine
-def _copy(moving: _Moving, i: int) -> None:
-    _take_up(moving, i)
-    for f in range(len(moving.point)):
-        moving.tiles[i // _LANES * len(moving.point) + f, i % _LANES] = moving.copy[f]
-    moving.lightness[i] = 1 / moving.centers.sizes[i] if moving.centers.method == _WARD else 1.0
-
-
-@kernel
-def _copy_all(moving: _Moving) -> None:
-    for i in range(len(moving.centers.sizes)):
-        _copy(moving, i)
+def _may_hold_nearer(moving: _MovingCenters, query: _Query, best: _Best, node: int, low: float) -> bool:
+    greatest = item(moving.node_inverse_sizes, 2 * node + 1)
+    return low <= best.box_limit * (query.inverse_size + greatest) + query.box_error
 
 
 @inline
-def _to_box(moving: _Moving, node: int) -> float:
-    boxes, point, d, total = moving.tree.boxes, moving.point, len(moving.point), 0.0
-    lows, highs, whole = 2 * node * d, (2 * node + 1) * d, d - d % WIDE_LANES
+def _scan_leaf(moving: _MovingCenters, query: _Query, best: _Best, begin: int, end: int) -> tuple[_Best, int]:
+    """Filter the clusters from `begin` to `end` in float32, and try those that pass."""
+    n_read = as_index(end - begin)
+    for first in range(begin, end, _LANES):
+        h_sums = load(moving.inverse_sizes, first) + query.inverse_size
+        distances = _distances_to_tile(moving, first, h_sums * best.tile_limit + query.tile_error)
+        passed = bits(distances <= h_sums * best.tile_limit + query.tile_error)
+        while passed:
+            j = as_index(first + lowest(passed))
+            passed &= passed - 1
+            found = dissimilarity_between(moving.centers, query.cluster, j) if j != query.cluster else math.inf
+            n_read += _READ_WEIGHT
+            if found < best.dissimilarity:
+                best = _new_best(moving, j, found)
+            passed &= bits(distances <= h_sums * best.tile_limit + query.tile_error)
+    return best, n_read
+
+
+@inline
+def _new_best(moving: _MovingCenters, cluster: int, dissimilarity: float) -> _Best:
+    with_rounding = 1 + 2.0**-9 + len(moving.point) * 2.0**-22
+    box_limit = dissimilarity * (with_rounding / 2)
+    tile_limit = max(box_limit * (moving.scale * moving.scale), 2.0**-90)  # Zero would not rule out what is gone.
+    return _Best(cluster, dissimilarity, box_limit, tile_limit)
+
+
+@inline
+def _distance_to_box(moving: _MovingCenters, node: int) -> float:
+    """Return the squared distance from the centre in hand to a node's box."""
+    boxes, point = moving.tree.boxes, moving.point
+    d = len(point)
+    lows, highs = 2 * node * d, (2 * node + 1) * d
+    whole = d - d % WIDE_LANES
+    total = 0.0
     if whole:
         totals = fill(total, 0)
         for f in range(0, whole, WIDE_LANES):
-            gaps = max(max(load(boxes, lows + f) - load(point, f), load(point, f) - load(boxes, highs + f)), 0.0)
+            below = load(boxes, lows + f) - load(point, f)
+            above = load(point, f) - load(boxes, highs + f)
+            gaps = max(max(below, above), 0.0)
             totals += gaps * gaps
         total = lane_sum(totals)
     for f in range(whole, d):
-        gap = item(point, f) - min(max(item(point, f), item(boxes, lows + f)), item(boxes, highs + f))
+        clipped = min(max(item(point, f), item(boxes, lows + f)), item(boxes, highs + f))
+        gap = item(point, f) - clipped
         total += gap * gap
     return total
 
 
 @inline
-def _to_tile(moving: _Moving, first: int, limits: Vector) -> Vector:
-    """Return the squared distances to a tile, or lower bounds once they are all past their limits."""
-    tiles, copy, d = moving.tiles, moving.copy, len(moving.copy)
-    even = odd = fill(tiles, 0)
+def _distances_to_tile(moving: _MovingCenters, first: int, limits: Vector) -> Vector:
+    """Return the scaled squared distances to a tile, or lower bounds once they are all past their limits."""
+    tiles, point = moving.tiles, moving.scaled_point
+    d = len(point)
+    period = tuning.CENTER_LINKAGE_FEATURES_PER_EXIT_TEST
+    even = odd = fill(tiles, 0)  # Two sums, so that neither waits for the other.
     for f in range(0, d - 1, 2):
         at = first * d + f * _LANES
-        gaps, others = load(tiles, at) - item(copy, f), load(tiles, at + _LANES) - item(copy, f + 1)
-        even, odd = even + gaps * gaps, odd + others * others
-        if f % _GLANCE == _GLANCE - 2 and not bits(even + odd <= limits):
+        even_gaps = load(tiles, at) - item(point, f)
+        odd_gaps = load(tiles, at + _LANES) - item(point, f + 1)
+        even += even_gaps * even_gaps
+        odd += odd_gaps * odd_gaps
+        if f % period == period - 2 and not bits(even + odd <= limits):
             break
     if d % 2:
-        gaps = load(tiles, first * d + (d - 1) * _LANES) - item(copy, d - 1)
+        gaps = load(tiles, first * d + (d - 1) * _LANES) - item(point, d - 1)
         even += gaps * gaps
     return even + odd
 
 
-_PRUNED_FEATURES = 12
+@inline
+def _load_point(moving: _MovingCenters, i: int) -> tuple[float, float]:
+    """Take centre i in hand, as `point` and `scaled_point`. Return their squared norms."""
+    anchor = moving.centers.anchors[i]
+    offset = moving.centers.offsets[moving.centers.offset_rows[i]]
+    squared_norm = scaled_squared_norm = 0.0
+    for f in range(len(moving.point)):
+        value = anchor[f] + offset[f]
+        scaled = (value - moving.origin[f]) * moving.scale
+        moving.point[f] = value
+        moving.scaled_point[f] = scaled
+        squared_norm += value * value
+        scaled_squared_norm += scaled * scaled
+    return squared_norm, scaled_squared_norm
 
 
-def center_round_pays(centers: Centers, n_pairs: int) -> bool:
-    """A round rebuilds the tree. A merge in a run is cheap only while the tree's boxes rule most clusters out."""
-    m, d = centers.anchors.shape
-    return n_pairs >= (m / 16 if d <= _PRUNED_FEATURES else 16 + m / 512)
+@routine
+def _copy_to_tile(moving: _MovingCenters, i: int) -> None:
+    """Take centre i in hand, and write it to its lane."""
+    _load_point(moving, i)
+    d = len(moving.point)
+    tile, lane = i // _LANES, i % _LANES
+    for f in range(d):
+        moving.tiles[tile * d + f, lane] = moving.scaled_point[f]
+    moving.inverse_sizes[i] = 1 / moving.centers.sizes[i] if moving.centers.method == _WARD else 1.0
+
+
+@kernel
+def _copy_all_to_tiles(moving: _MovingCenters) -> None:
+    for i in range(len(moving.centers.sizes)):
+        _copy_to_tile(moving, i)
+
+
+@inline
+def _grow_boxes(tree: Tree, cluster: int, point: Array) -> None:
+    """Make the boxes from a cluster's leaf up to the root hold its new centre."""
+    boxes = tree.boxes
+    node = len(tree.spans) // 2 + cluster // tree.leaf
+    grew = True
+    while node and grew:
+        grew = False
+        for f in range(len(point)):
+            value = point[f]
+            low, high = boxes[node, 0, f], boxes[node, 1, f]
+            grew |= (value < low) | (value > high)
+            boxes[node, 0, f] = min(low, value)
+            boxes[node, 1, f] = max(high, value)
+        node //= 2

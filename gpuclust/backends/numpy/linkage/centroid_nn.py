@@ -1,7 +1,7 @@
-"""Clusters as centres: the cost of a pair, and the reduction to each cluster's cheapest partner.
+"""Ward, centroid and median linkage on centres: the dissimilarity of two clusters, and each cluster's nearest.
 
-A cost is 2 |gap|² / (h_i + h_j), where a cluster's *lightness* h is 1 / size under Ward's method and otherwise 1.
-Searches filter on the anchors, and take the cost itself only of the pairs that pass.
+The dissimilarity is 2 |gap|² / (h_i + h_j), where a cluster's *inverse size* h is 1 / size under Ward's method and
+otherwise 1. A search filters on the anchors, and works out the dissimilarity only of the pairs that pass.
 """
 
 from __future__ import annotations
@@ -11,16 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.centroid_clusters import ClusterCenters
+from gpuclust.backends.numpy import tuning_linkage as tuning
 from gpuclust.backends.numpy.neighbors.kdtree import Tree
 from gpuclust.backends.numpy.neighbors.traversal import MOST_LANES, Search, Wave, possibly_within, walk
 from gpuclust.backends.numpy.pairwise.argmin import filter_pays
 from gpuclust.backends.numpy.pairwise.direct import direct
 from gpuclust.backends.numpy.pairwise.dot_filter import Operands
 from gpuclust.backends.numpy.runtime.jit import compiled, inline, routine
-from gpuclust.backends.numpy.runtime.parallel import (
-    Range,
-    parallel_kernel,
-)
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
 from gpuclust.backends.numpy.simd.vector import (
     WIDE_LANES,
     Vector,
@@ -35,108 +34,149 @@ from gpuclust.backends.numpy.simd.vector import (
     put,
 )
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.linkage import Centers, Method
+from gpuclust.backends.protocol.linkage import Method
 
-_WARD, _MEDIAN = int(Method.WARD), int(Method.MEDIAN)
+_WARD = int(Method.WARD)
+_MEDIAN = int(Method.MEDIAN)
+
 # Rounding two centres near p moves their distance r by e <= 2**-52 |p|, and (r + e)² <= (1 + 2**-18) r² + 2**19 e².
-_PADDING, BLUR = 1 + 2.0**-17, 2.0**-84
+_ANCHOR_REL_ERROR = 2.0**-17  # Of r².
+ANCHOR_ABS_ERROR = 2.0**-84  # Times |p|².
 
 
 @routine
-def center_cost(centers: Centers, i: int, j: int) -> float:
+def dissimilarity_between(centers: ClusterCenters, i: int, j: int) -> float:
     """The same for (j, i), to the last bit."""
-    anchors, offsets, slots, sizes, method = centers
-    d, total = anchors.shape[1], 0.0
-    a, b, p, q, whole = i * d, j * d, item(slots, i) * d, item(slots, j) * d, d - d % WIDE_LANES
+    anchors, offsets = centers.anchors, centers.offsets
+    d = anchors.shape[1]
+    anchor_i, anchor_j = i * d, j * d
+    offset_i, offset_j = item(centers.offset_rows, i) * d, item(centers.offset_rows, j) * d
+    whole = d - d % WIDE_LANES
+    total = 0.0
     if whole:
         totals = fill(total, 0)
         for f in range(0, whole, WIDE_LANES):
-            gaps = (load(anchors, a + f) - load(anchors, b + f)) + (load(offsets, p + f) - load(offsets, q + f))
+            gaps = load(anchors, anchor_i + f) - load(anchors, anchor_j + f)
+            gaps += load(offsets, offset_i + f) - load(offsets, offset_j + f)
             totals += gaps * gaps
         total = lane_sum(totals)
     for f in range(whole, d):
-        gap = (item(anchors, a + f) - item(anchors, b + f)) + (item(offsets, p + f) - item(offsets, q + f))
+        gap = item(anchors, anchor_i + f) - item(anchors, anchor_j + f)
+        gap += item(offsets, offset_i + f) - item(offsets, offset_j + f)
         total += gap * gap
-    ours, theirs = item(sizes, i), item(sizes, j)
-    return total * (2 * (ours * theirs) / (ours + theirs)) if method == _WARD else total
+    if centers.method != _WARD:
+        return total
+    size_i, size_j = item(centers.sizes, i), item(centers.sizes, j)
+    return total * (2 * (size_i * size_j) / (size_i + size_j))
 
 
 @inline
-def move_center(centers: Centers, kept: int, gone: int) -> None:
-    anchors, offsets, slots, sizes, method = centers
+def merge_centers(centers: ClusterCenters, kept: int, gone: int) -> None:
+    """Move the kept centre to that of the union. Its anchor stays, and its offset takes the row of the other."""
+    anchors, offsets, sizes = centers.anchors, centers.offsets, centers.sizes
     sizes[kept] += sizes[gone]
-    share = 0.5 if method == _MEDIAN else sizes[gone] / sizes[kept]
-    ours, theirs, slots[kept] = offsets[slots[kept]], offsets[slots[gone]], gone
+    share = 0.5 if centers.method == _MEDIAN else sizes[gone] / sizes[kept]
+    kept_offset = offsets[centers.offset_rows[kept]]
+    gone_offset = offsets[centers.offset_rows[gone]]
     for f in range(anchors.shape[1]):
-        offsets[gone, f] = ours[f] + share * ((anchors[gone, f] - anchors[kept, f]) + (theirs[f] - ours[f]))
+        gap = (anchors[gone, f] - anchors[kept, f]) + (gone_offset[f] - kept_offset[f])
+        offsets[gone, f] = kept_offset[f] + share * gap
+    centers.offset_rows[kept] = gone
 
 
-def search_tree(centers: Centers) -> tuple[Array, Tree]:
-    """Return the clusters' lightness, and a tree over them in the order that they have."""
-    m, d = centers.anchors.shape
-    lightness = 1 / centers.sizes if centers.method == _WARD else np.ones(m)
-    leaf = max(MOST_LANES, min(128, 4 << (d - 1).bit_length()))  # Boxes rule out less as the features grow.
-    return lightness, Tree.over(centers.anchors, leaf, boxed=True)
+def inverse_sizes_of(centers: ClusterCenters) -> Array:
+    return 1 / centers.sizes if centers.method == _WARD else np.ones(len(centers.sizes))
 
 
-def nearest_centers(centers: Centers, rows: Array) -> tuple[Array, Array]:
-    points, (lightness, tree) = centers.anchors, search_tree(centers)
-    loop = Operands.for_decisions(points).between(points, points) if filter_pays(points, 48) else direct(points, points)
-    nearest, costs, ranges = np.empty(len(rows), np.int32), np.empty(len(rows)), tree.ranges(lightness)
-    Search(loop, tree, rows, at_home=True).run(_search, (centers, lightness, ranges, nearest, costs))
-    return nearest, costs
+def tree_over(centers: ClusterCenters) -> Tree:
+    """Return a k-d tree over the clusters, in the order that they have."""
+    d = centers.anchors.shape[1]
+    power_of_two = 1 << (d - 1).bit_length()
+    leaf = min(tuning.CENTER_LINKAGE_LEAF_PER_FEATURE * power_of_two, tuning.CENTER_LINKAGE_LARGEST_LEAF)
+    return Tree.over(centers.anchors, max(MOST_LANES, leaf), boxed=True)
+
+
+def nearest_clusters(centers: ClusterCenters, queries: Array) -> tuple[Array, Array]:
+    """Return the nearest to each of the rising `queries`, and their dissimilarity."""
+    anchors = centers.anchors
+    tree = tree_over(centers)
+    if filter_pays(anchors, tuning.CENTER_LINKAGE_PAIRS_PER_SEARCH):
+        loop = Operands.for_decisions(anchors).between(anchors, anchors)
+    else:
+        loop = direct(anchors, anchors)
+    inverse_sizes = inverse_sizes_of(centers)
+    nearest = np.empty(len(queries), np.int32)
+    dissimilarities = np.empty(len(queries))
+    fields = centers, inverse_sizes, tree.ranges(inverse_sizes), nearest, dissimilarities
+    Search(loop, tree, queries, at_home=True).run(_search, fields)
+    return nearest, dissimilarities
 
 
 @parallel_kernel
 def _search(part: Range, wave: Wave, loop: Any, tree: Tree, rows: Array, fields: Any) -> None:
-    walk(part, wave, loop, tree, rows, Cheapest(on_stack(loop.x, 3), *fields))
+    walk(part, wave, loop, tree, rows, NearestCluster(on_stack(loop.x, 3), *fields))
 
 
 @compiled
-class Cheapest(NamedTuple):
-    """Cluster j can matter to a lane if its low is at most `ceiling × (lightness + h_j) + floor`."""
+class NearestCluster(NamedTuple):
+    """The reduction. Cluster j can be a lane's nearest only if its low is at most `limit × (h + h_j) + abs_error`.
 
-    scratch: Array  # The lanes' ceilings, lightness and floors.
-    centers: Centers
-    lightness: Array
-    ranges: Array  # Of the lightness in each node.
+    A lane's `limit` is half its least dissimilarity so far, with room for rounding.
+    """
+
+    scratch: Array  # Three vectors: the lanes' limits, inverse sizes and absolute errors.
+    centers: ClusterCenters
+    inverse_sizes: Array
+    node_inverse_sizes: Array  # The least and the greatest under each node.
     nearest: Array
-    costs: Array
+    dissimilarities: Array
 
     def start(self, loop: Any, rows: Array, first: int) -> Any:
-        n_lanes, points = lanes(loop.x), loop.exact().x
+        n_lanes = lanes(loop.x)
+        largest_finite = 2.0**127 if loop.is_filter() else 1e300
         for lane in range(n_lanes):
             at = min(first + lane, len(rows) - 1)
-            i, square = item(rows, at), 0.0
-            for f in range(points.shape[1]):
-                square += item(points, i * points.shape[1] + f) ** 2
-            self.nearest[at], self.costs[at] = i, math.inf
-            self.scratch[lane] = math.inf if at == first + lane else -math.inf
-            self.scratch[n_lanes + lane] = item(self.lightness, i)
-            floor = min(possibly_within(loop, BLUR * square), 2.0**127 if loop.is_filter() else 1e300)
-            self.scratch[2 * n_lanes + lane] = floor
+            i = item(rows, at)
+            self.nearest[at] = i
+            self.dissimilarities[at] = math.inf
+            is_past_end = first + lane >= len(rows)
+            abs_error = possibly_within(loop, ANCHOR_ABS_ERROR * _squared_norm(self.centers.anchors, i))
+            self.scratch[lane] = -math.inf if is_past_end else math.inf
+            self.scratch[n_lanes + lane] = item(self.inverse_sizes, i)
+            self.scratch[2 * n_lanes + lane] = min(abs_error, largest_finite)
         return rows, first, load(self.scratch, 0), load(self.scratch, n_lanes), load(self.scratch, 2 * n_lanes)
 
     def enter(self, loop: Any, state: Any, tree: Any, trail: Any, node: int, low: Vector) -> Any:
-        _, _, ceiling, lightness, floor = state
-        return state, bits(low <= ceiling * (lightness + item(self.ranges, 2 * node + 1)) + floor) != 0
+        _, _, limits, inverse_sizes, abs_errors = state
+        greatest = item(self.node_inverse_sizes, 2 * node + 1)
+        return state, bits(low <= limits * (inverse_sizes + greatest) + abs_errors) != 0
 
     def add(self, loop: Any, state: Any, position: int, j: int, low: Vector, high: Vector) -> Any:
-        rows, first, ceiling, lightness, floor = state
-        near = bits(low <= ceiling * (lightness + item(self.lightness, j)) + floor)
-        if near:
-            while near:
-                lane = lowest(near)
-                near &= near - 1
+        rows, first, limits, inverse_sizes, abs_errors = state
+        passed = bits(low <= limits * (inverse_sizes + item(self.inverse_sizes, j)) + abs_errors)
+        if passed:
+            while passed:
+                lane = lowest(passed)
+                passed &= passed - 1
                 at = first + lane
-                i, best = item(rows, at), item(self.costs, at)
-                cost = center_cost(self.centers, i, j) if i != j else math.inf
-                if cost < best or (cost == best and i ^ j < i ^ item(self.nearest, at)):
+                i = item(rows, at)
+                best = item(self.dissimilarities, at)
+                found = dissimilarity_between(self.centers, i, j) if i != j else math.inf
+                if found < best or (found == best and (i ^ j) < (i ^ item(self.nearest, at))):
                     put(self.nearest, at, j)
-                    put(self.costs, at, cost)
-                    put(self.scratch, lane, cost * (_PADDING / 2) * (1 + 2 * loop.rel_error))
-            ceiling = load(self.scratch, 0)
-        return rows, first, ceiling, lightness, floor
+                    put(self.dissimilarities, at, found)
+                    put(self.scratch, lane, found * ((1 + _ANCHOR_REL_ERROR) / 2) * (1 + 2 * loop.rel_error))
+            limits = load(self.scratch, 0)
+        return rows, first, limits, inverse_sizes, abs_errors
 
     def finish(self, loop: Any, state: Any, rows: Array, first: int, others: Array) -> None:
         pass
+
+
+@inline
+def _squared_norm(points: Array, i: int) -> float:
+    d = points.shape[1]
+    total = 0.0
+    for f in range(d):
+        total += item(points, i * d + f) ** 2
+    return total

@@ -1,27 +1,31 @@
-"""The medoids family. Each lane prices one candidate, so a row's medoid is the same across a vector."""
+"""FasterPAM's swaps among candidates whose distances are stored. The protocol defines the gain and the removal loss.
+
+Each lane evaluates one candidate, so a row's medoid is the same across a vector.
+"""
 
 from __future__ import annotations
 
-import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.lazy import cached_property
-from gpuclust.backends.numpy.pairwise.direct import ROUNDOFF, frozen, pair_work
-from gpuclust.backends.numpy.pairwise.store import TOLERANCE, finisher, loop_for_values, sharpened
-from gpuclust.backends.numpy.pairwise.tiles import new_panel, pack, sweep
-from gpuclust.backends.numpy.runtime.jit import compiled, inline, kernel, routine
-from gpuclust.backends.numpy.runtime.parallel import (
-    parallel_map,
-    split,
+from gpuclust.backends.numpy import tuning_linkage as tuning
+from gpuclust.backends.numpy.linkage import fasterpam_rows
+from gpuclust.backends.numpy.linkage.nearest_medoids import (
+    ROWS_PER_PARTIAL_SUM,
+    NearestMedoids,
+    nearest_medoids,
+    replace_medoid,
+    swap_terms,
 )
+from gpuclust.backends.numpy.pairwise.direct import ROUNDOFF
+from gpuclust.backends.numpy.pairwise.tiles import pack
+from gpuclust.backends.numpy.runtime.jit import as_index, inline, kernel, routine
+from gpuclust.backends.numpy.runtime.parallel import parallel_map, split
 from gpuclust.backends.numpy.simd.vector import (
     VECTOR_BYTES,
     WIDE_LANES,
-    Vector,
     aligned,
-    bits,
     fill,
     item,
     lanes,
@@ -31,285 +35,163 @@ from gpuclust.backends.numpy.simd.vector import (
     where,
 )
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.metric import Core, Finish, Metric
+from gpuclust.backends.protocol.metric import Metric
 
-_RUN = 512  # Rows whose terms are added in the table's dtype, before the sums move to float64.
-_ENTRY_WORK = 6  # Of pricing one distance, in multiply-adds.
-_ENTRIES_PER_CALL = 10**8  # Python hears Ctrl-C between calls.
+_DISTANCES_PER_CALL = 10**8  # Python hears Ctrl-C between calls.
 
 
-class Ranks(NamedTuple):
-    """For each row, the distances to its nearest two medoids, and their places in `slots`, all as floats."""
+class _Evaluation(NamedTuple):
+    """Scratch space for one vector of candidates. Sums are k vectors of removal losses, and then one of gains."""
 
-    table: Array
-    slots: Array
-    weights: Array
-    near: Array
-    far: Array
-    owner: Array
-    backup: Array
+    tile: Array  # The candidates' distances to every row.
+    partial_sums: Array  # In the distances' dtype,
+    rows_per_sum: int  # over this many rows.
+    sums: Array  # In float64.
+    loss_changes: Array  # From each lane's best swap,
+    clusters: Array  # and whose medoid that replaces.
 
-
-class Prices(NamedTuple):
-    """Scratch space for one vector of candidates: the cost of each medoid's leaving, and then the gain."""
-
-    tile: Array
-    recent: Array
-    totals: Array
-    run: int
-    change: Array  # Of each lane's best swap,
-    leaver: Array  # and the medoid that it replaces.
-
-
-class Clusters(NamedTuple):
-    """The rows in order of their medoids. A candidate past a medoid's `reach` is nearer to none of its rows than
-    their second medoid, and so replacing that medoid costs just its `removal`."""
-
-    order: Array
-    starts: Array
-    reach: Array
-    removal: Array
+    @classmethod
+    def empty(cls, cache: NearestMedoids) -> _Evaluation:
+        dtype = cache.distances.dtype
+        k = len(cache.medoids)
+        partial_sums = aligned(k + 1, dtype)
+        n_lanes = partial_sums.shape[1]
+        return cls(
+            tile=aligned(len(cache.d_nearest), dtype),
+            partial_sums=partial_sums,
+            rows_per_sum=ROWS_PER_PARTIAL_SUM * (1 + k // 64),  # Enough that moving the k sums takes little time.
+            sums=np.empty(partial_sums.size),
+            loss_changes=np.empty(n_lanes),
+            clusters=np.empty(n_lanes),
+        )
 
 
-def fasterpam(table: Array, slots: Array, weights: Array) -> Search:
-    return Search(table, slots, weights)
-
-
-class Search:
-    def __init__(self, table: Array, slots: Array, weights: Array) -> None:
-        width = VECTOR_BYTES // table.itemsize
-        if (short := width - table.shape[1]) > 0:  # Rows of no weight fill the one vector.
-            table, weights = np.pad(table, ((0, 0), (0, short))), np.pad(weights, (0, short))
-        self.slots, n = slots.copy(), table.shape[1]
-        self._ranks = Ranks(frozen(table), self.slots, weights, *np.zeros((4, n), table.dtype))
-        self._ranks.far.fill(-1)  # Refilling slot 0 then ranks every row afresh.
-        whole = n - n % width  # An overlapping last vector waits for the rest.
-        parts = split(whole, _ENTRY_WORK * len(slots), multiple=width)
-        parallel_map(lambda part: _rank(self._ranks, 0, part.start, part.stop), parts)
-        _rank(self._ranks, 0, whole, n)
+class NumpyMedoidSearch:
+    def __init__(self, distances: Array, medoids: Array, weights: Array) -> None:
+        self.medoids = medoids.copy()
+        self._cache = nearest_medoids(distances, self.medoids, weights)
 
     def loss(self) -> float:
-        return float((self._ranks.near * self._ranks.weights).sum(dtype=np.float64))
+        return float((self._cache.d_nearest * self._cache.weights).sum(dtype=np.float64))
 
     def swap(self, candidates: Array) -> int:
-        ranks, prices = self._ranks, self._prices
-        # Both sums are within run × roundoff of the truth, so each swap lowers the loss and the search must end.
-        noise = 2 * (prices.run + 4) * ROUNDOFF[ranks.table.itemsize]
-        first = quiet = swaps = 0
-        while quiet < len(candidates):
-            first, quiet, swaps = _swap(ranks, prices, candidates, noise, first, quiet, swaps)
-        return swaps
+        evaluation = _Evaluation.empty(self._cache)
+        # Each sum is right to about a roundoff a term. A swap that beats this lowers the loss, so the search must end.
+        rel_error = 2 * (evaluation.rows_per_sum + 4) * ROUNDOFF[self._cache.distances.itemsize]
+        first = since_swap = n_swaps = 0
+        while since_swap < len(candidates):
+            first, since_swap, n_swaps = _swap(
+                self._cache, evaluation, candidates, rel_error, first, since_swap, n_swaps
+            )
+        return n_swaps
 
-    def changes(self, candidates: Array) -> Array:
+    def loss_changes(self, candidates: Array) -> Array:
         out = np.empty(len(candidates))
-        parts = split(len(out), _ENTRY_WORK * len(self._ranks.near), multiple=VECTOR_BYTES // 4)
-        parallel_map(lambda part: _changes(self._ranks, self._new_prices(), candidates[part], out[part]), parts)
+
+        def evaluate(part: slice) -> None:
+            _loss_changes(self._cache, _Evaluation.empty(self._cache), candidates[part], out[part])
+
+        work = tuning.FASTERPAM_WORK_PER_DISTANCE * len(self._cache.d_nearest)
+        parallel_map(evaluate, split(len(candidates), work, multiple=VECTOR_BYTES // 4))
         return out
 
-    def changes_of_rows(self, x: Array, metric: Metric, candidates: Array) -> Array:
-        ranks, k = self._ranks, len(self.slots)
-        clusters = Clusters(np.empty(len(x), np.int32), np.zeros(k + 2, np.int64), np.zeros(k), np.zeros(k))
-        _group(ranks, clusters, _stretch(metric))
-        # Neighbours share a vector, so that a far cluster is far from all its lanes.
-        order = np.argsort(ranks.owner[candidates], kind="stable")
-        rows, out = candidates[order], np.empty(len(candidates))
-        loop = loop_for_values(x, x, metric, ranks.table.dtype)
-        reduction = Price(ranks, np.empty(0), finisher(metric), TOLERANCE[ranks.table.itemsize])
-
-        def task(part: slice) -> None:
-            found, own = np.empty(part.stop - part.start), reduction._replace(totals=np.empty(3 * VECTOR_BYTES // 4))
-            _changes_of_rows(loop, own, clusters, rows[part], new_panel(loop), found)
-            out[order[part]] = found
-
-        # The rows come in scattered order, which about doubles their time.
-        work = len(x) * (pair_work(loop) + _ENTRY_WORK) * loop.x.itemsize / 2
-        parallel_map(task, split(len(rows), work, multiple=VECTOR_BYTES // 4))
-        return out
-
-    def _new_prices(self) -> Prices:
-        dtype, n, k = self._ranks.table.dtype, len(self._ranks.near), len(self.slots)
-        recent = aligned(k + 1, dtype)
-        run = _RUN * (1 + k // 64)  # Long enough that moving the k sums takes little of the time.
-        return Prices(aligned(n, dtype), recent, np.empty(recent.size), run, *np.empty((2, recent.shape[1])))
-
-    _prices = cached_property(_new_prices)
-
-
-def _stretch(metric: Metric) -> float:
-    """Return 1 if distances obey the triangle inequality, 2 if their square roots do, and otherwise infinity."""
-    if metric.core == Core.GOWER or (metric.core == Core.POWER and metric.p < 1):
-        return math.inf
-    return 2.0 if metric.core == Core.SQUARED and metric.finish == Finish.DIVIDE else 1.0
-
-
-@inline
-def _terms(ranks: Ranks, row: int, distances: Vector) -> tuple[Vector, Vector]:
-    """Return one row's share of the cost of its medoid's leaving, and of the gain."""
-    near, weight = item(ranks.near, row), item(ranks.weights, row)
-    excess = min(distances, item(ranks.far, row)) - near
-    return max(excess, 0) * weight, max(-excess, 0) * weight
-
-
-@inline
-def _meet(two: Any, slot: int, distances: Vector) -> Any:
-    """Let one more medoid into a vector of rows' nearest two."""
-    near, far, owner, backup = two
-    backup = where(distances < near, owner, where(distances < far, slot, backup))
-    return min(distances, near), min(max(distances, near), far), where(distances < near, slot, owner), backup
-
-
-@kernel
-def _rank(ranks: Ranks, leaver: int, start: int, stop: int) -> None:
-    """Update these rows for a new medoid in the slot `leaver`.
-
-    A row that counted on the old one, and finds the new one farther than its second was, meets all k afresh.
-    """
-    n, width = len(ranks.near), lanes(ranks.table)
-    for first in range(start, stop, width):
-        row = min(first, n - width)  # The last vector overlaps the one before, and so starts afresh too.
-        near, far = load(ranks.near, row), load(ranks.far, row)
-        owner, backup = load(ranks.owner, row), load(ranks.backup, row)
-        distances, bereft = (
-            load(ranks.table, item(ranks.slots, leaver) * n + row),
-            (owner == leaver) | (backup == leaver),
-        )
-        if row < first or bits(bereft & (distances > far)):
-            two = fill(near, math.inf), fill(near, math.inf), fill(near, 0), fill(near, 0)
-            for slot in range(len(ranks.slots)):
-                two = _meet(two, slot, load(ranks.table, item(ranks.slots, slot) * n + row))
-        else:
-            near, owner = where(owner == leaver, far, near), where(owner == leaver, backup, owner)
-            two = _meet((near, where(bereft, math.inf, far), owner, backup), leaver, distances)
-        store(ranks.near, row, two[0])
-        store(ranks.far, row, two[1])
-        store(ranks.owner, row, two[2])
-        store(ranks.backup, row, two[3])
-
-
-@routine
-def _price(ranks: Ranks, prices: Prices) -> None:
-    """Find the best swap for each candidate in `prices.tile`."""
-    recent, totals, n, width = prices.recent, prices.totals, len(ranks.near), lanes(prices.tile)
-    gains_at = len(ranks.slots) * width
-    for at in range(0, len(totals), WIDE_LANES):
-        store(totals, at, fill(totals, 0))
-    for start in range(0, n, prices.run):
-        for at in range(0, gains_at, width):
-            store(recent, at, fill(recent, 0))
-        gains = fill(recent, 0)
-        for row in range(start, min(start + prices.run, n)):
-            cost, gain = _terms(ranks, row, load(prices.tile, row * width))
-            at = int(item(ranks.owner, row)) * width
-            store(recent, at, load(recent, at) + cost)
-            gains += gain
-        store(recent, gains_at, gains)
-        for at in range(0, len(totals), WIDE_LANES):
-            store(totals, at, load(totals, at) + load_wide(recent, at))
-    for lane in range(0, width, WIDE_LANES):
-        least, leaver = load(totals, lane), fill(totals, 0)
-        for slot in range(1, len(ranks.slots)):
-            cost = load(totals, slot * width + lane)
-            least, leaver = min(cost, least), where(cost < least, slot, leaver)
-        store(prices.change, lane, least - load(totals, gains_at + lane))
-        store(prices.leaver, lane, leaver)
+    def loss_changes_of_rows(self, x: Array, metric: Metric, candidates: Array) -> Array:
+        return fasterpam_rows.loss_changes(self._cache, x, metric, candidates)
 
 
 @kernel
 def _swap(
-    ranks: Ranks, prices: Prices, candidates: Array, noise: float, first: int, quiet: int, swaps: int
+    cache: NearestMedoids,
+    evaluation: _Evaluation,
+    candidates: Array,
+    rel_error: float,
+    first: int,
+    since_swap: int,
+    n_swaps: int,
 ) -> tuple[int, int, int]:
-    """Go round the candidates from `first`, until all have been `quiet` since the last swap or the budget is spent."""
-    width, budget = lanes(prices.tile), _ENTRIES_PER_CALL
-    gains = prices.totals[-width:]
-    while quiet < len(candidates) and budget > 0:
-        count = min(width, len(candidates) - first)
-        pack(ranks.table, candidates, first, prices.tile)
-        helpful = 2
-        while helpful > 1:  # Others that would have helped deserve a new price.
-            _price(ranks, prices)
-            best, helpful, budget = 0, 0, budget - prices.tile.size
-            for lane in range(count):
-                if prices.change[lane] < -noise * gains[lane]:
-                    best = lane if not helpful or prices.change[lane] < prices.change[best] else best
-                    helpful += 1
-            if helpful:
-                leaver = int(prices.leaver[best])
-                ranks.slots[leaver] = candidates[first + best]
-                _rank(ranks, leaver, 0, len(ranks.near))
-                quiet, swaps = 0, swaps + 1
-        quiet += 0 if helpful else count
+    """Cycle through the candidates from `first`, until all have been tried since the last swap or the budget is spent.
+
+    Return the last three arguments, with which to go on.
+    """
+    budget = _DISTANCES_PER_CALL
+    while since_swap < len(candidates) and budget > 0:
+        count = min(lanes(evaluation.tile), len(candidates) - first)
+        pack(cache.distances, candidates, first, evaluation.tile)
+        while True:
+            _evaluate(cache, evaluation)
+            budget -= evaluation.tile.size
+            best, n_improving = _best_lane(evaluation, count, rel_error)
+            if n_improving == 0:
+                since_swap += count
+                break
+            replace_medoid(cache, as_index(evaluation.clusters[best]), candidates[first + best])
+            since_swap = 0
+            n_swaps += 1
+            if n_improving == 1:  # Otherwise the others that would have helped are evaluated again.
+                break
         first = (first + count) % len(candidates)
-    return first, quiet, swaps
+    return first, since_swap, n_swaps
+
+
+@inline
+def _best_lane(evaluation: _Evaluation, count: int, rel_error: float) -> tuple[int, int]:
+    """Return the lane whose swap lowers the loss most, and how many lanes lower it by more than rounding could."""
+    changes = evaluation.loss_changes
+    gains = evaluation.sums[-len(changes) :]
+    best = n_improving = 0
+    for lane in range(count):
+        if changes[lane] < -rel_error * gains[lane]:
+            if n_improving == 0 or changes[lane] < changes[best]:
+                best = lane
+            n_improving += 1
+    return best, n_improving
 
 
 @kernel
-def _changes(ranks: Ranks, prices: Prices, candidates: Array, out: Array) -> None:
-    width = lanes(prices.tile)
-    for first in range(0, len(candidates), width):
-        pack(ranks.table, candidates, first, prices.tile)
-        _price(ranks, prices)
-        for lane in range(min(width, len(candidates) - first)):
-            out[first + lane] = prices.change[lane]
+def _loss_changes(cache: NearestMedoids, evaluation: _Evaluation, candidates: Array, out: Array) -> None:
+    n_lanes = lanes(evaluation.tile)
+    for first in range(0, len(candidates), n_lanes):
+        pack(cache.distances, candidates, first, evaluation.tile)
+        _evaluate(cache, evaluation)
+        for lane in range(min(n_lanes, len(candidates) - first)):
+            out[first + lane] = evaluation.loss_changes[lane]
 
 
-@kernel
-def _group(ranks: Ranks, clusters: Clusters, stretch: float) -> None:
-    starts = clusters.starts
-    for row in range(len(clusters.order)):
-        slot, near, far = int(ranks.owner[row]), np.float64(ranks.near[row]), np.float64(ranks.far[row])
-        reach = near + far if stretch == 1 else near + far + 2 * math.sqrt(near * far) if stretch == 2 else math.inf
-        clusters.reach[slot] = max(clusters.reach[slot], reach if far < math.inf else math.inf)
-        clusters.removal[slot] += (far - near) * ranks.weights[row]
-        starts[slot + 2] += 1
-    for slot in range(2, len(starts)):
-        starts[slot] += starts[slot - 1]
-    for row in range(len(clusters.order)):
-        cursor = int(ranks.owner[row]) + 1  # It ends where the next cluster starts.
-        clusters.order[starts[cursor]] = row
-        starts[cursor] += 1
+@routine
+def _evaluate(cache: NearestMedoids, evaluation: _Evaluation) -> None:
+    """Find the best swap for each candidate in the tile: it replaces the medoid of least removal loss."""
+    _add_up(cache, evaluation)
+    sums = evaluation.sums
+    k, n_lanes = len(cache.medoids), lanes(evaluation.tile)
+    for lane in range(0, n_lanes, WIDE_LANES):
+        least = load(sums, lane)
+        clusters = fill(sums, 0)
+        for cluster in range(1, k):
+            removal_losses = load(sums, cluster * n_lanes + lane)
+            clusters = where(removal_losses < least, cluster, clusters)
+            least = min(removal_losses, least)
+        gains = load(sums, k * n_lanes + lane)
+        store(evaluation.loss_changes, lane, least - gains)
+        store(evaluation.clusters, lane, clusters)
 
 
-@compiled
-class Price(NamedTuple):
-    ranks: Ranks
-    totals: Array  # Three vectors' worth: the cost of the cluster in hand, the gain, and the least cost so far.
-    finisher: Any
-    tolerance: float
-
-    def start(self, loop: Any, rows: Array, first: int) -> Any:
-        return rows, fill(loop.x, 0), fill(loop.x, 0)
-
-    def add(self, loop: Any, state: Any, position: int, j: int, low: Vector, high: Vector) -> Any:
-        rows, costs, gains = state
-        distances = self.finisher.apply(sharpened(loop, low, high, self.tolerance, rows, 0, j))
-        cost, gain = _terms(self.ranks, j, distances)
-        return rows, costs + cost, gains + gain
-
-    def finish(self, loop: Any, state: Any, rows: Array, first: int, others: Array) -> None:
-        _, costs, gains = state
-        for lane in range(lanes(costs)):
-            self.totals[lane] += costs[lane]
-            self.totals[lanes(costs) + lane] += gains[lane]
-
-
-@kernel
-def _changes_of_rows(loop: Any, price: Price, clusters: Clusters, candidates: Array, panel: Array, out: Array) -> None:
-    ranks, width = price.ranks, lanes(panel)
-    costs, gains, least = price.totals[:width], price.totals[width : 2 * width], price.totals[2 * width : 3 * width]
-    for first in range(0, len(candidates), width):
-        rows = candidates[first : first + width]
-        for lane in range(width):
-            gains[lane], least[lane] = 0.0, math.inf
-        for slot in range(len(ranks.slots)):
-            line, closest = ranks.slots[slot] * len(ranks.near), math.inf
-            for row in rows:
-                closest = min(closest, item(ranks.table, line + row))
-            beyond = closest > clusters.reach[slot]
-            for lane in range(width):
-                costs[lane] = clusters.removal[slot] if beyond else 0.0
-            if not beyond:
-                sweep(loop, price, rows, clusters.order[clusters.starts[slot] : clusters.starts[slot + 1]], panel, _RUN)
-            for lane in range(width):
-                least[lane] = min(least[lane], costs[lane])
-        for lane in range(len(rows)):
-            out[first + lane] = least[lane] - gains[lane]
+@inline
+def _add_up(cache: NearestMedoids, evaluation: _Evaluation) -> None:
+    """Fill `evaluation.sums`."""
+    partial_sums, sums = evaluation.partial_sums, evaluation.sums
+    n, n_lanes = len(cache.d_nearest), lanes(evaluation.tile)
+    gains_at = len(cache.medoids) * n_lanes
+    for at in range(0, len(sums), WIDE_LANES):
+        store(sums, at, fill(sums, 0))
+    for start in range(0, n, evaluation.rows_per_sum):
+        for at in range(0, gains_at, n_lanes):
+            store(partial_sums, at, fill(partial_sums, 0))
+        gains = fill(partial_sums, 0)
+        for row in range(start, min(start + evaluation.rows_per_sum, n)):
+            removal_loss, gain = swap_terms(cache, row, load(evaluation.tile, row * n_lanes))
+            at = int(item(cache.nearest, row)) * n_lanes
+            store(partial_sums, at, load(partial_sums, at) + removal_loss)
+            gains += gain
+        store(partial_sums, gains_at, gains)
+        for at in range(0, len(sums), WIDE_LANES):
+            store(sums, at, load(sums, at) + load_wide(partial_sums, at))

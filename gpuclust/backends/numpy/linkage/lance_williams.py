@@ -1,4 +1,4 @@
-"""Clusters whose costs are stored in a square matrix, and updated by Lance and Williams's formulas.
+"""`Clusters` whose dissimilarities are stored in a square matrix, and updated by the Lance–Williams formulas (1967).
 
 A merge changes one row and one column, and writing the column would miss the cache at every entry. So a merge writes
 only its row, and goes in a log. A row *replays* the log when it is next read in full, and is then in cache.
@@ -11,14 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy.linkage.generic_linkage import Run
+from gpuclust.backends.numpy import tuning_linkage as tuning
+from gpuclust.backends.numpy.linkage.generic_linkage import GenericLinkage
 from gpuclust.backends.numpy.runtime.jit import as_index, compiled, inline, kernel, routine
-from gpuclust.backends.numpy.runtime.parallel import (
-    Range,
-    parallel_for,
-    parallel_kernel,
-    workers_for,
-)
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
 from gpuclust.backends.numpy.simd.vector import (
     WIDE_LANES,
     Vector,
@@ -36,184 +32,249 @@ from gpuclust.backends.numpy.simd.vector import (
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges, Method
 
-_COMPLETE, _WEIGHTED, _WARD, _MEDIAN = map(int, (Method.COMPLETE, Method.WEIGHTED, Method.WARD, Method.MEDIAN))
-_ENTRY_WORK = 30  # An entry takes as long as this many multiply-adds.
-_CLUSTERS_PER_PAIR = 10  # A round reads every row, and a merge in a run reads a few.
-_SHARED_FROM = 512  # Rows. With fewer, one core fills the matrix and merges it, so it had best stay in that cache.
+_COMPLETE = int(Method.COMPLETE)
+_WEIGHTED = int(Method.WEIGHTED)
+_WARD = int(Method.WARD)
+_MEDIAN = int(Method.MEDIAN)
+
+# The coefficients that `_lance_williams` needs of a merge.
+_SHARE = 0  # The weight of the cluster that goes.
+_PAIR_TERM = 1  # The part of the pair's own dissimilarity that is subtracted.
+_UNION_SIZE = 2
+_GONE_SIZE = 3
+_N_COEFFICIENTS = 4
+
+_ROWS_PER_MERGE = 4  # About so many are read by a merge and the search after it.
 
 
-class Stored:
+class _MergeLog(NamedTuple):
+    """The merges since the last compaction."""
+
+    merges: Merges
+    node_ids: Array  # As in `generic_linkage.py`. A row that merge t wrote needs only the later merges replayed.
+    pending: Array  # For each cluster, the merge that has yet to write its row, or −1.
+
+
+class _Compacted(NamedTuple):
+    """What a compaction finds for each surviving cluster."""
+
+    sizes: Array
+    nearest: Array
+    dissimilarities: Array
+
+
+class NumpyMatrixClusters:
     def __init__(self, matrix: Array, method: Method) -> None:
         n = len(matrix)
-        self._table = _Table(matrix, np.arange(n), np.ones(n), np.empty((n, 4)), int(method))
-        self.nearest, self.costs = np.empty(n, np.int32), np.empty(n)
-        parallel_for(
-            _survey, n, n * _ENTRY_WORK, matrix, self.nearest, self.costs, workers=1 if n < _SHARED_FROM else None
-        )
+        self._matrix = _LazyMatrix(matrix, np.arange(n), np.ones(n), np.empty((n, _N_COEFFICIENTS)), int(method))
+        self._nearest = np.empty(n, np.int32)
+        self._dissimilarities = np.empty(n)
+        work = n * tuning.MATRIX_LINKAGE_WORK_PER_ENTRY
+        workers = 1 if n < tuning.MATRIX_LINKAGE_LEAST_ROWS_TO_SHARE else None
+        parallel_for(_find_nearest, n, work, matrix, self._nearest, self._dissimilarities, workers=workers)
 
-    def round_pays(self, n_pairs: int) -> bool:
-        return n_pairs * _CLUSTERS_PER_PAIR >= len(self.nearest)
+    def nearest_neighbors(self) -> tuple[Array, Array]:
+        return self._nearest, self._dissimilarities
 
-    def merge_round(self, merges: Merges) -> None:
-        m = len(self.nearest)
-        self._log, self._born, self._pending = merges, np.zeros(m), np.full(m, -1)
-        self._pending[merges.kept] = np.arange(len(merges.kept))
-        _note_all(self._table, merges)
+    def try_merge_pairs(self, pairs: Merges) -> bool:
+        """Only log the pairs. `compact` then writes each row once."""
+        m = len(self._nearest)
+        if len(pairs.kept) * tuning.MATRIX_LINKAGE_CLUSTERS_PER_PAIR < m:
+            return False
+        pending = np.full(m, -1)
+        pending[pairs.kept] = np.arange(len(pairs.kept))
+        self._log = _MergeLog(pairs, node_ids=np.zeros(m), pending=pending)
+        _set_all_coefficients(self._matrix, pairs)
+        return True
 
-    def merge_run(self, count: int) -> Merges:
-        m, run = len(self.nearest), Run.start(self.nearest, self.costs, count)
-        self._log, self._born, self._pending = run.through(self._table), run.born, np.full(m, -1)
-        return self._log
+    def merge_closest(self, count: int) -> Merges:
+        linkage = GenericLinkage.start(self._nearest, self._dissimilarities, count)
+        merges = linkage.run(self._matrix)
+        self._log = _MergeLog(merges, linkage.node_ids, pending=np.full(len(self._nearest), -1))
+        return merges
 
-    def keep(self, survivors: Array) -> Array:
-        table, m, left = self._table, len(self.nearest), len(survivors)
-        self.nearest, self.costs, sizes = np.empty(left, np.int32), np.empty(left), np.empty(left)
-        arguments = table, self._log, self._born, self._pending, survivors, sizes, self.nearest, self.costs
-        workers = workers_for(left * m * _ENTRY_WORK)
-        parallel_for(_close_up, left, m * _ENTRY_WORK, *arguments, np.empty((workers, m)), workers=workers)
-        self._table = table._replace(rows=table.rows[survivors], sizes=sizes)
+    def compact(self, survivors: Array) -> Array:
+        m, n_left = len(self._nearest), len(survivors)
+        work = m * tuning.MATRIX_LINKAGE_WORK_PER_ENTRY
+        workers = workers_for(n_left * work)
+        scratch = np.empty((workers, m))
+        out = _Compacted(np.empty(n_left), np.empty(n_left, np.int32), np.empty(n_left))
+        parallel_for(_compact, n_left, work, self._matrix, self._log, survivors, scratch, out, workers=workers)
+        self._matrix = self._matrix._replace(rows=self._matrix.rows[survivors], sizes=out.sizes)
+        self._nearest = out.nearest
+        self._dissimilarities = out.dissimilarities
         return survivors
 
 
 @compiled
-class _Table(NamedTuple):
-    matrix: Array  # A cluster stays in its row, whose entries move left as others go.
-    rows: Array
+class _LazyMatrix(NamedTuple):
+    values: Array
+    rows: Array  # Each cluster's row of `values`. It stays there, and the row's entries move left as others go.
     sizes: Array
-    terms: Array  # What `_updated` needs to know of each merge in the log.
+    coefficients: Array  # For each merge in the log.
     method: int
 
-    def absorb(self, kept: int, gone: int, run: Any) -> None:
-        t, ours, theirs = run.done[0], self.matrix[self.rows[kept]], self.matrix[self.rows[gone]]
-        _replay(self, run.merges, run.born[kept], t, self.sizes[kept], ours)
-        _replay(self, run.merges, run.born[gone], t, self.sizes[gone], theirs)
-        _note(self, run.merges, t)
-        _combine(self, t, ours, theirs, ours)
-        self.sizes[kept], self.sizes[gone] = self.sizes[kept] + self.sizes[gone], 0.0
+    def merge_pair(self, kept: int, gone: int, linkage: Any) -> None:
+        t = linkage.n_merged[0]
+        kept_row = self.values[self.rows[kept]]
+        gone_row = self.values[self.rows[gone]]
+        _replay(self, linkage.merges, linkage.node_ids[kept], t, self.sizes[kept], kept_row)
+        _replay(self, linkage.merges, linkage.node_ids[gone], t, self.sizes[gone], gone_row)
+        _set_coefficients(self, linkage.merges, t)
+        _merge_rows(self, t, kept_row, gone_row, kept_row)
+        self.sizes[kept] += self.sizes[gone]
+        self.sizes[gone] = 0.0
 
-    def next_partner(self, i: int, born: Array) -> tuple[int, float, int]:
+    def nearest_cluster(self, i: int, node_ids: Array) -> tuple[int, float, int]:
         # Older clusters have not changed since this row was written, so there is nothing to replay.
-        row, mine = self.matrix[self.rows[i]], born[i]
-        end = min(len(self.rows), int(mine))
+        row = self.values[self.rows[i]]
+        own_id = node_ids[i]
+        end = min(len(self.rows), int(own_id))
         whole = end - end % WIDE_LANES
-        least, places = fill(row, math.inf), fill(row, 0)
+
+        least = fill(row, math.inf)
+        starts = fill(row, 0)  # Of the vector in which each lane met its least.
         for j in range(0, whole, WIDE_LANES):
-            costs = where(load(born, j) < mine, load(row, j), math.inf)
-            least, places = min(costs, least), where(costs < least, j, places)
+            older = where(load(node_ids, j) < own_id, load(row, j), math.inf)
+            starts = where(older < least, j, starts)
+            least = min(older, least)
         best = -lane_max(-least)
-        partner = int((places + lane_numbers(row))[lowest(bits(least == best))]) if best < math.inf else i
+        nearest = i
+        if best < math.inf:
+            columns = starts + lane_numbers(row)
+            nearest = int(columns[lowest(bits(least == best))])
         for j in range(whole, end):
-            if born[j] < mine and row[j] < best:
-                partner, best = j, row[j]
-        return partner, best, 4 * len(self.rows)
+            if node_ids[j] < own_id and row[j] < best:
+                nearest, best = j, row[j]
+        return nearest, best, _ROWS_PER_MERGE * len(self.rows)
 
 
 @inline
-def _note(table: _Table, merges: Merges, t: int) -> None:
-    ours, theirs, cost = table.sizes[merges.kept[t]], table.sizes[merges.gone[t]], merges.costs[t]
-    share = 0.5 if table.method == _WEIGHTED or table.method == _MEDIAN else theirs / (ours + theirs)
-    pull = cost if table.method == _WARD else share * (1 - share) * cost if table.method > _WARD else 0.0
-    table.terms[t, 0], table.terms[t, 1], table.terms[t, 2], table.terms[t, 3] = share, pull, ours + theirs, theirs
-
-
-@inline
-def _updated(method: int, terms: Array, t: int, kept: Vector, gone: Vector, size: Vector) -> Vector:
-    """Return the cost between a cluster of this size and the union from merge t, given those to its parts."""
+def _lance_williams(method: int, coefficients: Array, t: int, to_kept: Vector, to_gone: Vector, size: Vector) -> Vector:
+    """Return the dissimilarity between a cluster of this size and the union from merge t, given those to its parts."""
     if method == _COMPLETE:
-        return max(kept, gone)
-    share, pull = item(terms, 4 * t), item(terms, 4 * t + 1)
+        return max(to_kept, to_gone)
+    at = _N_COEFFICIENTS * t
+    pair_term = item(coefficients, at + _PAIR_TERM)
     if method == _WARD:
-        both, theirs = item(terms, 4 * t + 2), item(terms, 4 * t + 3)
-        return kept + (theirs * (gone - kept) + size * (gone - pull)) * (1 / (both + size))
-    return kept - pull + share * (gone - kept)  # In this form, the mean of equal costs is exact.
-
-
-@routine
-def _replay(table: _Table, log: Merges, born: float, end: int, size: float, row: Array) -> None:
-    """Each formula gets a loop of its own, which takes about half the time of one that chooses."""
-    start = max(0, int(born) + 1 - len(table.rows))
-    if table.method == _COMPLETE:
-        _replay_by(as_index(_COMPLETE), table.terms, log, start, end, size, row)
-    elif table.method == _WARD:
-        _replay_by(as_index(_WARD), table.terms, log, start, end, size, row)
-    else:
-        _replay_by(table.method, table.terms, log, start, end, size, row)
+        gone_size = item(coefficients, at + _GONE_SIZE)
+        total_size = item(coefficients, at + _UNION_SIZE) + size
+        return to_kept + (gone_size * (to_gone - to_kept) + size * (to_gone - pair_term)) * (1 / total_size)
+    share = item(coefficients, at + _SHARE)
+    return to_kept - pair_term + share * (to_gone - to_kept)  # In this form, the mean of equal values is exact.
 
 
 @inline
-def _replay_by(method: int, terms: Array, log: Merges, start: int, end: int, size: float, row: Array) -> None:
-    for t in range(start, end):
-        kept = item(log.kept, t)
-        put(row, kept, _updated(method, terms, t, item(row, kept), item(row, item(log.gone, t)), size))
-
-
-@routine
-def _combine(table: _Table, t: int, ours: Array, theirs: Array, out: Array) -> None:
-    m, (_, _, sizes, terms, method) = len(table.rows), table
-    for j in range(0, m - m % WIDE_LANES, WIDE_LANES):
-        store(out, j, _updated(method, terms, t, load(ours, j), load(theirs, j), load(sizes, j)))
-    for j in range(m - m % WIDE_LANES, m):
-        out[j] = _updated(method, terms, t, ours[j], theirs[j], sizes[j])
-
-
-@routine
-def _least(row: Array, i: int) -> tuple[int, float]:
-    """Return the nearest to cluster i and its cost, given the cluster's row."""
-    whole, least = len(row) - len(row) % WIDE_LANES, fill(row, math.inf)
-    row[i] = math.inf
-    for j in range(0, whole, WIDE_LANES):
-        least = min(load(row, j), least)
-    best, key = -lane_max(-least), 1 << 32
-    for j in range(whole, len(row)):
-        best = min(best, row[j])
-    for j in range(0, whole, WIDE_LANES):
-        ties = bits(load(row, j) == best)
-        while ties:
-            key = min(key, (j + lowest(ties)) ^ i)
-            ties &= ties - 1
-    for j in range(whole, len(row)):
-        key = min(key, j ^ i) if row[j] == best else key
-    row[i] = 0.0
-    return key ^ i, best
-
-
-@parallel_kernel
-def _survey(part: Range, matrix: Array, nearest: Array, costs: Array) -> None:
-    for i in range(part.start, part.stop):
-        nearest[i], costs[i] = _least(matrix[i], i)
+def _set_coefficients(matrix: _LazyMatrix, merges: Merges, t: int) -> None:
+    method = matrix.method
+    gone_size = matrix.sizes[merges.gone[t]]
+    union_size = matrix.sizes[merges.kept[t]] + gone_size
+    share = 0.5 if method in (_WEIGHTED, _MEDIAN) else gone_size / union_size
+    if method == _WARD:
+        pair_term = merges.dissimilarities[t]
+    elif method > _WARD:  # Centroid and median.
+        pair_term = share * (1 - share) * merges.dissimilarities[t]
+    else:
+        pair_term = 0.0
+    matrix.coefficients[t, _SHARE] = share
+    matrix.coefficients[t, _PAIR_TERM] = pair_term
+    matrix.coefficients[t, _UNION_SIZE] = union_size
+    matrix.coefficients[t, _GONE_SIZE] = gone_size
 
 
 @kernel
-def _note_all(table: _Table, merges: Merges) -> None:
+def _set_all_coefficients(matrix: _LazyMatrix, merges: Merges) -> None:
     for t in range(len(merges.kept)):
-        _note(table, merges, t)
+        _set_coefficients(matrix, merges, t)
+
+
+@routine
+def _merge_rows(matrix: _LazyMatrix, t: int, kept_row: Array, gone_row: Array, out: Array) -> None:
+    """Write the row of the union from merge t."""
+    method, coefficients, sizes = matrix.method, matrix.coefficients, matrix.sizes
+    m = len(matrix.rows)
+    whole = m - m % WIDE_LANES
+    for j in range(0, whole, WIDE_LANES):
+        store(out, j, _lance_williams(method, coefficients, t, load(kept_row, j), load(gone_row, j), load(sizes, j)))
+    for j in range(whole, m):
+        out[j] = _lance_williams(method, coefficients, t, kept_row[j], gone_row[j], sizes[j])
+
+
+@routine
+def _replay(matrix: _LazyMatrix, merges: Merges, node_id: float, stop: int, size: float, row: Array) -> None:
+    """Apply to a cluster's row the merges that came after it was written, up to `stop`."""
+    start = max(0, int(node_id) + 1 - len(matrix.rows))
+    # Each formula gets a loop of its own, which takes about half the time of one that chooses.
+    if matrix.method == _COMPLETE:
+        _replay_by(as_index(_COMPLETE), matrix.coefficients, merges, start, stop, size, row)
+    elif matrix.method == _WARD:
+        _replay_by(as_index(_WARD), matrix.coefficients, merges, start, stop, size, row)
+    else:
+        _replay_by(matrix.method, matrix.coefficients, merges, start, stop, size, row)
+
+
+@inline
+def _replay_by(
+    method: int, coefficients: Array, merges: Merges, start: int, stop: int, size: float, row: Array
+) -> None:
+    for t in range(start, stop):
+        kept, gone = item(merges.kept, t), item(merges.gone, t)
+        put(row, kept, _lance_williams(method, coefficients, t, item(row, kept), item(row, gone), size))
+
+
+@routine
+def _nearest_in_row(row: Array, i: int) -> tuple[int, float]:
+    """Return the nearest to cluster i and their dissimilarity, given the cluster's row."""
+    whole = len(row) - len(row) % WIDE_LANES
+    row[i] = math.inf
+
+    least = fill(row, math.inf)
+    for j in range(0, whole, WIDE_LANES):
+        least = min(load(row, j), least)
+    best = -lane_max(-least)
+    for j in range(whole, len(row)):
+        best = min(best, row[j])
+
+    least_xor = 1 << 32  # Of the clusters that tie, the j with the least i XOR j wins.
+    for j in range(0, whole, WIDE_LANES):
+        ties = bits(load(row, j) == best)
+        while ties:
+            least_xor = min(least_xor, i ^ (j + lowest(ties)))
+            ties &= ties - 1
+    for j in range(whole, len(row)):
+        if row[j] == best:
+            least_xor = min(least_xor, i ^ j)
+
+    row[i] = 0.0
+    return i ^ least_xor, best
 
 
 @parallel_kernel
-def _close_up(
-    part: Range,
-    table: _Table,
-    log: Merges,
-    born: Array,
-    pending: Array,
-    survivors: Array,
-    sizes: Array,
-    nearest: Array,
-    costs: Array,
-    scratches: Array,
+def _find_nearest(part: Range, values: Array, nearest: Array, dissimilarities: Array) -> None:
+    for i in range(part.start, part.stop):
+        nearest[i], dissimilarities[i] = _nearest_in_row(values[i], i)
+
+
+@parallel_kernel
+def _compact(
+    part: Range, matrix: _LazyMatrix, log: _MergeLog, survivors: Array, scratch: Array, out: _Compacted
 ) -> None:
-    """Replay the log on some surviving rows, and drop the other columns. `pending` is a row's merge in a round."""
-    scratch = scratches[part.worker]
+    """Bring some surviving rows up to date with the log, drop the other columns, and find each row's nearest."""
+    updated = scratch[part.worker]
     for new in range(part.start, part.stop):
-        i = survivors[new]
-        row, t, sizes[new] = table.matrix[table.rows[i]], pending[i], table.sizes[i]
+        old = survivors[new]
+        row = matrix.values[matrix.rows[old]]
+        size = matrix.sizes[old]
+        t = log.pending[old]
         if t >= 0:
-            sizes[new] += table.sizes[log.gone[t]]
-            _combine(table, t, row, table.matrix[table.rows[log.gone[t]]], scratch)
+            gone = log.merges.gone[t]
+            size += matrix.sizes[gone]
+            _merge_rows(matrix, t, row, matrix.values[matrix.rows[gone]], updated)
         else:
-            for j in range(len(scratch)):  # Reading in order first lets the prefetcher work.
-                scratch[j] = row[j]
-        _replay(table, log, born[i], len(log.kept), sizes[new], scratch)
+            for j in range(len(updated)):  # Reading in order first lets the prefetcher work.
+                updated[j] = row[j]
+        _replay(matrix, log.merges, log.node_ids[old], len(log.merges.kept), size, updated)
         for j in range(len(survivors)):
-            row[j] = item(scratch, survivors[j])
-        nearest[new], costs[new] = _least(row[: len(survivors)], new)
+            row[j] = item(updated, survivors[j])
+        out.sizes[new] = size
+        out.nearest[new], out.dissimilarities[new] = _nearest_in_row(row[: len(survivors)], new)

@@ -1,9 +1,8 @@
 """What this backend offers as `protocol.linkage`."""
 
-from gpuclust.backends.numpy.linkage.centroid_merge import center_round_pays, merge_centers
-from gpuclust.backends.numpy.linkage.centroid_nn import nearest_centers
+from gpuclust.backends.numpy.linkage.centroid_clusters import NumpyCentroidClusters as clusters_from_rows
 from gpuclust.backends.numpy.linkage.condensed import unfold
-from gpuclust.backends.numpy.linkage.fasterpam import fasterpam
-from gpuclust.backends.numpy.linkage.lance_williams import Stored as lance_williams
+from gpuclust.backends.numpy.linkage.fasterpam import NumpyMedoidSearch as medoid_search
+from gpuclust.backends.numpy.linkage.lance_williams import NumpyMatrixClusters as clusters_from_matrix
 
-__all__ = ["center_round_pays", "fasterpam", "lance_williams", "merge_centers", "nearest_centers", "unfold"]
+__all__ = ["clusters_from_matrix", "clusters_from_rows", "medoid_search", "unfold"]
