@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust import tuning_neighbors as tuning
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.metric import Finish, Metric
 from gpuclust.backends.protocol.neighbors import Index
 
-_BLOCK = 2**21  # Values that are worked on at once.
-_FEWEST_TO_OVERWRITE = 32  # Features. Narrower rows are copied sooner, and their copy is small beside a search.
-_WORK_A_ROW = 1e4  # Sorting it into a tree and walking that, in multiply-adds, as timed on a CPU.
-_MOST_COPIES = 16  # Merging pays once the average row has about this many.
+_ROW_MASK = np.uint64(2**31 - 1)
+_FIBONACCI_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio.
 
 
 class IndexedRows:
@@ -26,10 +26,16 @@ class IndexedRows:
     rows each position stands for. That is None if nothing was merged.
     """
 
-    def __init__(self, backend: Backend, index: Index, metric: Metric, rows: Array, leaders: Array = None) -> None:
-        self.backend, self.index, self.metric, self.rows, self._leaders = backend, index, metric, rows, leaders
-        self.n_rows = len(rows if leaders is None else leaders)
-        self.copies = None if leaders is None else backend.xp.bincount(self.positions)
+    def __init__(
+        self, backend: Backend, index: Index, metric: Metric, rows: Array, representatives: Array = None
+    ) -> None:
+        self.backend = backend
+        self.index = index
+        self.metric = metric
+        self.rows = rows
+        self._representatives = representatives  # For each row, the one that stands for it.
+        self.n_rows = len(rows if representatives is None else representatives)
+        self.copies = None if representatives is None else backend.xp.bincount(self.positions)
 
     @classmethod
     def of(cls, backend: Backend, x: Array, metric: Metric, kept: int = 1, *, overwrite: bool = False) -> IndexedRows:
@@ -37,14 +43,14 @@ class IndexedRows:
 
         `overwrite` says that `x` is a working copy, such as a metric's coordinates, which the caller gives up.
         """
-        is_wide = x.shape[1] >= _FEWEST_TO_OVERWRITE
+        is_wide = x.shape[1] >= tuning.INDEX_FEWEST_FEATURES_TO_OVERWRITE
         if not _has_many_copies(backend, x, kept):
             index = backend.neighbors.index(x, metric, overwrite and is_wide)
             return cls(backend, index, metric, index.order)
-        leaders = _leaders(backend, x, kept)
-        staying = backend.xp.flatnonzero(leaders == backend.xp.arange(len(x))).astype(np.int32)
+        representatives = _find_representatives(backend, x, kept)
+        staying = backend.xp.flatnonzero(representatives == backend.xp.arange(len(x))).astype(np.int32)
         index = backend.neighbors.index(x.take(staying, axis=0), metric, is_wide)
-        return cls(backend, index, metric, staying.take(index.order), leaders)
+        return cls(backend, index, metric, staying.take(index.order), representatives)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -57,11 +63,11 @@ class IndexedRows:
     def positions(self) -> Array:
         positions = self.backend.xp.empty(self.n_rows, np.int32)
         positions[self.rows] = self.everyone
-        return positions if self._leaders is None else positions.take(self._leaders)
+        return positions if self._representatives is None else positions.take(self._representatives)
 
     def by_row(self, values: Array) -> Array:
         """Turn an array that goes by position into one that goes by row."""
-        if self._leaders is not None or values.ndim > 1:
+        if self._representatives is not None or values.ndim > 1:
             return values.take(self.positions, axis=0)
         out = self.backend.xp.empty_like(values)
         out[self.rows] = values
@@ -69,29 +75,32 @@ class IndexedRows:
 
     def merged(self) -> tuple[Array, Array]:
         """Return the rows that stand for others, once for each, and those others."""
-        if self._leaders is None:
+        if self._representatives is None:
             return self.rows[:0], self.rows[:0]
         xp = self.backend.xp
-        others = xp.flatnonzero(self._leaders != xp.arange(self.n_rows)).astype(np.int32)
-        return self._leaders.take(others), others
+        others = xp.flatnonzero(self._representatives != xp.arange(self.n_rows)).astype(np.int32)
+        return self._representatives.take(others), others
 
     def nearest(self, k: int, x: Array | None = None, rows: Array | None = None) -> tuple[Array, Array]:
         """Return `Index.kneighbors`, by default for the index's own rows. The lists are cut short if the index is."""
-        x, rows = self.index.x if x is None else x, self.everyone if rows is None else rows
+        x = self.index.x if x is None else x
+        rows = self.everyone if rows is None else rows
         return self.index.kneighbors(x, rows, min(k, len(self)))
 
     def kth_sums(self, lists: tuple[Array, Array], k: int) -> Array:
         """Return the sum to the k-th nearest row, counting all the copies, from lists that reach that far."""
-        listed, sums = lists
+        neighbors, sums = lists
         if self.copies is None:
             return sums[:, k - 1].copy()
-        places = (self.copies.take(listed).cumsum(axis=1) < k).sum(axis=1)
+        rows_so_far = self.copies.take(neighbors).cumsum(axis=1)
+        places = (rows_so_far < k).sum(axis=1)
         return self.backend.xp.take_along_axis(sums, places[:, None], axis=1).ravel()
 
 
 def search_work(x: Array, y: Array) -> float:
-    """An index leaves each row some hundreds of others to meet in few dimensions, and all of them in many."""
-    return _WORK_A_ROW * len(x) + x.size * min(len(y), 250 * 2 ** min(x.shape[1], 30))
+    """Estimate the multiply-adds of searching `y` for each row of `x`. With many features, an index rules out none."""
+    n_compared = min(len(y), tuning.INDEX_ROWS_COMPARED * 2 ** min(x.shape[1], 30))
+    return tuning.INDEX_WORK_PER_ROW * len(x) + x.size * n_compared
 
 
 def distances_of(xp: Any, sums: Array, metric: Metric) -> Array:
@@ -108,41 +117,51 @@ def distances_of(xp: Any, sums: Array, metric: Metric) -> Array:
 
 
 def fingerprints(backend: Backend, x: Array) -> Array:
-    """Return a uint64 for each row that depends on its values alone. The high bits are well mixed."""
-    xp, (n, d) = backend.xp, x.shape
-    factors = backend.asarray(np.random.default_rng(0).integers(2**64, size=d, dtype=np.uint64) | np.uint64(1))
-    out, step = xp.empty(n, np.uint64), max(1, _BLOCK // d)
-    for start in range(0, n, step):
-        words = (x[start : start + step].astype(np.float64) + 0.0).view(np.uint64)  # Adding turns −0 into 0.
+    """Return a uint64 hash of each row's values. The high bits are well mixed."""
+    n, d = x.shape
+    odd_factors = backend.asarray(np.random.default_rng(0).integers(2**64, size=d, dtype=np.uint64) | np.uint64(1))
+    hashes = backend.xp.empty(n, np.uint64)
+    for block in blocks(n, tuning.INDEX_BLOCK_VALUES // d):
+        words = (x[block].astype(np.float64) + 0.0).view(np.uint64)  # Adding turns −0 into 0.
         words ^= words >> np.uint64(29)
-        words *= factors
+        words *= odd_factors
         words ^= words >> np.uint64(32)
-        out[start : start + step] = words.sum(axis=1) * np.uint64(0x9E3779B97F4A7C15)
-    return out
+        hashes[block] = words.sum(axis=1) * _FIBONACCI_MULTIPLIER
+    return hashes
 
 
 def _has_many_copies(backend: Backend, x: Array, kept: int) -> bool:
-    """Judge from a sample, in which a row with c copies meets c × size / n of them. Only speed depends on this."""
+    """Estimate how many copies the average row has, from the equal pairs in a sample."""
     n = len(x)
-    if n <= 32 * _MOST_COPIES:
+    if n <= tuning.INDEX_FEWEST_ROWS_TO_MERGE:
         return False
-    picks = np.unique(np.random.default_rng(0).integers(n, size=2 * math.isqrt(n)))
-    prints = backend.to_host(fingerprints(backend, x.take(backend.asarray(picks), axis=0)))
-    counts = np.unique(prints, return_counts=True)[1]
-    return bool((counts * (counts - 1)).sum() * n / len(picks) ** 2 > max(_MOST_COPIES, 2 * kept))
+    sample = np.unique(np.random.default_rng(0).integers(n, size=2 * math.isqrt(n)))
+    hashes = backend.to_host(fingerprints(backend, x.take(backend.asarray(sample), axis=0)))
+    _, counts = np.unique(hashes, return_counts=True)
+    equal_pairs = (counts * (counts - 1)).sum()
+    mean_copies = equal_pairs * n / len(sample) ** 2
+    return bool(mean_copies > max(tuning.INDEX_COPIES_TO_MERGE, 2 * kept))
 
 
-def _leaders(backend: Backend, x: Array, kept: int) -> Array:
+def _find_representatives(backend: Backend, x: Array, kept: int) -> Array:
     """Return for each row the first one equal to it, or itself if it is among the first `kept` such."""
-    xp, (n, d) = backend.xp, x.shape
-    places, low_bits = xp.arange(n), np.uint64(2**31 - 1)
-    # Equal rows end up side by side and in order, unless a stray one with the same 33 bits parts them.
-    order = (xp.sort(fingerprints(backend, x) & ~low_bits | places.astype(np.uint64)) & low_bits).astype(np.int32)
-    is_first, step = xp.ones(n, bool), max(1, _BLOCK // d)
-    for start in range(0, n - 1, step):
-        block = x.take(order[start : start + step + 1], axis=0)
-        is_first[start + 1 : start + step + 1] = (block[1:] != block[:-1]).any(axis=1)
-    firsts = xp.flatnonzero(is_first).take(is_first.cumsum() - 1)
-    leaders = xp.empty(n, np.int32)
-    leaders[order] = order.take(xp.where(places - firsts < kept, places, firsts))
-    return leaders
+    xp = backend.xp
+    n, d = x.shape
+    places = xp.arange(n)
+
+    # A key is 33 bits of a row's hash, and then its number. So equal rows end up side by side and in order, unless
+    # another row with the same 33 bits parts them, which only leaves some copies unmerged.
+    keys = (fingerprints(backend, x) & ~_ROW_MASK) | places.astype(np.uint64)
+    keys.sort()
+    order = (keys & _ROW_MASK).astype(np.int32)
+    del keys
+
+    starts_run = xp.ones(n, bool)
+    for block in blocks(n - 1, tuning.INDEX_BLOCK_VALUES // d):
+        rows = x.take(order[block.start : block.stop + 1], axis=0)
+        starts_run[block.start + 1 : block.stop + 1] = (rows[1:] != rows[:-1]).any(axis=1)
+    run_starts = xp.flatnonzero(starts_run).take(starts_run.cumsum() - 1)
+
+    representatives = xp.empty(n, np.int32)
+    representatives[order] = order.take(xp.where(places - run_starts < kept, places, run_starts))
+    return representatives

@@ -1,8 +1,6 @@
-"""The exact minimum spanning tree, by Borůvka's method: each group of rows joins its closest, until one is left.
+"""The exact minimum spanning tree, by Borůvka's method (1926).
 
-Most rows never search. Each keeps its last answer, or a bound below it, and a list of its nearest rows; it searches
-only if neither settles the matter and it could still beat the best edge of its group. Few rows take Prim's
-method instead, in one call.
+Each component takes its cheapest outgoing edge, until one is left. That takes about log₂ n iterations at most.
 """
 
 from __future__ import annotations
@@ -11,17 +9,16 @@ import math
 
 import numpy as np
 
+from gpuclust import tuning_neighbors as tuning
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
-from gpuclust.backends.protocol.metric import Core, Metric
-from gpuclust.backends.protocol.neighbors import Candidates, Queries
+from gpuclust.backends.protocol.metric import Metric
+from gpuclust.backends.protocol.neighbors import OutgoingEdges, WeightedEdges
 from gpuclust.execution.job import Job
 from gpuclust.neighbors.edge_order import sorted_edges
 from gpuclust.neighbors.index import IndexedRows, distances_of
 from gpuclust.progress import Report, silent
-from gpuclust.sequential.forest import join_groups
-
-_MOST_PRIM_TERMS = 8e6  # Up to here, meeting every pair is quicker than setting up an index and Borůvka's rounds.
+from gpuclust.sequential.forest import join_components
 
 
 def spanning_tree(
@@ -31,66 +28,61 @@ def spanning_tree(
 
     `overwrite` is as for `IndexedRows.of`.
     """
-    backend, (n, d) = job.backend, x.shape
-    if n * (n + 64) / 2 * (d + 3) * (100 if metric.core == Core.POWER else 1) <= _MOST_PRIM_TERMS:
-        a, b, sums = backend.neighbors.span(x, metric)
-    else:
-        indexed = IndexedRows.of(backend, x, metric, overwrite=overwrite)
-        a, b, sums = boruvka(indexed, indexed.nearest(list_length(d)), None, report)
-    a, b, heights = map(backend.to_host, sorted_edges(backend.xp, a, b, distances_of(backend.xp, sums, metric)))
-    return a, b, heights
-
-
-def list_length(n_features: int) -> int:
-    """Return how many nearest rows are worth listing. Searches grow dearer with the features, and lists do not."""
-    return min(5 + n_features, 16)
-
-
-def boruvka(
-    indexed: IndexedRows, lists: tuple[Array, Array], floors: Array | None, report: Report = silent
-) -> tuple[Array, Array, Array]:
-    """Return the rows and weights of the tree's edges. An edge weighs the greatest of its sum and its ends' floors.
-
-    `lists` come from `indexed.nearest`, and `floors` go by position.
-    """
-    backend, index, n = indexed.backend, indexed.index, len(indexed)
-    xp, to_host = backend.xp, backend.to_host
-    groups, sizes = indexed.everyone, np.ones(n, np.int32)
-    found, weights, own_floors = xp.full(n, -1, np.int32), xp.zeros(n), xp.zeros(n) if floors is None else floors
-    firsts, copies = indexed.merged()  # No edge of such a row weighs less than its floor.
-    edges = [(firsts, copies, indexed.by_row(own_floors).take(copies) if len(copies) else weights[:0])]
-    while len(sizes) > 1:
-        report("Spanning tree", int(math.log2(n / len(sizes))), n.bit_length())
-        targets, limits = Candidates(index.order, groups, floors), xp.full(len(sizes), np.inf)
-        limits[int(sizes.argmax())] = -1  # The largest group rests: it has the most rows, and the others will reach it.
-        index.recall(lists, targets, found, weights, limits)
-
-        rows = index.hopeful(groups, found, weights, limits, answered=False)
-        if len(rows):
-            seekers = Queries(index.x, rows, groups.take(rows), own_floors.take(rows), limits)
-            found[rows], weights[rows] = index.nearest_other_component(seekers, targets)
-        rows = index.hopeful(groups, found, weights, limits, answered=True)
-
-        own, other = groups.take(rows), groups.take(found.take(rows))
-        chosen, numbers, sizes = join_groups(sizes, to_host(own), to_host(other))
-        rows = rows.take(backend.asarray(chosen))
-        edges.append((indexed.rows.take(rows), indexed.rows.take(found.take(rows)), weights.take(rows)))
-        groups = backend.asarray(numbers).take(groups)
-    a, b, sums = (xp.concatenate(column) for column in zip(*edges, strict=True))
-    return a, b, sums
+    backend = job.backend
+    indexed = IndexedRows.of(backend, x, metric, overwrite=overwrite)
+    a, b, sums = boruvka(indexed, indexed.nearest(list_length(x.shape[1])), None, report)
+    a, b, distances = sorted_edges(backend.xp, a, b, distances_of(backend.xp, sums, metric))
+    return backend.to_host(a), backend.to_host(b), backend.to_host(distances)
 
 
 def span_matrix(backend: Backend, values: Array, starts: Array, report: Report) -> tuple[Array, Array, Array]:
-    """Find the single linkage of given distances by Borůvka's method, which only reads them, log n times at most."""
-    n, edges = len(starts), []
-    groups, sizes = np.arange(n, dtype=np.int32), np.ones(n, np.int32)
+    """Do as `spanning_tree` does, for the given distances `values[starts[i] + j]` between rows i < j."""
+    edges = _connect(backend, backend.neighbors.condensed_edges(values, starts), len(starts), report)
+    return sorted_edges(np, *map(backend.to_host, edges))
+
+
+def list_length(n_features: int) -> int:
+    """Return how many nearest rows are worth listing for `boruvka`."""
+    return min(tuning.BORUVKA_LIST_LENGTH + n_features, tuning.BORUVKA_MOST_LIST_LENGTH)
+
+
+def boruvka(
+    indexed: IndexedRows, lists: tuple[Array, Array], core_distances: Array | None, report: Report = silent
+) -> WeightedEdges:
+    """Return the tree's edges, between rows. An edge weighs the greatest of its sum and its ends' core distances.
+
+    `lists` come from `indexed.nearest`, and `core_distances` go by position.
+    """
+    backend = indexed.backend
+    xp = backend.xp
+    tree = _connect(backend, indexed.index.outgoing_edges(lists, core_distances), len(indexed), report)
+    tree = WeightedEdges(indexed.rows.take(tree.sources), indexed.rows.take(tree.targets), tree.weights)
+    if indexed.copies is None:
+        return tree
+
+    # A copy is joined to the row that stands for it, since none of its edges weighs less than its core distance.
+    originals, copies = indexed.merged()
+    weights = xp.zeros(len(copies)) if core_distances is None else indexed.by_row(core_distances).take(copies)
+    return _concatenate(backend, [WeightedEdges(originals, copies, weights), tree])
+
+
+def _connect(backend: Backend, outgoing: OutgoingEdges, n: int, report: Report) -> WeightedEdges:
+    """Borůvka's loop: join n single rows into one component."""
+    xp = backend.xp
+    components = xp.arange(n, dtype=np.int32)
+    sizes = np.ones(n, np.int32)
+    tree = [WeightedEdges(xp.empty(0, np.int32), xp.empty(0, np.int32), xp.empty(0))]
     while len(sizes) > 1:
         report("Spanning tree", int(math.log2(n / len(sizes))), n.bit_length())
-        nearest, lengths = map(
-            backend.to_host, backend.neighbors.nearest_outside(values, starts, backend.asarray(groups))
-        )
-        rows = np.argsort(lengths, kind="stable")
-        chosen, numbers, sizes = join_groups(sizes, groups[rows], groups[nearest[rows]])
-        rows, groups = rows[chosen], numbers[groups]
-        edges.append((rows, nearest[rows], lengths[rows]))
-    return sorted_edges(np, *map(np.concatenate, zip(*edges, strict=True)))
+        edges = outgoing.cheapest(components, sizes)
+        sources = backend.to_host(components.take(edges.sources))
+        targets = backend.to_host(components.take(edges.targets))
+        chosen, new_numbers, sizes = join_components(sizes, sources, targets)
+        chosen = backend.asarray(chosen)
+        tree.append(WeightedEdges(*(column.take(chosen) for column in edges)))
+        components = backend.asarray(new_numbers).take(components)
+    return _concatenate(backend, tree)
+
+
+def _concatenate(backend: Backend, parts: list[WeightedEdges]) -> WeightedEdges:
+    return WeightedEdges(*(backend.xp.concatenate(column) for column in zip(*parts, strict=True)))

@@ -1,11 +1,11 @@
-"""HDBSCAN's condensed tree: the life of each cluster as the distance falls.
+"""HDBSCAN's condensed tree (Campello, Moulavi and Sander, 2013): the life of each cluster as the distance falls.
 
 All edges of one height are cut together, so the tree is a function of the rows and not of their order. A *height* is
 a mutual reachability distance, and λ is its inverse.
 
-One pass goes up through the edges with two union-find forests. The first joins rows into groups that are too small to
-be clusters. A group *settles* when it joins a cluster or becomes one: its root then names that cluster, and it never
-changes again. The second forest joins the clusters, and is small enough to stay in cache.
+One pass goes up through the edges with two union-find forests. The first joins rows into components that are too small
+to be clusters. A component is *assigned* when it joins a cluster or becomes one: its root then names that cluster, and
+it never changes again. The second forest joins the clusters, and is small enough to stay in cache.
 """
 
 from __future__ import annotations
@@ -16,18 +16,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.numpy.runtime.jit import inline, kernel
-from gpuclust.backends.numpy.runtime.parallel import (
-    Range,
-    parallel_for,
-    parallel_kernel,
-)
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel
 from gpuclust.backends.numpy.simd.vector import item, prefetch, put
 from gpuclust.backends.protocol import Array
 from gpuclust.sequential.forest import fetch_ahead, marked_root, root_of, spans
 
-_GROWING = np.dtype(
+_PREFETCH_DISTANCE = 32  # Rows.
+
+# A cluster, while the pass is under way.
+_RECORD = np.dtype(
     [
-        ("height", np.float64),  # The latest at which it was met.
+        ("height", np.float64),  # Of the last edge that touched it.
         ("size", np.int32),
         ("size_below", np.int32),  # Below that height. `mass` and `peak` cover only these rows.
         ("mass", np.float64),
@@ -37,7 +36,11 @@ _GROWING = np.dtype(
         ("has_children", np.int32),
     ]
 )
-_BRIEF, _OLD, _NEW_PARENT = range(3)  # Of two clusters that meet, the one of the higher kind takes in the other.
+
+# What a cluster is when an edge joins it to another. The one of the higher kind absorbs the other.
+_NEW_LEAF = 0  # Made at this very height, so it never existed on its own.
+_OLDER = 1
+_NEW_PARENT = 2  # Made at this very height, for older clusters.
 
 
 class Clusters(NamedTuple):
@@ -57,147 +60,192 @@ class Condensed(NamedTuple):
     heights: Array  # The height at which it leaves that cluster.
 
 
+class _RowForest(NamedTuple):
+    links: Array  # A root holds minus its component's size. Once assigned, it holds −(`min_size` + its cluster).
+    heights: Array  # For a root, the height at which it was assigned.
+    min_size: int
+
+
+class _ClusterForest(NamedTuple):
+    parents: Array  # For union-find, which shortens the paths. A record keeps the true parent.
+    records: Array
+
+
 def condense(a: Array, b: Array, heights: Array, n_rows: int, min_cluster_size: int) -> Condensed:
     """Condense a spanning tree whose edges are sorted by height."""
-    least = min(min_cluster_size, len(a) + 1)  # The root is a cluster at any size.
-    room, count = 2 * ((len(a) + 1) // least), 0
-    links, exits = np.full(n_rows, -1, np.int32), np.empty(n_rows)
-    tops, growing = np.empty(room, np.int32), np.empty(room, _GROWING)
+    n_spanned = len(a) + 1
+    min_size = min(min_cluster_size, n_spanned)  # The root is a cluster at any size.
+    most_clusters = 2 * (n_spanned // min_size)
+    rows = _RowForest(np.full(n_rows, -1, np.int32), np.empty(n_rows), min_size)
+    forest = _ClusterForest(np.empty(most_clusters, np.int32), np.empty(most_clusters, _RECORD))
+    count = 0
     for start, stop in spans(len(a)):
-        count = _ascend(a[start:stop], b[start:stop], heights[start:stop], least, links, exits, tops, growing, count)
+        count = _add_edges(a[start:stop], b[start:stop], heights[start:stop], rows, forest, count)
 
-    numbers = np.empty(count, np.int32)
-    clusters = Clusters(np.empty(count, np.int32), np.empty(count, np.int32), *np.empty((4, count)))
-    n_lasting = _keep_lasting(growing[:count], tops, numbers, clusters)
-    tree = Condensed(Clusters(*(column[:n_lasting] for column in clusters)), np.empty(n_rows, np.int32), exits)
-    parallel_for(_find_homes, n_rows, 200, links, least, numbers, tree)
-    return tree
+    new_numbers = np.empty(count, np.int32)
+    n_clusters = _drop_empty(forest.records[:count], forest.parents, new_numbers)
+    clusters = Clusters(*np.empty((2, n_clusters), np.int32), *np.empty((4, n_clusters)))
+    _write_clusters(forest.records[:count], new_numbers, clusters)
+
+    last_clusters = np.empty(n_rows, np.int32)
+    parallel_for(_place_rows, n_rows, 200, rows, new_numbers, clusters, last_clusters)
+    return Condensed(clusters, last_clusters, rows.heights)
 
 
 @kernel
-def _ascend(
-    a: Array, b: Array, heights: Array, least: int, links: Array, exits: Array, tops: Array, growing: Array, count: int
-) -> int:
-    """Take in some edges, and return the new count of clusters, which are numbered in order of their deaths.
-
-    In `links`, a root holds minus its group's size. Once settled, it holds −(`least` + its cluster), and its height is
-    in `exits`.
-    """
+def _add_edges(a: Array, b: Array, heights: Array, rows: _RowForest, forest: _ClusterForest, count: int) -> int:
+    """Take in some edges, and return the new count of clusters, which are numbered in order of their deaths."""
+    links, assigned_heights, min_size = rows
     for edge in range(len(a)):
         fetch_ahead(links, a, edge, 1)
         fetch_ahead(links, b, edge, 1)
-        one, other = marked_root(links, item(a, edge), 1), marked_root(links, item(b, edge), 1)
-        large, small = (one, other) if item(links, one) <= item(links, other) else (other, one)
-        large_mark, small_mark, height = -item(links, large), -item(links, small), item(heights, edge)
-        if small_mark >= least:
-            one, other = root_of(tops, large_mark - least), root_of(tops, small_mark - least)
-            count = _join(tops, growing, one, other, height, count)
-        elif large_mark >= least:
-            cluster = root_of(tops, large_mark - least)
-            _grow(growing[np.uint64(cluster)], small_mark, height)
-            put(links, small, -(least + cluster))
-            put(exits, small, height)
-        elif large_mark + small_mark < least:
+        height = item(heights, edge)
+        root_a = marked_root(links, item(a, edge), 1)
+        root_b = marked_root(links, item(b, edge), 1)
+        large, small = (root_a, root_b) if item(links, root_a) <= item(links, root_b) else (root_b, root_a)
+        large_mark = -item(links, large)
+        small_mark = -item(links, small)
+
+        if small_mark >= min_size:  # Two clusters join.
+            one = root_of(forest.parents, large_mark - min_size)
+            other = root_of(forest.parents, small_mark - min_size)
+            count = _join_clusters(forest, one, other, height, count)
+        elif large_mark >= min_size:  # A small component joins a cluster.
+            cluster = root_of(forest.parents, large_mark - min_size)
+            record = forest.records[np.uint64(cluster)]
+            _advance(record, height)
+            record.size += small_mark
+            put(links, small, -(min_size + cluster))
+            put(assigned_heights, small, height)
+        elif large_mark + small_mark < min_size:  # Two small components make another.
             put(links, small, large)
             put(links, large, -(large_mark + small_mark))
-        else:
-            _found(tops, growing, count, large_mark + small_mark, height)
+        else:  # Two small components make a cluster.
+            _new_cluster(forest, count, large_mark + small_mark, height)
             put(links, small, large)
-            put(links, large, -(least + count))
-            put(exits, large, height)
+            put(links, large, -(min_size + count))
+            put(assigned_heights, large, height)
             count += 1
     return count
 
 
 @inline
-def _found(tops: Array, growing: Array, number: int, size: int, height: float) -> None:
-    tops[number], new = number, growing[number]
-    new.size, new.size_below, new.parent, new.has_children = size, 0, -1, False
-    new.height, new.death, new.mass, new.peak = height, height, 0.0, math.inf
+def _new_cluster(forest: _ClusterForest, cluster: int, size: int, height: float) -> None:
+    forest.parents[cluster] = cluster
+    record = forest.records[cluster]
+    record.height = height
+    record.size = size
+    record.size_below = 0
+    record.mass = 0.0
+    record.peak = math.inf
+    record.death = height
+    record.parent = -1
+    record.has_children = False
 
 
 @inline
-def _grow(cluster: Any, n_rows: int, height: float) -> None:
+def _advance(record: Any, height: float) -> None:
     """The rows of one height add to the mass together, so that its rounding does not depend on their order."""
-    if height != cluster.height:
-        _weigh(cluster)
-        cluster.height = height
-    cluster.size += n_rows
+    if height != record.height:
+        _add_latest_rows(record)
+        record.height = height
 
 
 @inline
-def _weigh(cluster: Any) -> None:
-    if cluster.size > cluster.size_below:
-        cluster.mass += (cluster.size - cluster.size_below) / cluster.height
-        cluster.size_below = cluster.size
-        cluster.peak = min(cluster.peak, cluster.height if cluster.height > 0 else math.inf)
+def _add_latest_rows(record: Any) -> None:
+    if record.size > record.size_below:
+        record.mass += (record.size - record.size_below) / record.height
+        record.size_below = record.size
+        record.peak = min(record.peak, record.height if record.height > 0 else math.inf)
 
 
 @inline
-def _join(tops: Array, growing: Array, one: int, other: int, height: float, count: int) -> int:
-    """Two old clusters get a parent. One that was founded at this very height never existed on its own."""
-    first, second = _kind(growing[one], height), _kind(growing[other], height)
-    if first == second == _OLD:
-        _found(tops, growing, count, 0, height)
-        _adopt(tops, growing, count, one)
-        _adopt(tops, growing, count, other)
+def _join_clusters(forest: _ClusterForest, one: int, other: int, height: float, count: int) -> int:
+    """Return the new count of clusters. Only two older ones need a new parent."""
+    _advance(forest.records[one], height)
+    _advance(forest.records[other], height)
+    one_kind = _kind(forest.records[one])
+    other_kind = _kind(forest.records[other])
+    if one_kind == other_kind == _OLDER:
+        _new_cluster(forest, count, 0, height)
+        _absorb(forest, count, one)
+        _absorb(forest, count, other)
         return count + 1
-    _adopt(tops, growing, one if first >= second else other, other if first >= second else one)
+    if one_kind >= other_kind:
+        _absorb(forest, one, other)
+    else:
+        _absorb(forest, other, one)
     return count
 
 
 @inline
-def _kind(cluster: Any, height: float) -> int:
-    _grow(cluster, 0, height)
-    return _OLD if cluster.size_below else _NEW_PARENT if cluster.has_children else _BRIEF
+def _kind(record: Any) -> int:
+    if record.size_below:
+        return _OLDER
+    return _NEW_PARENT if record.has_children else _NEW_LEAF
 
 
 @inline
-def _adopt(tops: Array, growing: Array, keeper: int, number: int) -> None:
-    """The rows that a child gained at this height are its parent's. That may leave it none."""
-    parent, child = growing[keeper], growing[number]
-    parent.size += child.size
-    parent.has_children |= child.size_below > 0
-    tops[number], child.parent, child.size = keeper, keeper, child.size_below
+def _absorb(forest: _ClusterForest, parent: int, child: int) -> None:
+    """The rows that a child gained at this height are its parent's. That may leave it empty."""
+    above = forest.records[parent]
+    below = forest.records[child]
+    above.size += below.size
+    above.has_children |= below.size_below > 0
+    below.size = below.size_below
+    below.parent = parent
+    forest.parents[child] = parent
 
 
 @kernel
-def _keep_lasting(growing: Array, keepers: Array, numbers: Array, clusters: Clusters) -> int:
-    """Number the clusters that kept some rows, and return their count. The others take their keepers' numbers."""
+def _drop_empty(records: Array, scratch: Array, new_numbers: Array) -> int:
+    """Number the clusters that kept some rows, and return their count. An empty one takes its absorber's number."""
     count = 0
-    for old in range(len(growing)):
-        keepers[old] = old if growing[old].size else growing[old].parent
-        numbers[old] = count
-        count += growing[old].size > 0
-    for old in range(len(growing)):
-        numbers[old] = numbers[root_of(keepers, old)]
-    for old in range(len(growing)):
-        cluster, new = growing[old], numbers[old]
-        if cluster.size:
-            _weigh(cluster)
-            clusters.parents[new] = numbers[cluster.parent] if cluster.parent >= 0 else -1
-            clusters.births[new] = cluster.height if cluster.parent >= 0 else math.inf
-            clusters.sizes[new], clusters.deaths[new] = cluster.size, cluster.death
-            clusters.masses[new], clusters.peaks[new] = cluster.mass, cluster.peak
+    for old in range(len(records)):
+        scratch[old] = old if records[old].size else records[old].parent
+        new_numbers[old] = count
+        count += records[old].size > 0
+    for old in range(len(records)):
+        new_numbers[old] = new_numbers[root_of(scratch, old)]
     return count
 
 
-@parallel_kernel
-def _find_homes(part: Range, links: Array, least: int, numbers: Array, tree: Condensed) -> None:
-    """Give each row the cluster and the height of its group's root. No thread changes that of a settled root."""
-    clusters, homes, heights = tree
-    for row in range(part.start, part.stop):
-        ahead = max(item(links, min(row + 32, len(links) - 1)), 0)
-        prefetch(links, ahead)
-        prefetch(heights, ahead)
-        root = marked_root(links, row, 1)
-        put(homes, row, -item(links, root) - least)
-        put(heights, row, item(heights, root))
-    for row in range(part.start, part.stop):  # With no branch to mispredict here, the cache misses overlap.
-        if item(homes, row) < 0:
-            homes[row], heights[row] = -1, math.inf
+@kernel
+def _write_clusters(records: Array, new_numbers: Array, clusters: Clusters) -> None:
+    for old in range(len(records)):
+        record = records[old]
+        if not record.size:
             continue
-        home = item(numbers, item(homes, row))
-        if item(heights, row) == item(clusters.births, home) and item(clusters.parents, home) >= 0:
-            home = item(clusters.parents, home)
-        put(homes, row, home)
+        _add_latest_rows(record)
+        new = new_numbers[old]
+        is_root = record.parent < 0
+        clusters.parents[new] = -1 if is_root else new_numbers[record.parent]
+        clusters.sizes[new] = record.size
+        clusters.births[new] = math.inf if is_root else record.height
+        clusters.deaths[new] = record.death
+        clusters.masses[new] = record.mass
+        clusters.peaks[new] = record.peak
+
+
+@parallel_kernel
+def _place_rows(part: Range, rows: _RowForest, new_numbers: Array, clusters: Clusters, last_clusters: Array) -> None:
+    """Give each row the cluster and the height of its component's root. No thread changes an assigned root's height."""
+    links, heights, min_size = rows
+    for row in range(part.start, part.stop):
+        later_parent = max(item(links, min(row + _PREFETCH_DISTANCE, len(links) - 1)), 0)
+        prefetch(links, later_parent)
+        prefetch(heights, later_parent)
+        root = marked_root(links, row, 1)
+        put(last_clusters, row, -item(links, root) - min_size)
+        put(heights, row, item(heights, root))
+
+    for row in range(part.start, part.stop):  # With no branch to mispredict here, the cache misses overlap.
+        if item(last_clusters, row) < 0:
+            last_clusters[row] = -1
+            heights[row] = math.inf
+            continue
+        cluster = item(new_numbers, item(last_clusters, row))
+        # A row that leaves at the very height of a cluster's birth was only ever in the parent.
+        if item(heights, row) == item(clusters.births, cluster) and item(clusters.parents, cluster) >= 0:
+            cluster = item(clusters.parents, cluster)
+        put(last_clusters, row, cluster)

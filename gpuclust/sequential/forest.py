@@ -1,33 +1,40 @@
-"""Union-find, and what it and other single passes make of a spanning forest."""
+"""Union-find, and other single passes over the edges of a spanning forest.
+
+Forests come in two forms. In `parents`, a root is its own parent. In `links`, a root holds a negative *mark* instead,
+such as minus the size of its tree.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.numpy.runtime.jit import as_index, inline, kernel
 from gpuclust.backends.numpy.simd.vector import item, prefetch, put
 from gpuclust.backends.protocol import Array
 
-_AHEAD = 16  # Edges between asking for a cache line and reading it.
+_PREFETCH_DISTANCE = 16  # Edges between asking for a cache line and reading it.
 _EDGES_PER_CALL = 2**22  # Python hears Ctrl-C between calls.
 
 
-def join_groups(sizes: Array, own: Array, other: Array) -> tuple[Array, Array, Array]:
-    """Give each group the first of the edges that it `own`s, and join the groups along these edges.
+def join_components(sizes: Array, sources: Array, targets: Array) -> tuple[Array, Array, Array]:
+    """Join each component along the first of these edges that has it for a source.
 
-    Return the edges that closed no cycle, each old group's new number, and the new groups' sizes.
+    Return the edges that closed no cycle, each old component's new number, and the new components' sizes.
     """
-    chosen, numbers = np.full(len(sizes), -1, np.int32), np.arange(len(sizes), dtype=np.int32)
-    totals = np.zeros_like(sizes)
-    n_groups = _join_groups(sizes, own, other, chosen, numbers, totals)
-    return chosen[: len(sizes) - n_groups], numbers, totals[:n_groups]
+    n = len(sizes)
+    chosen = np.full(n, -1, np.int32)
+    parents = np.arange(n, dtype=np.int32)
+    n_chosen = _unite_along_first_edges(sources, targets, parents, chosen)
+    new_sizes = np.zeros(n - n_chosen, sizes.dtype)
+    _renumber(parents, sizes, new_sizes)
+    return chosen[:n_chosen], parents, new_sizes
 
 
 def kruskal(a: Array, b: Array, n_rows: int) -> Array:
     """Return a mask of the edges that close no cycle, when they are taken in the order given."""
-    parents, chosen = np.arange(n_rows, dtype=np.int32), np.empty(len(a), np.bool_)
+    parents = np.arange(n_rows, dtype=np.int32)
+    chosen = np.empty(len(a), np.bool_)
     for start, stop in spans(len(a)):
         _kruskal(a[start:stop], b[start:stop], parents, chosen[start:stop])
     return chosen
@@ -35,36 +42,44 @@ def kruskal(a: Array, b: Array, n_rows: int) -> Array:
 
 def away_from_first_row(a: Array, b: Array) -> tuple[Array, Array]:
     """Turn a spanning tree's edges so that each leads away from row 0."""
-    neighbors = np.zeros((len(a) + 1, 2), np.int32)
-    _find_parents(a, b, neighbors, np.empty(len(a) + 2, np.int32))
-    forward = neighbors[:, 1].take(b) == a
-    return np.where(forward, a, b), np.where(forward, b, a)
+    n = len(a) + 1
+    adjacency = np.zeros((n, 2), np.int32)
+    _strip_leaves(a, b, adjacency, np.empty(n + 1, np.int32))
+    parents = adjacency[:, 1]
+    is_forward = parents.take(b) == a
+    return np.where(is_forward, a, b), np.where(is_forward, b, a)
 
 
-def spans(n_edges: int) -> Iterator[tuple[int, int]]:
-    """Yield the start and the stop of each call in a pass over edges."""
-    for start in range(0, n_edges, _EDGES_PER_CALL):
-        yield start, min(start + _EDGES_PER_CALL, n_edges)
+def spans(n_edges: int) -> list[tuple[int, int]]:
+    """Return the start and the stop of each call in a pass over edges."""
+    return [(block.start, block.stop) for block in blocks(n_edges, _EDGES_PER_CALL)]
 
 
 @kernel
-def _join_groups(sizes: Array, own: Array, other: Array, chosen: Array, parents: Array, totals: Array) -> int:
-    for edge in range(len(own) - 1, -1, -1):
-        put(chosen, item(own, edge), edge)
-    n_edges = n_groups = 0
-    for group in range(len(sizes)):
-        edge = item(chosen, group)
+def _unite_along_first_edges(sources: Array, targets: Array, parents: Array, chosen: Array) -> int:
+    """`chosen` first holds each component's edge. Those that close no cycle move to its front, and are counted."""
+    for edge in range(len(sources) - 1, -1, -1):
+        put(chosen, item(sources, edge), edge)
+    n_chosen = 0
+    for component in range(len(parents)):
+        edge = item(chosen, component)
         if edge >= 0:
-            put(chosen, n_edges, edge)
-            n_edges += _unite(parents, group, item(other, edge))
-    for group in range(len(sizes)):  # A parent comes before its children, so it holds its number by then.
-        parent = item(parents, group)
-        put(parents, group, n_groups)
+            put(chosen, n_chosen, edge)
+            n_chosen += _unite(parents, component, item(targets, edge))
+    return n_chosen
+
+
+@kernel
+def _renumber(parents: Array, sizes: Array, new_sizes: Array) -> None:
+    """Replace each parent by the number of its tree. A parent comes before its children, so it has its own by then."""
+    n_trees = 0
+    for node in range(len(parents)):
+        parent = item(parents, node)
+        put(parents, node, n_trees)  # A root reads this back, which saves a branch.
         number = item(parents, parent)
-        put(parents, group, number)
-        put(totals, number, item(totals, number) + item(sizes, group))
-        n_groups += parent == group
-    return n_groups
+        put(parents, node, number)
+        put(new_sizes, number, item(new_sizes, number) + item(sizes, node))
+        n_trees += parent == node
 
 
 @kernel
@@ -76,31 +91,43 @@ def _kruskal(a: Array, b: Array, parents: Array, chosen: Array) -> None:
 
 
 @kernel
-def _find_parents(a: Array, b: Array, neighbors: Array, leaves: Array) -> None:
-    """Pluck leaves until only row 0 is left. A row has the number of its neighbours, and their XOR: at last, one."""
+def _strip_leaves(a: Array, b: Array, adjacency: Array, queue: Array) -> None:
+    """Remove leaves until only row 0 is left.
+
+    `adjacency` holds each row's degree, and the XOR of its neighbours. For a leaf, that is its parent.
+    """
     for edge in range(len(a)):
-        for row, other in ((item(a, edge), item(b, edge)), (item(b, edge), item(a, edge))):
-            put(neighbors, 2 * row, item(neighbors, 2 * row) + 1)
-            put(neighbors, 2 * row + 1, item(neighbors, 2 * row + 1) ^ other)
-    n_leaves = 0
-    for row in range(1, len(neighbors)):
-        put(leaves, n_leaves, row)
-        n_leaves += item(neighbors, 2 * row) == 1
-    for turn in range(len(a)):
-        leaf = item(leaves, turn)
-        parent = item(neighbors, 2 * leaf + 1)
-        left = item(neighbors, 2 * parent) - 1
-        put(neighbors, 2 * parent, left)
-        put(neighbors, 2 * parent + 1, item(neighbors, 2 * parent + 1) ^ leaf)
-        put(leaves, n_leaves, parent)
-        n_leaves += (left == 1) & (parent != 0)
-        prefetch(neighbors, 2 * item(leaves, min(turn + 2 * _AHEAD, n_leaves - 1)))
-        prefetch(neighbors, 2 * item(neighbors, 2 * item(leaves, min(turn + _AHEAD, n_leaves - 1)) + 1))
+        _change_neighbor(adjacency, item(a, edge), item(b, edge), 1)
+        _change_neighbor(adjacency, item(b, edge), item(a, edge), 1)
+    n_queued = 0
+    for row in range(1, len(adjacency)):
+        put(queue, n_queued, row)
+        n_queued += item(adjacency, 2 * row) == 1
+    for head in range(len(a)):
+        leaf = item(queue, head)
+        parent = item(adjacency, 2 * leaf + 1)
+        degree = _change_neighbor(adjacency, parent, leaf, -1)
+        put(queue, n_queued, parent)
+        n_queued += (degree == 1) & (parent != 0)
+
+        later_leaf = item(queue, min(head + 2 * _PREFETCH_DISTANCE, n_queued - 1))
+        sooner_leaf = item(queue, min(head + _PREFETCH_DISTANCE, n_queued - 1))
+        prefetch(adjacency, 2 * later_leaf)
+        prefetch(adjacency, 2 * item(adjacency, 2 * sooner_leaf + 1))
+
+
+@inline
+def _change_neighbor(adjacency: Array, row: int, neighbor: int, change: int) -> int:
+    """Add or remove a neighbour, and return the row's new degree."""
+    degree = item(adjacency, 2 * row) + change
+    put(adjacency, 2 * row, degree)
+    put(adjacency, 2 * row + 1, item(adjacency, 2 * row + 1) ^ neighbor)
+    return degree
 
 
 @inline
 def root_of(parents: Array, row: int) -> int:
-    """Find a root, which is its own parent, with path halving."""
+    """Find a root, with path halving."""
     while item(parents, row) != row:
         put(parents, row, item(parents, item(parents, row)))
         row = item(parents, row)
@@ -109,7 +136,7 @@ def root_of(parents: Array, row: int) -> int:
 
 @inline
 def marked_root(links: Array, row: int, width: int) -> int:
-    """Find a root in a forest of `width` items to a row. The first is the row's parent, or negative at a root."""
+    """Find a root in a forest of `width` items to a row. The first is the row's parent, or a root's mark."""
     root = as_index(row)
     while item(links, width * root) >= 0:
         root = as_index(item(links, width * root))
@@ -118,16 +145,19 @@ def marked_root(links: Array, row: int, width: int) -> int:
 
 @inline
 def fetch_ahead(links: Array, ends: Array, edge: int, width: int) -> None:
-    """Prefetch what `marked_root` will read for later edges. In order of height, they lie anywhere in memory."""
+    """Prefetch the ends of later edges, and then their parents. In order of height, they lie anywhere in memory."""
     last = len(ends) - 1
-    prefetch(links, width * np.int64(item(ends, min(edge + 2 * _AHEAD, last))))
-    parent = item(links, width * np.int64(item(ends, min(edge + _AHEAD, last))))
+    later_row = np.int64(item(ends, min(edge + 2 * _PREFETCH_DISTANCE, last)))
+    prefetch(links, width * later_row)
+    sooner_row = np.int64(item(ends, min(edge + _PREFETCH_DISTANCE, last)))
+    parent = item(links, width * sooner_row)
     prefetch(links, width * np.int64(max(parent, 0)))
 
 
 @inline
 def _unite(parents: Array, a: int, b: int) -> bool:
     """Hang the higher root under the lower, and tell whether they differed."""
-    a, b = root_of(parents, a), root_of(parents, b)
+    a = root_of(parents, a)
+    b = root_of(parents, b)
     put(parents, max(a, b), min(a, b))
     return a != b

@@ -1,4 +1,4 @@
-"""HDBSCAN's choice among the clusters of a condensed tree."""
+"""HDBSCAN's selection among the clusters of a condensed tree. Children come before their parents."""
 
 from __future__ import annotations
 
@@ -10,59 +10,57 @@ from gpuclust.sequential.condensed import Clusters
 
 
 def select(clusters: Clusters, leaves: bool, epsilon: float, largest: float, allow_root: bool) -> Array:
-    """Return for each cluster the chosen one that holds it, or −1.
+    """Return for each cluster the selected one among itself and its ancestors, or −1.
 
-    The choice is the leaves, or else the greatest excess of mass among clusters of at most `largest` rows. One that
-    is born below the height `epsilon` then gives way to its first ancestor born above it.
+    The selection is the leaves, or else the greatest excess of mass among clusters of at most `largest` rows. One that
+    is born below the height `epsilon` then gives way to its first ancestor born above it (Malzer and Baum, 2020).
     """
-    parents, births, count = clusters.parents, clusters.births, len(clusters.parents)
+    parents = clusters.parents
+    count = len(parents)
     if leaves:
-        chosen = np.bincount(parents[:-1], minlength=count) == 0
-        chosen[-1] = False
+        selected = np.bincount(parents[:-1], minlength=count) == 0
+        selected[-1] = False
     else:
-        chosen = clusters.sizes <= largest
-        chosen[-1] &= allow_root
-        _outweigh(parents, clusters.masses - clusters.sizes / births, np.zeros(count), chosen)
-    holders = np.empty(count, np.int32)
-    _hand_down(parents, chosen, holders)
+        selected = clusters.sizes <= largest
+        selected[-1] &= allow_root
+        stabilities = clusters.masses - clusters.sizes / clusters.births
+        _excess_of_mass(parents, stabilities, np.zeros(count), selected)
+
+    ancestors = np.empty(count, np.int32)
+    _highest_selected(parents, selected, ancestors)
     if epsilon:
-        chosen = holders == np.arange(count)
-        _hand_up(parents, births, epsilon, allow_root, chosen, chosen & (births < epsilon))
-        _hand_down(parents, chosen, holders)
-    return holders
-
-
-def least_below(parents: Array, values: Array) -> Array:
-    """Return for each cluster the least value among it and its descendants."""
-    values = values.copy()
-    _least_below(parents, values)
-    return values
+        selected = ancestors == np.arange(count)
+        gives_way = selected & (clusters.births < epsilon)
+        _climb_to_epsilon(parents, clusters.births, epsilon, allow_root, selected, gives_way)
+        _highest_selected(parents, selected, ancestors)
+    return ancestors
 
 
 @kernel
-def _outweigh(parents: Array, stabilities: Array, below: Array, chosen: Array) -> None:
+def _excess_of_mass(parents: Array, stabilities: Array, best_below: Array, selected: Array) -> None:
+    """Keep a cluster only if it is as stable as the best selection among its descendants."""
     for cluster in range(len(parents)):
-        chosen[cluster] &= stabilities[cluster] >= below[cluster]
-        if parents[cluster] >= 0:
-            below[parents[cluster]] += stabilities[cluster] if chosen[cluster] else below[cluster]
+        selected[cluster] &= stabilities[cluster] >= best_below[cluster]
+        parent = parents[cluster]
+        if parent >= 0:
+            best_below[parent] += stabilities[cluster] if selected[cluster] else best_below[cluster]
 
 
 @kernel
-def _hand_down(parents: Array, chosen: Array, holders: Array) -> None:
+def _highest_selected(parents: Array, selected: Array, ancestors: Array) -> None:
     for cluster in range(len(parents) - 1, -1, -1):
-        above = holders[parents[cluster]] if parents[cluster] >= 0 else -1
-        holders[cluster] = cluster if above < 0 and chosen[cluster] else above
+        parent = parents[cluster]
+        above = ancestors[parent] if parent >= 0 else -1
+        ancestors[cluster] = cluster if above < 0 and selected[cluster] else above
 
 
 @kernel
-def _hand_up(parents: Array, births: Array, epsilon: float, allow_root: bool, chosen: Array, rising: Array) -> None:
+def _climb_to_epsilon(
+    parents: Array, births: Array, epsilon: float, allow_root: bool, selected: Array, gives_way: Array
+) -> None:
     for cluster in range(len(parents) - 1):
         parent = parents[cluster]
-        if rising[cluster] and (allow_root or parents[parent] >= 0):
-            chosen[parent], rising[parent] = True, births[parent] <= epsilon
-
-
-@kernel
-def _least_below(parents: Array, values: Array) -> None:
-    for cluster in range(len(parents) - 1):
-        values[parents[cluster]] = min(values[parents[cluster]], values[cluster])
+        parent_is_root = parents[parent] < 0
+        if gives_way[cluster] and (allow_root or not parent_is_root):
+            selected[parent] = True
+            gives_way[parent] = births[parent] <= epsilon

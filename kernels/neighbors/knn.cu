@@ -1,67 +1,76 @@
-// The k nearest columns of each row, in order of reference sum and then of rank.
+// The k nearest columns of each row, in order of reference sum and then of tie order.
 //
 // Each row's list lies in global memory, and starts as k blanks at a bound that k columns are known to meet. A pair
-// that might enter the list takes the reference sum. On the walk the nearest leaves come first, so that is rare; ahead
-// of the filter, `least_by_share` finds a bound that makes it so.
+// that might enter the list takes the reference sum. In a tree the nearest leaves come first, so that is rare; ahead
+// of the filter, `nearest_by_share` finds a bound that makes it so.
 #include "neighbors/traversal.cuh"
 
-// Mirrors `Lists` in neighbors.py.
-struct Lists {
+// Mirrors `KnnLists` in searches.py.
+struct KnnLists {
   double* sums;
-  int* found;  // −1 for a blank.
-  const int* ranks;
+  int* neighbors;  // −1 for a blank.
+  const int* tie_order;
   int* locks;  // One for each row, at zero. Only the lanes that share the row contend for it.
   int k;
 };
 
-template <class Loop> struct Smallest : Reduction {
+template <class Loop> struct Knn : Reduction {
   using Real = typename Loop::Real;
   static constexpr bool kDoubts = true, kPrunes = true;
   struct State {
-    Real cutoff;
+    Real ceiling;  // The greatest estimate that can still enter the list.
   };
   const Pairs& pairs;
-  const Lists& lists;
+  const KnnLists& lists;
 
-  __device__ State below(int row, double last) const { return {Loop::margin(pairs, row).high(rounded_up<Real>(last))}; }
-  __device__ State start(int row) const { return below(row, lists.sums[(row + 1ll) * lists.k - 1]); }
-  __device__ bool enter(State& state, int row, const Node<Loop>& node) const { return node.low <= state.cutoff; }
-  __device__ Real farthest(const State& state) const { return state.cutoff; }
-  __device__ bool add(State& state, int row, int column, Real sum) const { return sum <= state.cutoff; }
+  __device__ State state_for(int row, double last) const { return {Loop::margin(pairs, row).high(rounded_up<Real>(last))}; }
+  __device__ State start(int row) const { return state_for(row, lists.sums[(row + 1ll) * lists.k - 1]); }
+  __device__ bool enter(State& state, int row, const Node<Loop>& node) const { return node.low <= state.ceiling; }
+  __device__ Real farthest(const State& state) const { return state.ceiling; }
+  __device__ bool add(State& state, int row, int column, Real sum) const { return sum <= state.ceiling; }
 
   __device__ void settle(State& state, int row, int column, double sum) const {
     const long long first = (long long)row * lists.k;
     if constexpr (Loop::kLanes == 1) {
-      state = below(row, insert(lists.sums + first, lists.found + first, column, sum));
+      state = state_for(row, insert(lists.sums + first, lists.neighbors + first, column, sum));
     } else {
+      // The lock is released inside the loop, since lanes that wait after it could starve its holder.
       for (bool done = false; !done;) {
         if (atomicCAS(lists.locks + row, 0, 1) != 0) continue;
         __threadfence_block();
-        state = below(row, insert<volatile double, volatile int>(lists.sums + first, lists.found + first, column, sum));
+        state = state_for(row, insert<volatile double, volatile int>(lists.sums + first, lists.neighbors + first, column, sum));
         __threadfence_block();
         done = atomicExch(lists.locks + row, 0);
       }
     }
   }
 
-  // Returns the list's last sum.
-  template <class Sum, class Column> __device__ double insert(Sum* sums, Column* found, int column, double sum) const {
+  // One step of an insertion sort. Returns the list's last sum.
+  template <class Sum, class Column> __device__ double insert(Sum* sums, Column* neighbors, int column, double sum) const {
     int at = lists.k;
 #pragma unroll 1
     for (; at > 0; --at) {
       const double before = sums[at - 1];
-      const int other = found[at - 1];
-      if (before < sum || (before == sum && other >= 0 && lists.ranks[other] < lists.ranks[column])) break;
-      if (at < lists.k) sums[at] = before, found[at] = other;
+      const int other = neighbors[at - 1];
+      if (before < sum || (before == sum && other >= 0 && lists.tie_order[other] < lists.tie_order[column])) break;
+      if (at < lists.k) {
+        sums[at] = before;
+        neighbors[at] = other;
+      }
     }
-    if (at < lists.k) sums[at] = sum, found[at] = column;
+    if (at < lists.k) {
+      sums[at] = sum;
+      neighbors[at] = column;
+    }
     return sums[lists.k - 1];
   }
 };
 
-TILE_KERNEL smallest(Pairs pairs, Tree tree, Lists lists) { search<Loop>(pairs, tree, Smallest<Loop>{{}, pairs, lists}); }
+TILE_KERNEL kneighbors(Pairs pairs, Tree tree, KnnLists lists) {
+  search<Loop>(pairs, tree, Knn<Loop>{{}, pairs, lists});
+}
 
-template <class Loop> struct Least : Reduction {
+template <class Loop> struct NearestByShare : Reduction {
   static constexpr bool kPure = true;
   struct State {
     float least;
@@ -70,7 +79,10 @@ template <class Loop> struct Least : Reduction {
   float* bounds;
 
   __device__ State start(int row) const { return {infinity<float>()}; }
-  __device__ bool add(State& state, int row, int column, float sum) const { return merge(state, {sum}), false; }
+  __device__ bool add(State& state, int row, int column, float sum) const {
+    merge(state, {sum});
+    return false;
+  }
   __device__ void merge(State& state, const State& other) const { state.least = min(state.least, other.least); }
   __device__ void finish(const State& state, int row, int place) const {
     bounds[(long long)row * gridDim.y + blockIdx.y] = Loop::margin(pairs, row).high(state.least);
@@ -78,4 +90,6 @@ template <class Loop> struct Least : Reduction {
 };
 
 // For each row and each share of the columns, a bound that some column of the share meets.
-TILE_KERNEL least_by_share(Pairs pairs, Tree tree, float* bounds) { reduce<Loop>(pairs, Least<Loop>{{}, pairs, bounds}); }
+TILE_KERNEL nearest_by_share(Pairs pairs, Tree tree, float* bounds) {
+  reduce<Loop>(pairs, NearestByShare<Loop>{{}, pairs, bounds});
+}

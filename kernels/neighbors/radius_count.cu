@@ -1,7 +1,7 @@
 // Counts, or weighs, the columns within a bound of each row. Only pairs too near the bound to call take the reference sum.
 #include "neighbors/traversal.cuh"
 
-template <class Loop> struct Count : Reduction {
+template <class Loop> struct RadiusCount : Reduction {
   using Real = typename Loop::Real;
   static constexpr bool kDoubts = true, kPrunes = true;
   struct State {
@@ -10,11 +10,13 @@ template <class Loop> struct Count : Reduction {
   };
   const Pairs& pairs;
   double bound;
-  const long long* running;  // The weight of the columns before each, or null if each weighs 1.
+  const long long* prefix_weights;  // The weight of the columns before each, or null if each weighs 1.
   long long enough;
   long long* counts;
 
-  __device__ long long weight(int begin, int end) const { return running ? running[end] - running[begin] : end - begin; }
+  __device__ long long weight(int begin, int end) const {
+    return prefix_weights ? prefix_weights[end] - prefix_weights[begin] : end - begin;
+  }
 
   __device__ State start(int row) const {
     const auto margin = Loop::margin(pairs, row);
@@ -25,7 +27,7 @@ template <class Loop> struct Count : Reduction {
   __device__ bool enter(State& state, int row, const Node<Loop>& node) const {
     if (state.count >= enough || node.low > state.outside) return false;
     if (node.high() > state.inside) return true;
-    state.count += weight(node.begin, node.end);
+    state.count += weight(node.begin, node.end);  // The whole node is inside.
     return false;
   }
 
@@ -45,6 +47,7 @@ template <class Loop> struct Count : Reduction {
   __device__ void finish(const State& state, int row, int place) const { counts[row] = state.count; }
 };
 
-TILE_KERNEL count_within(Pairs pairs, Tree tree, double bound, const long long* running, long long enough, long long* counts) {
-  search<Loop>(pairs, tree, Count<Loop>{{}, pairs, bound, running, enough, counts});
+TILE_KERNEL count_within(Pairs pairs, Tree tree, double bound, const long long* prefix_weights, long long enough,
+                         long long* counts) {
+  search<Loop>(pairs, tree, RadiusCount<Loop>{{}, pairs, bound, prefix_weights, enough, counts});
 }

@@ -1,34 +1,28 @@
-// The index walk: a warp takes 32 rows through a k-d tree together, and opens a node if any of them needs it.
+// Packet traversal: a warp takes 32 rows through a k-d tree together, and opens a node if any of them needs it.
 //
-// The tree has no pointers. Its leaves are runs of 32 columns, node 1 is the root, and the children of node v are 2v
-// and 2v + 1. Control flow is the same across the warp, so boxes and columns are broadcast, and the stack takes one
-// register of each lane. The walk runs the reductions of reduce.cuh, and asks one thing more of them:
+// Control flow is the same across the warp, so boxes and columns are broadcast, and the stack takes one register of
+// each lane. The traversal runs the reductions of reduce.cuh, and asks one thing more of them:
 //
-//   bool enter(state, row, node)   tells whether the row needs the node opened; `node.low` stands for its estimates
+//   bool enter(state, row, node)   tells whether the row needs the node opened; `node.low` is at most any estimate in it
 #pragma once
 #include "core/loops.cuh"
-
-constexpr int kLeaf = 32;
-
-// Mirrors `Tree` in kdtree.py.
-struct Tree {
-  Rows boxes;  // Rows 2v and 2v + 1 are node v's corners. With no data, no box rules anything out.
-  int depth;   // Of the leaves.
-};
+#include "neighbors/kdtree.cuh"
 
 // Rows and boxes are stored as `Real`. `Narrow` is the squared core on up to four features, which stay in registers.
 template <class Real_, bool Narrow> struct Walk {
   using Real = Real_;
   using Margin = DirectMargin<Real>;
   // Each step waits for a load that the last one chose, so speed comes from having many warps resident.
-  static constexpr int kThreads = 128, kBlocks = !Narrow ? 4 : kIsDouble<Real> ? 6 : 8;
-  static constexpr int kLanes = 1, kRows = kThreads, kAtOnce = kIsDouble<Real> ? 4 : 8;
+  static constexpr int kThreads = 128;
+  static constexpr int kBlocks = !Narrow ? 4 : kIsDouble<Real> ? 6 : 8;
+  static constexpr int kLanes = 1, kRows = kThreads;
+  static constexpr int kAtOnce = kIsDouble<Real> ? 4 : 8;  // Columns whose sums a lane keeps in registers.
   __device__ static Margin margin(const Pairs& pairs, int row) { return pairs; }
 
   const Pairs& pairs;
   const Tree& tree;
   int row;
-  Quad<Real> mine = read(pairs.x, row, 0);
+  Quad<Real> query = read(pairs.x, row, 0);  // Its first four features.
 
   __device__ static Quad<Real> read(const Rows& rows, int row, int f) {
     return rows.aligned ? rows.typed<Real, Real, true>().quad(row, f) : rows.typed<Real, Real, false>().quad(row, f);
@@ -56,11 +50,13 @@ template <class Real_, bool Narrow> struct Walk {
     with_term([&](auto plus) {
 #pragma unroll 1
       for (int f = 0; f < (Narrow ? 1 : pairs.x.features); f += 4) {
-        const Quad<Real> a = f ? read(pairs.x, row, f) : mine;
-        const Quad<Real> low = read(tree.boxes, 2 * node, f), high = read(tree.boxes, 2 * node + 1, f);
+        const Quad<Real> a = f ? read(pairs.x, row, f) : query;
+        const Quad<Real> low = read(tree.boxes, 2 * node, f);
+        const Quad<Real> high = read(tree.boxes, 2 * node + 1, f);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          const Real below = low.at[i] - a.at[i], above = a.at[i] - high.at[i];
+          const Real below = low.at[i] - a.at[i];
+          const Real above = a.at[i] - high.at[i];
           sum = plus(sum, Farthest ? min(below, above) : max(max(below, above), Real(0)));
         }
       }
@@ -81,8 +77,8 @@ template <class Real_, bool Narrow> struct Walk {
       for (int c = 0; c < (wanted ? count : 0); ++c) {
         Real sum = 0;
 #pragma unroll
-        for (int i = 0; i < 4; ++i) sum = fma(mine.at[i] - leaf[c].at[i], mine.at[i] - leaf[c].at[i], sum);
-        use(begin + c, sum, [&] { return plus_squares(0, widened(mine), widened(leaf[c])); });
+        for (int i = 0; i < 4; ++i) sum = fma(query.at[i] - leaf[c].at[i], query.at[i] - leaf[c].at[i], sum);
+        use(begin + c, sum, [&] { return plus_squares(0, widened(query), widened(leaf[c])); });
       }
     } else {
 #pragma unroll 1
@@ -115,43 +111,58 @@ template <class Real_, bool Narrow> struct Walk {
 
 template <class Loop> struct Node {
   const Loop& loop;
-  int number, begin, end;  // Its columns.
+  int number;
+  int begin, end;  // Its columns.
   typename Loop::Real low;
 
   __device__ typename Loop::Real high() const { return loop.template to_box<true>(number); }
 };
 
 template <class Loop, class R>
-__device__ __forceinline__ void walk_warp(const Pairs& pairs, const Tree& tree, unsigned position, const R& reduction) {
+__device__ __forceinline__ void traverse(const Pairs& pairs, const Tree& tree, unsigned position, const R& reduction) {
   using Real = typename Loop::Real;
   const Loop loop{pairs, tree, pairs.row(position)};
-  const int row = loop.row, lane = threadIdx.x % 32;
+  const int row = loop.row;
+  const int lane = threadIdx.x % 32;
   auto state = reduction.start(row);
-  // Lane h holds the stack's node at height h. Each lane has a bit for each height, set if its row opened the parent.
-  int stacked = 0, height = 0, node = 1;
-  unsigned stacked_wants = 0;
-  bool wanted = position < pairs.end();
+
+  int node = 1;
   Real low = 0;
+  bool wanted = position < pairs.end();  // Whether this lane's row needs the node.
+  int height = 0;
+  int stacked_node = 0;         // Lane h holds the stack's node at height h.
+  unsigned stacked_wanted = 0;  // A bit for each height, set if this lane's row opened that node's parent.
   while (true) {
-    const int levels = tree.depth - (31 - __clz(node));
-    const unsigned size = unsigned(kLeaf) << levels, begin = (node - (1 << (tree.depth - levels))) * size;
+    const int levels_below = tree.depth - depth_of(node);
+    const unsigned size = unsigned(kLeafSize) << levels_below;
+    const unsigned begin = (node - (1 << depth_of(node))) * size;
     const int end = min(begin + size, unsigned(pairs.y.count));
     wanted = wanted && begin < end && reduction.enter(state, row, Node<Loop>{loop, node, int(begin), end, low});
-    if (const unsigned wanting = __ballot_sync(kWholeWarp, wanted); wanting && levels) {
-      const Real left = loop.template to_box<false>(2 * node), right = loop.template to_box<false>(2 * node + 1);
+    const unsigned wanting = __ballot_sync(kWholeWarp, wanted);
+
+    if (wanting && levels_below) {  // Descend to the child that is nearer for most of the lanes.
+      const Real left = loop.template to_box<false>(2 * node);
+      const Real right = loop.template to_box<false>(2 * node + 1);
       const bool right_first = 2 * __popc(__ballot_sync(kWholeWarp, wanted && right < left)) > __popc(wanting);
-      node = 2 * node + right_first, low = right_first ? right : left;
-      if (lane == height) stacked = node ^ 1;
-      stacked_wants = stacked_wants << 1 | wanted, ++height;
+      node = 2 * node + right_first;
+      low = right_first ? right : left;
+      if (lane == height) stacked_node = node ^ 1;
+      stacked_wanted = (stacked_wanted << 1) | wanted;
+      ++height;
       continue;
-    } else if (wanting) {
+    }
+    if (wanting) {
       loop.each_column(begin, end - begin, wanted, [&](int column, Real estimate, auto get_reference) {
         if (reduction.add(state, row, column, estimate)) reduction.settle(state, row, column, get_reference());
       });
     }
+
     if (height == 0) break;
-    node = __shfl_sync(kWholeWarp, stacked, --height), low = loop.template to_box<false>(node);
-    wanted = stacked_wants & 1, stacked_wants >>= 1;
+    --height;
+    node = __shfl_sync(kWholeWarp, stacked_node, height);
+    low = loop.template to_box<false>(node);
+    wanted = stacked_wanted & 1;
+    stacked_wanted >>= 1;
   }
   if (position < pairs.end()) reduction.finish(state, row, threadIdx.x);
 }
@@ -159,10 +170,10 @@ __device__ __forceinline__ void walk_warp(const Pairs& pairs, const Tree& tree, 
 template <class Loop> constexpr bool kWalks = false;
 template <class Real, bool Narrow> constexpr bool kWalks<Walk<Real, Narrow>> = true;
 
-// Runs a reduction on the index walk or, for any other loop, over all the tiles.
+// Runs a reduction on the tree or, for any other loop, over all the tiles.
 template <class Loop, class R> __device__ __forceinline__ void search(const Pairs& pairs, const Tree& tree, const R& reduction) {
   if constexpr (kWalks<Loop>) {
-    for_each_tile<Loop>(pairs, [&](unsigned first) { walk_warp<Loop>(pairs, tree, first + threadIdx.x, reduction); });
+    for_each_tile<Loop>(pairs, [&](unsigned first) { traverse<Loop>(pairs, tree, first + threadIdx.x, reduction); });
   } else {
     reduce<Loop>(pairs, reduction);
   }

@@ -5,30 +5,35 @@
 // check, and each tree ends up as one connected component with its first row at the root.
 #include "neighbors/traversal.cuh"
 
-__device__ inline int root_of(volatile int* parents, int row) {
+__device__ inline int find_root(volatile int* parents, int row) {
   const int parent = parents[row];
   int root = parent;
-  for (int above = parents[root]; above != root; root = above, above = parents[root]) {
-    if (const int higher = parents[above]; higher != above) parents[root] = higher;
+  for (int above = parents[root]; above != root; above = parents[root]) {
+    if (const int higher = parents[above]; higher != above) parents[root] = higher;  // Path splitting.
+    root = above;
   }
   if (root != parent) parents[row] = root;
   return root;
 }
 
 __device__ inline int unite(int* parents, int a, int b) {
-  while ((a = root_of(parents, a)) != (b = root_of(parents, b)))
-    if (atomicCAS(parents + max(a, b), max(a, b), min(a, b)) == max(a, b)) break;
-  return min(a, b);
+  while (true) {
+    a = find_root(parents, a);
+    b = find_root(parents, b);
+    const int lower = min(a, b), higher = max(a, b);
+    if (a == b || atomicCAS(parents + higher, higher, lower) == higher) return lower;
+  }
 }
 
-// Mirrors `Stage` in neighbors.py. On the walk, a row meets the earlier blocks of `inner` rows within its own block of
-// `outer`. Those were linked by the stage before, so most of their nodes have one root, and take one edge at most.
-struct Stage {
-  const int* roots;  // The least and the greatest root under each node, as the stage began.
-  unsigned inner, outer;
+// Mirrors `UniteStage` in searches.py. In a tree, a row is compared with the earlier blocks of `inner` rows within its
+// own block of `outer`. The stage before joined each of those, so most of their nodes have one root, and take one edge
+// at most.
+struct UniteStage {
+  const int* root_ranges;  // The least and the greatest root under each node, as the stage began.
+  unsigned inner, outer;  // Powers of two.
 };
 
-template <class Loop> struct Link : Reduction {
+template <class Loop> struct UniteWithin : Reduction {
   using Real = typename Loop::Real;
   static constexpr bool kDoubts = true, kPrunes = true;
   struct State {
@@ -37,7 +42,7 @@ template <class Loop> struct Link : Reduction {
   };
   const Pairs& pairs;
   double bound;
-  Stage stage;
+  UniteStage stage;
   int* parents;
 
   __device__ State start(int row) const {
@@ -46,11 +51,14 @@ template <class Loop> struct Link : Reduction {
   }
 
   __device__ bool enter(State& state, int row, const Node<Loop>& node) const {
-    if (node.low > state.outside || node.begin >= (row & -stage.inner) || node.end <= (row & -stage.outer)) return false;
-    const int least = stage.roots[2 * node.number], greatest = stage.roots[2 * node.number + 1];
-    if (least != greatest) return least < greatest;
-    state.root = root_of(parents, state.root);
-    return root_of(parents, least) != state.root;
+    const unsigned inner_start = row & ~(stage.inner - 1);
+    const unsigned outer_start = row & ~(stage.outer - 1);
+    if (node.low > state.outside || node.begin >= inner_start || node.end <= outer_start) return false;
+    const int least = stage.root_ranges[2 * node.number];
+    const int greatest = stage.root_ranges[2 * node.number + 1];
+    if (least != greatest) return least < greatest;  // It has several roots, or no members.
+    state.root = find_root(parents, state.root);
+    return find_root(parents, least) != state.root;
   }
 
   __device__ Real farthest(const State& state) const { return state.outside; }
@@ -66,12 +74,12 @@ template <class Loop> struct Link : Reduction {
   }
 };
 
-TILE_KERNEL link_within(Pairs pairs, Tree tree, double bound, Stage stage, int* parents) {
-  search<Loop>(pairs, tree, Link<Loop>{{}, pairs, bound, stage, parents});
+TILE_KERNEL unite_within(Pairs pairs, Tree tree, double bound, UniteStage stage, int* parents) {
+  search<Loop>(pairs, tree, UniteWithin<Loop>{{}, pairs, bound, stage, parents});
 }
 
 // Makes each member's parent its root.
-KERNEL flatten(int n, volatile int* parents) {
+KERNEL compress_paths(int n, volatile int* parents) {
   const unsigned row = blockIdx.x * blockDim.x + threadIdx.x;
   if (row >= n || parents[row] < 0) return;
   int root = parents[row];

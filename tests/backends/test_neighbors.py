@@ -7,8 +7,8 @@ from scipy.sparse.csgraph import connected_components
 
 from gpuclust.backends import cuda_backend, numpy_backend
 from gpuclust.backends.cuda.runtime.launch import Device
-from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.neighbors import kdtree, knn
+from gpuclust.backends.numpy import tuning, tuning_neighbors
+from gpuclust.backends.numpy.neighbors import kdtree
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 from gpuclust.backends.protocol.neighbors import Candidates, Queries
 from tests.marks import also_on_device
@@ -22,62 +22,85 @@ class Searches:
     """Runs each search, and checks it."""
 
     def __init__(self, backend, x):
-        self.host, self.up, self.index = (
-            backend.to_host,
-            backend.asarray,
-            backend.neighbors.index(backend.asarray(x), SQEUCLIDEAN),
-        )
-        self.order, self.n, self.rng = self.host(self.index.order), len(x), np.random.default_rng(0)
+        self.host = backend.to_host
+        self.place = backend.asarray
+        self.index = backend.neighbors.index(backend.asarray(x), SQEUCLIDEAN)
+        self.order = self.host(self.index.order)
+        self.n = len(x)
+        self.rng = np.random.default_rng(0)
         assert_array_equal(np.sort(self.order), np.arange(self.n))
         assert_array_equal(self.host(self.index.x), x[self.order])
-        self.sums, self.rows = reference_sums(x[self.order], x[self.order]), np.arange(self.n, dtype=np.int32)
+        self.sums = reference_sums(x[self.order], x[self.order])
+        self.rows = np.arange(self.n, dtype=np.int32)
 
     def bound(self, k):
         """Return a sum that occurs, and that leaves a row about k others."""
         return float(np.sort(np.sort(self.sums)[:, min(k, self.n - 1)])[self.n // 2])
 
     def count_within(self, bound):
-        within, weights = self.sums <= bound, self.rng.integers(-2, 2**40, self.n)
-        assert_array_equal(self.host(self.index.count_within(bound, None, NEVER)), within.sum(axis=1))
-        assert_array_equal(self.host(self.index.count_within(bound, self.up(weights), NEVER)), within @ weights)
-        assert_array_equal(
-            self.host(self.index.count_within(bound, None, 4)).clip(max=4), within.sum(axis=1).clip(max=4)
-        )
+        within = self.sums <= bound
+        counts = within.sum(axis=1)
+        weights = self.rng.integers(-2, 2**40, self.n)
+        assert_array_equal(self.host(self.index.count_within(bound, None, NEVER)), counts)
+        assert_array_equal(self.host(self.index.count_within(bound, self.place(weights), NEVER)), within @ weights)
+        assert_array_equal(self.host(self.index.count_within(bound, None, 4)).clip(max=4), counts.clip(max=4))
 
     def connected_components(self, bound):
         members = self.rows[(self.rng.random(self.n) < 0.8) | (self.rows == 0)]
-        parts = connected_components(self.sums[np.ix_(members, members)] <= bound)[1]
-        firsts = members[np.unique(parts, return_index=True)[1]]
-        assert_array_equal(self.host(self.index.connected_components(bound, self.up(members))), firsts[parts])
+        _, components = connected_components(self.sums[np.ix_(members, members)] <= bound)
+        firsts = members[np.unique(components, return_index=True)[1]]
+        assert_array_equal(self.host(self.index.connected_components(bound, self.place(members))), firsts[components])
 
-    def smallest(self, k):
+    def kneighbors(self, k):
         wanted = np.lexsort((np.broadcast_to(self.order, self.sums.shape), self.sums))[:, :k]
-        found, sums = self.index.kneighbors(self.index.x, self.up(self.rows), wanted.shape[1])
-        assert_array_equal(self.host(found), wanted)
+        neighbors, sums = self.index.kneighbors(self.index.x, self.place(self.rows), wanted.shape[1])
+        assert_array_equal(self.host(neighbors), wanted)
         assert_array_equal(self.host(sums), np.take_along_axis(self.sums, wanted, axis=1))
 
-    def closest(self):
-        groups, floors = self.rows * 3 // self.n, self.rng.choice([0, self.bound(3)], self.n)
-        weights = np.maximum(self.sums, np.maximum(floors, floors[:, None]))
-        weights[groups == groups[:, None]] = np.inf
-        best, limits = weights.min(axis=1), self.up(np.full(3, np.inf))
-        own = self.up(groups), self.up(floors)
-        answers = self.index.nearest_other_component(
-            Queries(self.index.x, self.up(self.rows), *own, limits), Candidates(self.index.order, *own)
-        )
-        found, least = map(self.host, answers)
-        assert_array_equal(self.host(limits), [best[groups == group].min() for group in range(3)])
-        assert (found[best == self.host(limits)[groups]] >= 0).all() and (least <= best).all()
+    def outgoing_weights(self, components, core_distances):
+        weights = np.maximum(self.sums, np.maximum(core_distances, core_distances[:, None]))
+        weights[components == components[:, None]] = np.inf
+        return weights
+
+    def nearest_other_component(self):
+        components = self.rows * 3 // self.n
+        core_distances = self.rng.choice([0, self.bound(3)], self.n)
+        weights = self.outgoing_weights(components, core_distances)
+        best = weights.min(axis=1)
         wanted = np.where(weights == best[:, None], self.order, self.n).argmin(axis=1)
-        assert_array_equal(found[found >= 0], wanted[found >= 0])
-        assert_array_equal(least[found >= 0], best[found >= 0])
+
+        placed = self.place(components), self.place(core_distances)
+        queries = Queries(self.index.x, self.place(self.rows), *placed, self.place(np.full(3, np.inf)))
+        answers = self.index.nearest_other_component(queries, Candidates(self.index.order, *placed))
+        nearest, least = map(self.host, answers)
+        bounds = self.host(queries.component_bounds)
+        answered = nearest >= 0
+        assert_array_equal(bounds, [best[components == component].min() for component in range(3)])
+        assert answered[best == bounds[components]].all() and (least <= best).all()
+        assert_array_equal(nearest[answered], wanted[answered])
+        assert_array_equal(least[answered], best[answered])
+
+    def outgoing_edges(self):
+        core_distances = self.rng.choice([0, self.bound(3)], self.n)
+        lists = self.index.kneighbors(self.index.x, self.place(self.rows), 4)
+        outgoing = self.index.outgoing_edges(lists, self.place(core_distances))
+        for size in 1, 4, 32:
+            components = self.rows // size
+            sizes = np.bincount(components).astype(np.int32)
+            weights = self.outgoing_weights(components, core_distances)
+            least = np.minimum.reduceat(weights.min(axis=1), self.rows[::size])
+            sources, targets, found = map(self.host, outgoing.cheapest(self.place(components), sizes))
+            assert (np.diff(sources) > 0).all()
+            assert set(components[sources]) | {sizes.argmax()} == set(components)
+            assert_array_equal(found, weights[sources, targets])
+            assert_array_equal(found, least[components[sources]])
 
     def all(self):
         for bound in self.bound(2), self.bound(self.n // 3):
-            self.count(bound)
-            self.link(bound)
-        self.smallest(6)
-        self.closest()
+            self.count_within(bound)
+            self.connected_components(bound)
+        self.kneighbors(6)
+        self.nearest_other_component()
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -90,20 +113,40 @@ def test_every_search_is_exact(backend, kind, d, dtype):
 def test_ragged_tiles_and_empty_nodes(backend, n):
     searches = Searches(backend, sample("normal", n, 2))
     searches.all()
-    searches.smallest(n)
-    searches.count(np.inf)
+    searches.kneighbors(n)
+    searches.count_within(np.inf)
 
 
-def test_a_deep_tree_linked_in_several_stages(backend):
+@pytest.mark.parametrize("kind", ["blobs", "lattice"])
+def test_cheapest_outgoing_edges_as_components_merge(backend, kind):
+    Searches(backend, sample(kind, 140, 2)).outgoing_edges()
+
+
+@pytest.mark.parametrize("start", ["root", "leaf"])
+def test_a_cursor_visits_each_leaf_once(monkeypatch, start):
+    monkeypatch.setattr(kdtree, "lowest", lambda mask: (mask & -mask).bit_length() - 1)  # To run it uncompiled.
+    tree = kdtree.Tree.over(np.zeros((8 * 16, 1)), 16, boxed=False)
+    cursor = kdtree.start_at_root() if start == "root" else kdtree.start_at_leaf(tree, 5 * 16)
+    leaves = []
+    while cursor.node:
+        if kdtree.is_leaf(tree, cursor.node):
+            leaves.append(cursor.node - 8)
+            cursor = kdtree.backtrack(cursor)
+        else:
+            cursor = kdtree.descend(cursor, right_first=cursor.node % 2)
+    assert leaves == ([7, 6, 4, 5, 0, 1, 3, 2] if start == "root" else [5, 4, 7, 6, 0, 1, 3, 2])
+
+
+def test_a_deep_tree_joined_in_several_stages(backend):
     searches = Searches(backend, sample("blobs", 1100, 2))
-    searches.link(searches.bound(4))
-    searches.closest()
+    searches.connected_components(searches.bound(4))
+    searches.nearest_other_component()
 
 
 def test_wide_rows_in_shares_and_samples(backend):
     searches = Searches(backend, sample("blobs", 300, 24 if backend.name == "cuda" else 300, np.float32))
-    searches.smallest(2)
-    searches.count(searches.bound(200))
+    searches.kneighbors(2)
+    searches.count_within(searches.bound(200))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -114,24 +157,24 @@ def test_the_cpus_filter_runs_with_boxes_where_they_prune(kind, boxed, dtype):
     searches.all()
 
 
-def test_many_threads_and_a_full_log(monkeypatch):
+def test_many_threads_and_a_full_knn_log(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "5")
     monkeypatch.setattr(tuning, "LEAST_WORK_PER_TASK", 1e3)
     monkeypatch.setattr(tuning, "LEAST_WORK_PER_EXTRA_TASK", 30 * 1e3)
     monkeypatch.setattr(tuning, "LEAST_WORK_PER_WORKER", 1e3)
     monkeypatch.setattr(tuning, "LEAST_WORK_PER_RANGE", 8 * 1e3)
     monkeypatch.setattr(kdtree, "_SUBTREE_VALUES", 400)
-    monkeypatch.setattr(knn, "_LOG", 0)
+    monkeypatch.setattr(tuning_neighbors, "KNN_LOG_LENGTH", 0)
     for kind, d, dtype in ("blobs", 2, np.float64), ("lattice", 2, np.float64), ("lattice", 24, np.float32):
         Searches(numpy_backend(), sample(kind, 1200, d, dtype)).all()
 
 
 @pytest.mark.parametrize(("kind", "d"), [("blobs", 2), ("lattice", 2), ("lattice", 24), ("outlier", 24)])
 def test_long_lists(monkeypatch, kind, d):
-    monkeypatch.setattr(knn, "_LOG", 0)
+    monkeypatch.setattr(tuning_neighbors, "KNN_LOG_LENGTH", 0)
     searches = Searches(numpy_backend(), sample(kind, 700, d))
     for k in 33, 67, 300, 700:
-        searches.smallest(k)
+        searches.kneighbors(k)
 
 
 def test_the_tree_is_compact_beside_a_far_outlier(backend):
@@ -155,5 +198,5 @@ def test_the_gpu_picks_its_loop_and_cuts_long_work(gpu, monkeypatch, kind, d, lo
     searches = Searches(cuda_backend(), sample(kind, 260, d, np.float32))
     monkeypatch.setattr(Device, "whole_waves", lambda self, blocks, resident: 1)  # The first launch is one block.
     gpu.forget_traffic()
-    searches.smallest(3)
-    assert sum(name.startswith(f"smallest<{loop}") for name in gpu.launches) == 2
+    searches.kneighbors(3)
+    assert sum(name.startswith(f"kneighbors<{loop}") for name in gpu.launches) == 2

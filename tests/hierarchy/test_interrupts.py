@@ -38,7 +38,7 @@ def answers():
 
 def test_the_shortest_calls_give_the_same_answers(monkeypatch):
     wanted = answers()
-    monkeypatch.setattr("gpuclust.backends.numpy.neighbors.traversal._WAVE_TERMS", 1)
+    monkeypatch.setattr("gpuclust.backends.numpy.neighbors.traversal._TERMS_PER_BATCH", 1)
     monkeypatch.setattr("gpuclust.backends.numpy.linkage.generic_linkage._VALUES_PER_CALL", 1)
     monkeypatch.setattr("gpuclust.backends.numpy.neighbors.precomputed._ENTRIES_PER_CALL", 1)
     monkeypatch.setattr("gpuclust.sequential.forest._EDGES_PER_CALL", 5)

@@ -1,7 +1,9 @@
-"""Searches among one set of rows, through an index where that helps. None of them stores the pairs that it meets.
+"""Searches among one set of rows, through an index where that helps. None of them stores the pairs that it compares.
 
 An index puts its rows in an order of its own, in which near rows tend to be near. A place in that order is a
-*position*, and all arrays here, given or returned, go by position. Sums are reference sums, and so are bounds on them.
+*position*, and all arrays here, given or returned, go by position. Sums are reference sums. Bounds, core distances and
+weights are in the same units: for the Euclidean metric, they are squared.
+
 Equal rows give right answers, but many of them take quadratic time: `gpuclust.neighbors.index` merges them first.
 """
 
@@ -9,33 +11,59 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Core, Metric
 
 BOXED_CORES = (Core.SQUARED, Core.ABSOLUTE, Core.LARGEST, Core.POWER, Core.UNEQUAL)
-"""The cores whose sum with any row in a box is at least that with the box's nearest corner."""
+"""The cores whose sum with any row in a box is at least that with the box's nearest point."""
 
 
 class Candidates(NamedTuple):
     """What `Index.nearest_other_component` knows of the index's rows."""
 
-    ranks: Array  # Int32. The lowest wins a tie, and a row with a negative one is passed over.
-    groups: Array | None = None  # Int32 and not negative. A seeker passes over its own group.
-    floors: Array | None = None  # Float64.
+    tie_order: Array  # Int32. The lowest wins a tie, and a row with a negative one is no candidate.
+    components: Array | None = None  # Int32 and not negative. A query skips its own component.
+    core_distances: Array | None = None  # Float64.
 
 
 class Queries(NamedTuple):
-    """The rows `x[rows]`, each looking for its closest target. `groups` and `floors` go along with `rows`."""
+    """The rows `x[rows]`, each looking for its nearest candidate. The next two fields go along with `rows`."""
 
     x: Array
     rows: Array
-    groups: Array
-    floors: Array
-    limits: Array  # Float64, by group: no greater weight is of interest. Each falls to the least weight found.
+    components: Array
+    core_distances: Array
+    # Float64, by component: no greater weight is of interest. The search lowers each to the least weight that it finds.
+    component_bounds: Array
+
+
+class WeightedEdges(NamedTuple):
+    """Int32 ends, and float64 weights."""
+
+    sources: Array
+    targets: Array
+    weights: Array
+
+
+class OutgoingEdges(Protocol):
+    """The edges between the components of a forest. From one call to the next, components may only merge."""
+
+    def cheapest(self, components: Array, sizes: NDArray[np.int32]) -> WeightedEdges:
+        """Return one or more edges out of each component, all of its least weight, in rising order of source.
+
+        `components` holds each row's, as int32, and the host array `sizes` their two or more counts of rows.
+        The largest component may get no edge: it is the dearest to search, and the others reach it.
+        """
 
 
 class Index(Protocol):
-    """Other rows `x` have the dtype of the index's. Lists of them are int32, and best in the order of `arrange`."""
+    """Other rows `x` have the dtype of the index's. Lists of them are int32, and best in the order of `arrange`.
+
+    The *weight* of a pair is its mutual reachability: the greatest of its sum and its two core distances.
+    """
 
     x: Array  # The rows, in order.
     order: Array  # Int32: where each of them was in the rows given.
@@ -52,40 +80,25 @@ class Index(Protocol):
     def kneighbors(self, x: Array, rows: Array, k: int) -> tuple[Array, Array]:
         """Return the (len(rows), k) positions and sums of the nearest rows, in order of sum and then of `order`."""
 
-    def nearest_other_component(self, seekers: Queries, targets: Candidates) -> tuple[Array, Array]:
-        """Return each seeker's target of least weight, and that weight: the greatest of their sum and their floors.
+    def nearest_other_component(self, queries: Queries, candidates: Candidates) -> tuple[Array, Array]:
+        """Return each query's candidate of least weight, and that weight.
 
-        A seeker whose least weight is above its group's final limit may get −1 instead, and a lower bound.
+        A query whose least weight is above its component's final bound may get −1 instead, and a lower bound.
         """
 
-    def recall(
-        self, lists: tuple[Array, Array], targets: Candidates, found: Array, weights: Array, limits: Array
-    ) -> None:
-        """Bring the answers of `closest`, for all the index's own rows, up to date after their groups have merged.
-
-        A target that has joined its seeker's group becomes negative. Then `lists`, from `smallest`, answer for each
-        row whose best listed target no unlisted one can beat. All weights met on the way lower the `limits`.
-        """
-
-    def hopeful(self, groups: Array, found: Array, weights: Array, limits: Array, answered: bool) -> Array:
-        """Return the rising positions whose weight is within their group's limit, with a target or without."""
+    def outgoing_edges(self, lists: tuple[Array, Array], core_distances: Array | None) -> OutgoingEdges:
+        """Weigh the pairs of the index's own rows. `lists` are the `kneighbors` of all of them, for any k."""
 
 
 class Neighbors(Protocol):
-    def span(self, x: Array, metric: Metric) -> tuple[Array, Array, Array]:
-        """Return a minimum spanning tree of a few rows, by Prim's method: the edges' int32 rows and reference sums."""
-
-    def nearest_outside(self, values: Array, starts: Array, groups: Array) -> tuple[Array, Array]:
-        """Return each row's nearest in another of the int32 `groups`, the lowest on ties, and the float64 distance.
-
-        The distances are given as for `unfold`.
-        """
-
     def index(self, x: Array, metric: Metric, overwrite: bool = False) -> Index:
         """With `overwrite`, the caller gives `x` up, and the index sorts it in place of a copy."""
 
     def arrange(self, x: Array) -> Array:
         """Return an int32 order of the rows in which they search an index quickly."""
+
+    def condensed_edges(self, values: Array, starts: Array) -> OutgoingEdges:
+        """Weigh the pair i < j by the given distance `values[starts[i] + j]`. Each step only reads the values."""
 
 
 class HostNeighbors(Protocol):

@@ -34,7 +34,8 @@ def test_memberships_of_many_float64_centres():
     ("dtype", "metric", "error"), [(np.float32, "cityblock", 2e-5), (np.float64, "euclidean", 1e-10)]
 )
 def test_silhouettes(dtype, metric, error):
-    x, labels = rows("normal", 90, 9, dtype), np.arange(90) % 4
+    x = rows("normal", 90, 9, dtype)
+    labels = np.arange(90) % 4
     expected = silhouettes(cdist(x, x, metric), labels)
     assert_allclose(gpuclust.silhouette_samples(x, labels, metric=metric), expected, atol=error)
 
@@ -44,7 +45,8 @@ def test_no_swap_betters_medoids_found_with_no_matrix(monkeypatch, d, dtype):
     monkeypatch.setattr(pam, "FEW_ROWS", 0)
     monkeypatch.setattr(pam, "matrix_pays", lambda *_: False)
     x = rows("normal", 70, d, dtype)
-    model, distances = gpuclust.KMedoids(3, random_state=0).fit(x), cdist(x, x)
+    model = gpuclust.KMedoids(3, random_state=0).fit(x)
+    distances = cdist(x, x)
     medoids = model.medoid_indices_
     swaps = (np.where(np.arange(3) == j, row, medoids) for j in range(3) for row in range(len(x)))
     assert min(distances[:, swap].min(axis=1).sum() for swap in swaps) == pytest.approx(model.inertia_, rel=1e-5)

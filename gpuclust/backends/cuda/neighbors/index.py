@@ -1,152 +1,147 @@
-"""The neighbors family: each search is one reduction, on the index walk or on the dot-product filter."""
+"""The two indexes of the GPU: a k-d tree for few features, and the tensor cores' dot-product filter for many."""
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import math
+from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuclust.backends.cuda import tuning_neighbors as tuning
 from gpuclust.backends.cuda.neighbors import kdtree
-from gpuclust.backends.cuda.neighbors.kdtree import LEAF, THREADS, Tree
+from gpuclust.backends.cuda.neighbors.boruvka import CachedEdges
+from gpuclust.backends.cuda.neighbors.searches import (
+    COMPRESS_PATHS,
+    COUNT_WITHIN,
+    KNEIGHBORS,
+    LEAST,
+    NARROW_FEATURES,
+    NEAREST_OTHER,
+    TRAVERSAL_THREADS,
+    UNITE_WITHIN,
+    CandidateArrays,
+    KnnLists,
+    QueryArrays,
+    UniteStage,
+    traversal_variant,
+)
 from gpuclust.backends.cuda.pairwise import sweep, tiles
 from gpuclust.backends.cuda.pairwise.dot_filter import Source
-from gpuclust.backends.cuda.runtime.arguments import Int32, MetricCodes, Pairs, Pointer, Rows, UInt32
+from gpuclust.backends.cuda.runtime.arguments import MetricCodes, Pairs, Rows
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
-from gpuclust.backends.protocol import Array, neighbors
+from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN, Core, Metric
+from gpuclust.backends.protocol.neighbors import BOXED_CORES, Candidates, Index, OutgoingEdges, Queries
 from gpuclust.backends.reorder import reorder_in_place
 
-WALKS = tuple(f"Walk<{real}, {narrow}>" for real in ("float", "double") for narrow in ("true", "false"))
-COUNT = Kernel("neighbors/radius_count.cu", "count_within", WALKS + tiles.FILTER)
-LINK = Kernel("neighbors/union_find.cu", "link_within", WALKS + tiles.FILTER)
-FLATTEN = Kernel("neighbors/union_find.cu", "flatten")
-SMALLEST = Kernel("neighbors/knn.cu", "smallest", WALKS + tiles.FILTER)
-LEAST = Kernel("neighbors/knn.cu", "least_by_share", tiles.FILTER)
-CLOSEST = Kernel("neighbors/boruvka.cu", "closest", WALKS + tiles.FILTER)
-RECALL = Kernel("neighbors/boruvka.cu", "recall")
-
-_WALK_THREADS, _RESIDENT_WALKS = 128, 4
-_FILTER_FROM = 13  # Features. From here, boxes rule out too little to make up for the tensor cores.
+_THREADS = 256
 _MOST_FLOAT_FEATURES = 2**16  # The margin of a float32 sum holds up to here.
-_GROWTH = 32  # From one stage to the next.
-_SHARES_PER_NEIGHBOR = 3
 
 
-class Stage(NamedTuple):
-    roots: Pointer = None
-    inner: UInt32 = 0
-    outer: UInt32 = 0
-
-
-class Lists(NamedTuple):
-    sums: Pointer
-    found: Pointer
-    ranks: Pointer
-    locks: Pointer
-    k: Int32
-
-
-class Candidates(NamedTuple):
-    ranks: Pointer = None
-    groups: Pointer = None
-    floors: Pointer = None
-
-
-class Answers(NamedTuple):
-    found: Pointer
-    weights: Pointer
-    limits: Pointer
-
-
-class CudaIndex:
-    """The rows in a k-d tree or, for the filter, shuffled: then any first few of them are a fair sample."""
-
-    def __init__(self, device: Device, x: Array, metric: Metric, overwrite: bool = False) -> None:
-        self._device, self._xp, self._metric, (n, d) = device, device.xp, MetricCodes(*metric), x.shape
-
-        def in_order() -> Array:
-            return reorder_in_place(x, self.order) if overwrite else x.take(self.order, axis=0)
-
+def index(device: Device, x: Array, metric: Metric, overwrite: bool = False) -> Index:
+    if metric.core == Core.SQUARED and x.shape[1] >= tuning.INDEX_FILTER_FEATURES:
         source = Source(device, x)
-        if metric.core == Core.SQUARED and d >= _FILTER_FROM and source.filter_pays(split=False):
-            self.order = self._xp.asarray(np.random.default_rng(0).permutation(n).astype(np.int32))
-            self.x, self._loop, self._tree = in_order(), "filter", Tree()
-            self._source, self._packed = source, source.pack(self.x, split=False)
-            return
-        # The walk tells unequal values by their difference, which float32 can flush to zero.
-        double = x.dtype == np.float64 or d > _MOST_FLOAT_FEATURES or metric.core == Core.UNEQUAL
-        self.order = kdtree.arrange(device, x)
-        self.x = in_order().astype(np.float64 if double else np.float32, copy=False)
-        self._loop = WALKS[2 * double + (metric.core != Core.SQUARED or d > 4)]
-        self._tree = Tree(depth=kdtree.depth_for(n))
-        if metric.core in neighbors.BOXED_CORES:
-            self._tree = self._tree._replace(boxes=Rows.of(kdtree.ranges(device, self.x)))
+        if source.filter_pays(split=False):
+            return FilterIndex(device, x, metric, overwrite, source)
+    return TreeIndex(device, x, metric, overwrite)
+
+
+def arrange(device: Device, x: Array) -> Array:
+    if x.shape[1] >= tuning.INDEX_FILTER_FEATURES:
+        return device.xp.arange(len(x), dtype=np.int32)
+    return kdtree.arrange(device, x)
+
+
+class CudaIndex(ABC):
+    """The searches, as far as they are the same for both loops."""
+
+    _loop: str
+    _threads: int
+    _resident_blocks: int
+    _shared_bytes = 0
+    _tree = kdtree.Tree()
+
+    def __init__(self, device: Device, x: Array, metric: Metric, overwrite: bool, order: Array) -> None:
+        self._device = device
+        self._metric = MetricCodes(*metric)
+        self.order = order
+        self.x = reorder_in_place(x, order) if overwrite else x.take(order, axis=0)
 
     def count_within(self, bound: float, weights: Array | None, enough: int) -> Array:
-        xp, n, rows = self._xp, len(self.x), None
-        running = None if weights is None else xp.concatenate([xp.zeros(1, np.int64), weights.cumsum()])
-        counts = xp.empty(n, np.int64)
-        # The filter cannot stop early. So it tries a sample of the columns first, which is enough for the densest rows.
-        for columns in [n // _GROWTH, n] if self._loop == "filter" and 0 < enough < n // _GROWTH else [n]:
-            self._run(COUNT, self.x, np.float64(bound), running, np.int64(enough), counts, queue=rows, columns=columns)
-            rows = xp.flatnonzero(counts < enough).astype(np.int32) if columns < n else None
+        xp = self._device.xp
+        prefix_weights = None if weights is None else xp.concatenate([xp.zeros(1, np.int64), weights.cumsum()])
+        counts = xp.empty(len(self.x), np.int64)
+        arguments = np.float64(bound), prefix_weights, np.int64(enough), counts
+        rows_left = None
+        if sample_size := self._sample_to_count(enough):
+            self._run(COUNT_WITHIN, self.x, *arguments, columns=sample_size)
+            rows_left = xp.flatnonzero(counts < enough).astype(np.int32)
+        self._run(COUNT_WITHIN, self.x, *arguments, queue=rows_left)
         return counts
 
     def connected_components(self, bound: float, members: Array) -> Array:
         """Each stage leaves large trees, whose inner pairs cost the next one almost nothing."""
-        n, parents = len(self.x), self._xp.full(len(self.x), -1, np.int32)
+        n = len(self.x)
+        parents = self._device.xp.full(n, -1, np.int32)
         parents[members] = members
-        inner, outer = 1, LEAF
+        inner = 1
+        outer = kdtree.LEAF_SIZE
         while inner < n:
-            if self._loop == "filter":
-                self._run(LINK, self.x, np.float64(bound), Stage(), parents, columns=min(outer, n), upper=outer >= n)
-            else:
-                stage = Stage(kdtree.ranges(self._device, parents), inner, min(outer, 2**31))
-                self._run(LINK, self.x, np.float64(bound), stage, parents, queue=members)
-            self._device.launch(FLATTEN, -(-n // THREADS), THREADS, np.int32(n), parents)
-            inner, outer = outer, outer * _GROWTH
+            self._unite_stage(np.float64(bound), members, parents, inner, outer)
+            self._device.launch(COMPRESS_PATHS, math.ceil(n / _THREADS), _THREADS, np.int32(n), parents)
+            inner = outer
+            outer *= tuning.COMPONENTS_STAGE_GROWTH
         return parents.take(members)
 
     def kneighbors(self, x: Array, rows: Array, k: int) -> tuple[Array, Array]:
-        xp, n, x = self._xp, len(rows), x.take(rows, axis=0)
-        lists = Lists(xp.full((n, k), np.inf), xp.full((n, k), -1, np.int32), self.order, xp.zeros(n, np.int32), k)
-        if self._loop == "filter":
-            lists.sums[:] = self._kth_bounds(x, k)
-        self._run(SMALLEST, x, lists)
-        return lists.found, lists.sums
+        xp = self._device.xp
+        x = x.take(rows, axis=0)
+        neighbors = xp.full((len(x), k), -1, np.int32)
+        sums = xp.empty((len(x), k))
+        sums[:] = self._kth_bounds(x, k)
+        self._run(KNEIGHBORS, x, KnnLists(sums, neighbors, self.order, locks=xp.zeros(len(x), np.int32), k=k))
+        return neighbors, sums
 
-    def nearest_other_component(self, seekers: neighbors.Queries, targets: neighbors.Candidates) -> tuple[Array, Array]:
-        xp, n, x = self._xp, len(seekers.rows), seekers.x.take(seekers.rows, axis=0)
-        answers, nodes = Answers(xp.empty(n, np.int32), xp.empty(n), seekers.limits), Candidates()
-        if self._loop != "filter":
-            nodes = Candidates(*(None if values is None else kdtree.ranges(self._device, values) for values in targets))
-        arguments = Candidates(*targets), nodes, Candidates(None, seekers.groups, seekers.floors), answers
-        if n > _GROWTH * len(seekers.limits):  # Rows start together, so a few go ahead to bring the limits down.
-            self._run(CLOSEST, x, *arguments, queue=xp.arange(0, n, _GROWTH, dtype=np.int32))
-        self._run(CLOSEST, x, *arguments)
-        return answers.found, answers.weights
+    def nearest_other_component(self, queries: Queries, candidates: Candidates) -> tuple[Array, Array]:
+        xp = self._device.xp
+        x = queries.x.take(queries.rows, axis=0)
+        nearest = xp.empty(len(x), np.int32)
+        weights = xp.empty(len(x))
+        arrays = QueryArrays(queries.components, queries.core_distances, queries.component_bounds, nearest, weights)
+        arguments = arrays, CandidateArrays(*candidates), self._node_ranges(candidates)
+        step = tuning.INDEX_SAMPLE_DIVISOR
+        if len(x) > step * len(queries.component_bounds):  # Queries start together, so a few go ahead to lower bounds.
+            self._run(NEAREST_OTHER, x, *arguments, queue=xp.arange(0, len(x), step, dtype=np.int32))
+        self._run(NEAREST_OTHER, x, *arguments)
+        return nearest, weights
 
-    def recall(
-        self, lists: tuple[Array, Array], targets: neighbors.Candidates, found: Array, weights: Array, limits: Array
-    ) -> None:
-        n, k = lists[0].shape
-        arguments = np.int32(n), np.int32(k), *lists, Candidates(*targets), Answers(found, weights, limits)
-        self._device.launch(RECALL, -(-n // THREADS), THREADS, *arguments)
+    def outgoing_edges(self, lists: tuple[Array, Array], core_distances: Array | None) -> OutgoingEdges:
+        return CachedEdges(self._device, self, lists, core_distances)
 
-    def hopeful(self, groups: Array, found: Array, weights: Array, limits: Array, answered: bool) -> Array:
-        return self._xp.flatnonzero((weights <= limits.take(groups)) & ((found >= 0) == answered)).astype(np.int32)
+    def _sample_to_count(self, enough: int) -> int:
+        """Return how many columns to try first, or 0."""
+        return 0
 
     def _kth_bounds(self, x: Array, k: int) -> Array:
-        """Return a column of sums that k rows lie within: the k-th least of the nearest in disjoint shares of them."""
-        width = tiles.tile("filter", self._device.architecture).columns
-        shares = min(_SHARES_PER_NEIGHBOR * k, len(self.x) // width, 2**12)
-        if shares < k:
-            return np.inf
-        bounds, columns = self._xp.empty((len(x), shares), np.float32), max(1, len(self.x) // (4 * width * shares))
-        self._run(LEAST, x, bounds, columns=columns * width * shares, shares=shares)
-        return self._xp.sort(bounds, axis=1)[:, k - 1 : k]
+        """Return one sum, or a column of them, that k rows are known to lie within."""
+        return np.inf
+
+    def _node_ranges(self, candidates: Candidates) -> CandidateArrays:
+        return CandidateArrays()
+
+    def _with_operands(self, pairs: Pairs, x: Array) -> Pairs:
+        return pairs
+
+    @abstractmethod
+    def _unite_stage(self, bound: np.float64, members: Array, parents: Array, inner: int, outer: int) -> None:
+        """Take the joined pairs from a scale of `inner` rows to one of `outer`. At n or more, that is all pairs."""
+
+    @abstractmethod
+    def _rows_per_launch(self, n_columns: int) -> int:
+        """Guess how many queries the first launch can take. Later ones go by the time that it took."""
 
     def _run(
         self,
@@ -159,67 +154,138 @@ class CudaIndex:
         upper: bool = False,
     ) -> None:
         """Launch `kernel(pairs, tree, *args)` for the rows of `x` in `queue`, or all, and the first `columns` rows."""
-        device, d, m = self._device, x.shape[1], columns or len(self.x)
-        x, y = x.astype(self.x.dtype, copy=False), Rows.of(self.x)._replace(n=m)
-        n, pairs = len(x if queue is None else queue), Pairs(Rows.of(x), y, self._metric, upper=upper)
+        device = self._device
+        threads = self._threads
+        x = x.astype(self.x.dtype, copy=False)
+        n = len(x if queue is None else queue)
+        n_columns = columns or len(self.x)
+        pairs = Pairs(Rows.of(x), Rows.of(self.x)._replace(n=n_columns), self._metric, upper=upper)
+        pairs = self._with_operands(pairs, x)
         if queue is not None:
-            pairs = pairs._replace(queue=queue, queue_length=self._xp.full(1, n, np.int32))
-        if self._loop == "filter":
-            tile = tiles.tile("filter", device.architecture)
-            threads, shared, budget = tile.threads, tile.shared_bytes, sweep.TERMS_PER_LAUNCH["half"]
-            packed = self._packed if x is self.x else self._source.pack(x, split=False)
-            pairs = pairs._replace(packed_x=packed, packed_y=self._packed)
-        else:
-            threads, shared, budget = _WALK_THREADS, 0, sweep.TERMS_PER_LAUNCH["double"]
-            m = m if self._tree.boxes.data is None else min(m, 256 << min(d, 30))  # A guess at the rows that one meets.
-        resident = tile.resident if self._loop == "filter" else _RESIDENT_WALKS
-        first = device.whole_waves(int(budget / (m * max(d, 8))) // threads, resident) * threads
+            pairs = pairs._replace(queue=queue, queue_length=device.xp.full(1, n, np.int32))
 
         def launch(begin: int, end: int) -> None:
-            part, grid = pairs._replace(begin=begin, limit=end), (-(-(end - begin) // threads), shares)
-            device.launch(kernel, grid, threads, part, self._tree, *args, variant=self._loop, shared=shared)
+            grid = math.ceil((end - begin) / threads), shares
+            arguments = pairs._replace(begin=begin, limit=end), self._tree, *args
+            device.launch(kernel, grid, threads, *arguments, variant=self._loop, shared=self._shared_bytes)
 
-        device.paced(n, first, resident * device.multiprocessors * threads, launch)
-
-
-def index(device: Device, x: Array, metric: Metric, overwrite: bool = False) -> neighbors.Index:
-    return CudaIndex(device, x, metric, overwrite)
-
-
-def arrange(device: Device, x: Array) -> Array:
-    narrow = x.shape[1] < _FILTER_FROM
-    return kdtree.arrange(device, x) if narrow else device.xp.arange(len(x), dtype=np.int32)
+        first_blocks = device.whole_waves(self._rows_per_launch(n_columns) // threads, self._resident_blocks)
+        wave = self._resident_blocks * device.multiprocessors * threads
+        device.paced(n, first_blocks * threads, wave, launch)
 
 
-def _probe_index(probe: Probe) -> tuple[CudaIndex, Array, NDArray[np.float64], np.float64]:
-    """Return an index, all its positions, their sums, and a bound that leaves each row a few neighbours."""
-    index = CudaIndex(probe.device, probe.upload(probe.rows(70)), SQEUCLIDEAN)
-    sums = probe.sums(index.x.get(), index.x.get())
-    return index, probe.upload(np.arange(70), np.int32), sums, np.median(np.sort(sums)[:, 1])
+class TreeIndex(CudaIndex):
+    _threads = TRAVERSAL_THREADS
+    _resident_blocks = tuning.TRAVERSAL_RESIDENT_BLOCKS
+
+    def __init__(self, device: Device, x: Array, metric: Metric, overwrite: bool) -> None:
+        super().__init__(device, x, metric, overwrite, kdtree.arrange(device, x))
+        n, d = x.shape
+        # The traversal tells unequal values by their difference, which float32 can flush to zero.
+        double = x.dtype == np.float64 or d > _MOST_FLOAT_FEATURES or metric.core == Core.UNEQUAL
+        self.x = self.x.astype(np.float64 if double else np.float32, copy=False)
+        self._loop = traversal_variant(double, narrow=metric.core == Core.SQUARED and d <= NARROW_FEATURES)
+        self._tree = kdtree.Tree(depth=kdtree.depth_for(n))
+        if metric.core in BOXED_CORES:
+            self._tree = self._tree._replace(boxes=Rows.of(kdtree.ranges(device, self.x)))
+
+    def _node_ranges(self, candidates: Candidates) -> CandidateArrays:
+        ranges = (None if values is None else kdtree.ranges(self._device, values) for values in candidates)
+        return CandidateArrays(*ranges)
+
+    def _unite_stage(self, bound: np.float64, members: Array, parents: Array, inner: int, outer: int) -> None:
+        stage = UniteStage(kdtree.ranges(self._device, parents), inner, min(outer, 2**31))
+        self._run(UNITE_WITHIN, self.x, bound, stage, parents, queue=members)
+
+    def _rows_per_launch(self, n_columns: int) -> int:
+        d = self.x.shape[1]
+        if self._tree.boxes.data is not None:
+            n_columns = min(n_columns, tuning.TRAVERSAL_ROWS_COMPARED * 2 ** min(d, 30))
+        return int(sweep.TERMS_PER_LAUNCH["double"] / (n_columns * max(d, 8)))
 
 
-@COUNT.probed_by
-def _probe_count(probe: Probe) -> None:
-    index, _, sums, bound = _probe_index(probe)
-    probe.expect("counts", index.count_within(bound, None, len(sums)), (sums <= bound).sum(axis=1))
+class FilterIndex(CudaIndex):
+    """Every query is compared with every row. The rows are shuffled, so that any first few are a fair sample."""
+
+    _loop = "filter"
+
+    def __init__(self, device: Device, x: Array, metric: Metric, overwrite: bool, source: Source) -> None:
+        order = np.random.default_rng(0).permutation(len(x)).astype(np.int32)
+        super().__init__(device, x, metric, overwrite, device.xp.asarray(order))
+        self._source = source
+        self._packed = source.pack(self.x, split=False)
+        tile = tiles.tile(self._loop, device.architecture)
+        self._threads = tile.threads
+        self._resident_blocks = tile.resident
+        self._shared_bytes = tile.shared_bytes
+        self._tile_columns = tile.columns
+
+    def _sample_to_count(self, enough: int) -> int:
+        """The filter cannot stop early, but the densest rows find enough neighbours in a sample."""
+        sample_size = len(self.x) // tuning.INDEX_SAMPLE_DIVISOR
+        return sample_size if 0 < enough < sample_size else 0
+
+    def _kth_bounds(self, x: Array, k: int) -> Array:
+        """Take the nearest row in each of some disjoint shares of the columns, and the k-th least of those."""
+        xp = self._device.xp
+        n_tiles = len(self.x) // self._tile_columns
+        shares = min(tuning.KNN_SHARES_PER_NEIGHBOR * k, n_tiles, tuning.KNN_MOST_SHARES)
+        if shares < k:
+            return np.inf
+        tiles_per_share = max(1, n_tiles // (tuning.KNN_BOUND_DIVISOR * shares))
+        bounds = xp.empty((len(x), shares), np.float32)
+        self._run(LEAST, x, bounds, columns=shares * tiles_per_share * self._tile_columns, shares=shares)
+        return xp.sort(bounds, axis=1)[:, k - 1 : k]
+
+    def _with_operands(self, pairs: Pairs, x: Array) -> Pairs:
+        packed_x = self._packed if x is self.x else self._source.pack(x, split=False)
+        return pairs._replace(packed_x=packed_x, packed_y=self._packed)
+
+    def _unite_stage(self, bound: np.float64, members: Array, parents: Array, inner: int, outer: int) -> None:
+        n = len(self.x)
+        self._run(UNITE_WITHIN, self.x, bound, UniteStage(), parents, columns=min(outer, n), upper=outer >= n)
+
+    def _rows_per_launch(self, n_columns: int) -> int:
+        return int(sweep.TERMS_PER_LAUNCH["half"] / (n_columns * self.x.shape[1]))
 
 
-@LINK.probed_by
-def _probe_link(probe: Probe) -> None:
-    index, everyone, sums, bound = _probe_index(probe)
+def _probe_index(probe: Probe) -> tuple[Index, Array, NDArray[np.float64]]:
+    """Return an index, all its positions, and their sums."""
+    probed = index(probe.device, probe.upload(probe.rows(70)), SQEUCLIDEAN)
+    x = probed.x.get()
+    return probed, probe.upload(np.arange(len(x)), np.int32), probe.sums(x, x)
+
+
+def _bound_with_few_neighbors(sums: NDArray[np.float64]) -> float:
+    return float(np.median(np.sort(sums)[:, 1]))
+
+
+@COUNT_WITHIN.probed_by
+def _probe_count_within(probe: Probe) -> None:
+    probed, _, sums = _probe_index(probe)
+    bound = _bound_with_few_neighbors(sums)
+    probe.expect("counts", probed.count_within(bound, None, len(sums)), (sums <= bound).sum(axis=1))
+
+
+@UNITE_WITHIN.probed_by
+def _probe_connected_components(probe: Probe) -> None:
+    probed, positions, sums = _probe_index(probe)
+    bound = _bound_with_few_neighbors(sums)
     reaches = np.linalg.matrix_power(sums <= bound, len(sums))
-    probe.expect("components", index.connected_components(bound, everyone), reaches.argmax(axis=1))
+    probe.expect("components", probed.connected_components(bound, positions), reaches.argmax(axis=1))
 
 
-@SMALLEST.probed_by
-def _probe_smallest(probe: Probe) -> None:
-    index, everyone, sums, _ = _probe_index(probe)
-    probe.expect("neighbours", index.kneighbors(index.x, everyone, 5)[1], np.sort(sums)[:, :5])
+@KNEIGHBORS.probed_by
+def _probe_kneighbors(probe: Probe) -> None:
+    probed, positions, sums = _probe_index(probe)
+    _, found = probed.kneighbors(probed.x, positions, 5)
+    probe.expect("neighbours", found, np.sort(sums)[:, :5])
 
 
-@CLOSEST.probed_by
-def _probe_closest(probe: Probe) -> None:
-    index, everyone, sums, _ = _probe_index(probe)
-    seekers = neighbors.Queries(index.x, everyone, everyone, probe.xp.zeros(70), probe.upload(np.full(70, np.inf)))
-    _, weights = index.nearest_other_component(seekers, neighbors.Candidates(index.order, everyone))
+@NEAREST_OTHER.probed_by
+def _probe_nearest_other_component(probe: Probe) -> None:
+    probed, positions, sums = _probe_index(probe)
+    n = len(sums)
+    queries = Queries(probed.x, positions, positions, probe.xp.zeros(n), probe.upload(np.full(n, np.inf)))
+    _, weights = probed.nearest_other_component(queries, Candidates(probed.order, components=positions))
     probe.expect("closest rows", weights, np.sort(sums)[:, 1])

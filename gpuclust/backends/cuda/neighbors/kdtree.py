@@ -1,7 +1,8 @@
-"""The k-d tree of `kernels/neighbors/traversal.cuh`: an order of the rows, and tables with a line for each node."""
+"""The k-d tree of `kernels/neighbors/traversal.cuh`: an order of the rows, and tables with an entry for each node."""
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,11 @@ from gpuclust.backends.protocol import Array
 
 _TYPES = {"int32": "int", "float32": "float", "float64": "double"}
 SPLIT_KEYS = Kernel("neighbors/kdtree.cu", "split_keys")
-FOLD = Kernel("neighbors/kdtree.cu", "fold", tuple(_TYPES.values()))
+NODE_RANGES = Kernel("neighbors/kdtree.cu", "node_ranges", tuple(_TYPES.values()))
 
-LEAF = 32
-THREADS = 256
+LEAF_SIZE = 32  # As in kdtree.cuh.
+_THREADS = 256
+_LEVELS_PER_LAUNCH = 5  # A thread then reads 32 nodes, as for a leaf it reads 32 rows.
 
 
 class Tree(NamedTuple):
@@ -24,28 +26,45 @@ class Tree(NamedTuple):
 
 
 def depth_for(n: int) -> int:
-    return ((n - 1) // LEAF).bit_length()
+    return ((n - 1) // LEAF_SIZE).bit_length()
 
 
 def arrange(device: Device, x: Array) -> Array:
     """Return the rows' order. One sort splits several levels along one feature, while enough remain for the others."""
-    (n, d), xp = x.shape, device.xp
-    order, keys, levels = xp.arange(n, dtype=np.int32), xp.empty(n, np.uint64), depth_for(n)
-    while levels:
-        device.launch(SPLIT_KEYS, -(-n // THREADS), THREADS, Rows.of(x), order, np.uint32(LEAF << levels), keys)
+    xp = device.xp
+    n, d = x.shape
+    order = xp.arange(n, dtype=np.int32)
+    keys = xp.empty(n, np.uint64)
+    levels_left = depth_for(n)
+    while levels_left:
+        node_size = np.uint32(LEAF_SIZE << levels_left)
+        device.launch(SPLIT_KEYS, math.ceil(n / _THREADS), _THREADS, Rows.of(x), order, node_size, keys)
         order = order.take(xp.argsort(keys))
-        levels = levels * d // (d + 1)
+        levels_left = levels_left * d // (d + 1)
     return order
 
 
 def ranges(device: Device, values: Array) -> Array:
-    """Return the least and the greatest of each column under each node: two rows a node. See `fold` for empty ones."""
-    n, dtype = len(values), values.dtype
-    width, n_leaves = values.size // n, 1 << depth_for(n)
-    out, most = device.xp.empty((4 * n_leaves, width), dtype), dtype.type(2**31 - 1 if dtype == np.int32 else np.inf)
-    first, last = n_leaves, 2 * n_leaves
-    while last > 1:
-        arguments = values, np.int32(n), np.int32(width), most, np.int32(first), np.int32(last), out
-        device.launch(FOLD, -(-(last - first) * width // THREADS), THREADS, *arguments, variant=_TYPES[dtype.name])
-        values, first, last = None, max(1, first // 32), first
+    """Return the least and the greatest of each column under each node: two rows a node.
+
+    Negative integers are left out. A node with nothing in it has its least above its greatest.
+    """
+    n = len(values)
+    width = values.size // n
+    dtype = values.dtype
+    n_leaves = 1 << depth_for(n)
+    out = device.xp.empty((4 * n_leaves, width), dtype)
+    largest = dtype.type(2**31 - 1 if dtype == np.int32 else np.inf)
+
+    def fill(source: Array | None, first: int, end: int) -> None:
+        grid = math.ceil((end - first) * width / _THREADS)
+        arguments = source, np.int32(n), np.int32(width), largest, np.int32(first), np.int32(end), out
+        device.launch(NODE_RANGES, grid, _THREADS, *arguments, variant=_TYPES[dtype.name])
+
+    fill(values, n_leaves, 2 * n_leaves)
+    end = n_leaves
+    while end > 1:
+        first = max(1, end >> _LEVELS_PER_LAUNCH)
+        fill(None, first, end)
+        end = first
     return out

@@ -1,7 +1,6 @@
 """What this backend offers as `protocol.neighbors`."""
 
-from gpuclust.backends.cuda.linkage.condensed import nearest_outside
+from gpuclust.backends.cuda.neighbors.condensed import CondensedEdges as condensed_edges
 from gpuclust.backends.cuda.neighbors.index import arrange, index
-from gpuclust.backends.cuda.neighbors.prim import span
 
-__all__ = ["arrange", "index", "nearest_outside", "span"]
+__all__ = ["arrange", "condensed_edges", "index"]

@@ -1,7 +1,8 @@
-"""The sums between sparse rows, as a matrix that is never stored: each row of it is worked out when it is read.
+"""The `Index` of sparse rows. Each search scans the matrix of their sums, which is worked out a row at a time.
 
-A row's *size* is its sum with a row of zeros. The sum of two rows is their two sizes, less an *overlap* for each column
-that both fill. So a row need only visit the others that share a column with it. That cancels, and serves as a filter.
+A row's *norm* is its sum with a row of zeros. The sum of two rows is their two norms, less an *overlap* for each column
+that both fill. So through an inverted index, a row need only visit the others that share a column with it. The
+subtraction cancels, so it serves only as a filter.
 """
 
 from __future__ import annotations
@@ -10,89 +11,165 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.numpy.centroids.csr import merged_sum
+from gpuclust.backends.numpy.neighbors.boruvka import CachedEdges
+from gpuclust.backends.numpy.neighbors.scan import CsrArrays, Scan, entry_within, kneighbors, nearest_other_component
+from gpuclust.backends.numpy.neighbors.union_find import compress_paths, find_root, unite
 from gpuclust.backends.numpy.pairwise.direct import direct
 from gpuclust.backends.numpy.runtime.jit import compiled, kernel
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
+from gpuclust.backends.numpy.simd.atomics import add_to
 from gpuclust.backends.numpy.simd.vector import item, put
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Metric
+from gpuclust.backends.protocol.neighbors import Candidates, OutgoingEdges, Queries
 
-_LEAST_SIZE = 2.0**-900  # The margin of this much covers underflow.
-
-
-class Compressed(NamedTuple):
-    """The arrays of a CSR matrix."""
-
-    starts: Array
-    columns: Array
-    values: Array
+_LEAST_NORM = 2.0**-900  # The margin of this much covers underflow.
 
 
-class SparseSums:
-    """From the rows of `x` to those of `y`: canonical CSR arrays of float64, under a core that adds up its terms.
+class CsrIndex:
+    """The rows are a canonical CSR array of float64, under a core that adds up its terms."""
 
-    With `earlier`, row i has entries only for the first i rows of `y`.
-    """
+    def __init__(self, rows: Any, metric: Metric) -> None:
+        self.x = rows
+        self.order = np.arange(rows.shape[0], dtype=np.int32)
+        self._metric = metric
 
-    def __init__(self, x: Any, y: Any, metric: Metric, earlier: bool = False) -> None:
-        self.y, self.metric, self.shape = y, metric, (x.shape[0], y.shape[0])
-        by_column, loop, sizes = y.T.tocsr(), direct(np.empty((0, 0)), np.empty((0, 0)), metric), np.empty(y.shape[0])
-        self.size = x.shape[0] * y.shape[0] + int(np.diff(by_column.indptr)[x.indices].sum())  # The work of a pass.
-        # Each term of the filter and of the reference adds a few roundoffs of the two sizes.
-        error = (np.diff(x.indptr).max() + np.diff(y.indptr).max() + 8) * 2.0**-49
-        self._lines = _Lines(loop, _compressed(x), _compressed(y), _compressed(by_column), sizes, error, earlier, sizes)
-        _find_sizes(loop, self._lines.y, sizes)
+    def count_within(self, bound: float, weights: Array | None, enough: int) -> Array:
+        weights = np.ones(len(self.order), np.int64) if weights is None else weights
+        counts = weights.copy()  # A row counts itself.
+        self._scan_each_pair_once(_count_pairs, self.x, bound, weights, counts)
+        return counts
 
-    def lines(self) -> _Lines:
-        """Return the rows for one thread to read, as `graphs` describes."""
-        return self._lines._replace(sums=np.empty(self.shape[1] + 1))
+    def connected_components(self, bound: float, members: Array) -> Array:
+        parents = np.arange(len(members), dtype=np.int32)
+        self._scan_each_pair_once(_unite_pairs, self.x[members], bound, parents)
+        compress_paths(parents)
+        return members.take(parents)
+
+    def kneighbors(self, x: Any, rows: Array, k: int) -> tuple[Array, Array]:
+        return kneighbors(self._scan_from(x), self.order, rows, k)
+
+    def nearest_other_component(self, queries: Queries, candidates: Candidates) -> tuple[Array, Array]:
+        return nearest_other_component(self._scan_from(queries.x), queries, candidates)
+
+    def outgoing_edges(self, lists: tuple[Array, Array], core_distances: Array | None) -> OutgoingEdges:
+        return CachedEdges(self, lists, core_distances)
+
+    @cached_property
+    def _own_scan(self) -> Scan:
+        return _scan(self.x, self.x, self._metric)
+
+    def _scan_from(self, x: Any) -> Scan:
+        return self._own_scan if x is self.x else _scan(x, self.x, self._metric)
+
+    def _scan_each_pair_once(self, kernel: Any, x: Any, *args: Any) -> None:
+        # Later rows have more pairs, so the rows are shuffled to even out the threads' loads.
+        shuffled = np.random.default_rng(0).permutation(x.shape[0]).astype(np.int32)
+        _scan(x, x, self._metric, lower_triangle=True).run(kernel, shuffled, *args)
 
 
-def _compressed(matrix: Any) -> Compressed:
-    return Compressed(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data)
+def _scan(x: Any, y: Any, metric: Metric, lower_triangle: bool = False) -> Scan:
+    """Return the sums from the rows of `x` to those of `y`. In the lower triangle, row i has only its first i."""
+    n, m = x.shape[0], y.shape[0]
+    loop = direct(np.empty((0, 0)), np.empty((0, 0)), metric)  # Only its `term` is used.
+    by_column = y.T.tocsr()
+    y_arrays = _arrays(y)
+    norms = np.empty(m)
+    _find_norms(loop, y_arrays, norms)
+    # Each term of the filter and of the reference adds a few roundoffs of the two norms.
+    most_terms = np.diff(x.indptr).max() + np.diff(y.indptr).max()
+    rel_error = (most_terms + 8) * 2.0**-49
+    sums = _SparseSums(loop, _arrays(x), y_arrays, _arrays(by_column), norms, rel_error, lower_triangle)
+    n_overlaps = int(np.diff(by_column.indptr)[x.indices].sum())
+    return Scan(lambda workers: _SumsReader(sums, np.empty((workers, m + 1))), n, n * m + n_overlaps)
+
+
+def _arrays(matrix: Any) -> CsrArrays:
+    return CsrArrays(matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data)
+
+
+class _SparseSums(NamedTuple):
+    loop: Any
+    x: CsrArrays
+    y: CsrArrays
+    by_column: CsrArrays  # The transpose of `y`: its inverted index.
+    norms: Array  # Of the rows of `y`.
+    rel_error: float
+    lower_triangle: bool
 
 
 @compiled
-class _Lines(NamedTuple):
-    loop: Any
-    x: Compressed
-    y: Compressed
-    by_column: Compressed  # The transpose of `y`.
-    sizes: Array  # Of the rows of `y`.
-    error: float
-    earlier: bool
-    sums: Array  # The estimates for the row in hand, and then its size.
+class _SumsReader(NamedTuple):
+    sums: _SparseSums
+    scratch: Array  # For each row of `y`, its norm less its overlaps with the open row. Last, the open row's norm.
+
+    def with_scratch_of(self, worker: int) -> Any:
+        return _SumsReader(self.sums, self.scratch[worker])
 
     def open_row(self, row: int) -> int:
-        loop, x, _, (starts, others, values), sizes, _, earlier, sums = self
-        size, length = _LEAST_SIZE, row if earlier else len(sizes)
-        for j in range(length):
-            put(sums, j, item(sizes, j))
+        loop, x, _, by_column, norms, _, lower_triangle = self.sums
+        n_entries = row if lower_triangle else len(norms)
+        for j in range(n_entries):
+            put(self.scratch, j, item(norms, j))
+        norm = _LEAST_NORM
         for at in range(x.starts[row], x.starts[row + 1]):
-            column, a = item(x.columns, at), item(x.values, at)
-            alone = loop.term(0.0, a, 0.0)
-            size += alone
-            for place in range(item(starts, column), item(starts, column + 1)):
-                j, b = item(others, place), item(values, place)
-                if j >= length:
+            column = item(x.columns, at)
+            a = item(x.values, at)
+            a_alone = loop.term(0.0, a, 0.0)
+            norm += a_alone
+            for place in range(item(by_column.starts, column), item(by_column.starts, column + 1)):
+                j = item(by_column.columns, place)
+                if j >= n_entries:
                     break
-                put(sums, j, item(sums, j) - (loop.term(alone, 0.0, b) - loop.term(0.0, a, b)))
-        put(sums, len(sizes), size)
-        return length
+                b = item(by_column.values, place)
+                overlap = loop.term(a_alone, 0.0, b) - loop.term(0.0, a, b)
+                put(self.scratch, j, item(self.scratch, j) - overlap)
+        put(self.scratch, len(norms), norm)
+        return n_entries
 
-    def entry(self, row: int, place: int) -> tuple[int, float, float]:
-        size = item(self.sums, len(self.sizes))
-        estimate, margin = item(self.sums, place) + size, (item(self.sizes, place) + size) * self.error
+    def row_entry(self, row: int, place: int) -> tuple[int, float, float]:
+        norms = self.sums.norms
+        norm = item(self.scratch, len(norms))
+        estimate = item(self.scratch, place) + norm
+        margin = (item(norms, place) + norm) * self.sums.rel_error
         return place, estimate - margin, estimate + margin
 
-    def measure(self, row: int, column: int, low: float) -> float:
-        x, y = self.x, self.y
-        return merged_sum(self.loop, x, x.starts[row], x.starts[row + 1], y, y.starts[column], y.starts[column + 1])
+    def exact_entry(self, row: int, column: int, low: float) -> float:
+        x, y = self.sums.x, self.sums.y
+        x_begin, x_end = x.starts[row], x.starts[row + 1]
+        y_begin, y_end = y.starts[column], y.starts[column + 1]
+        return merged_sum(self.sums.loop, x, x_begin, x_end, y, y_begin, y_end)
 
 
 @kernel
-def _find_sizes(loop: Any, y: Compressed, sizes: Array) -> None:
-    for row in range(len(sizes)):
-        sizes[row] = 0.0
+def _find_norms(loop: Any, y: CsrArrays, norms: Array) -> None:
+    for row in range(len(norms)):
+        norms[row] = 0.0
         for at in range(y.starts[row], y.starts[row + 1]):
-            sizes[row] = loop.term(sizes[row], y.values[at], 0.0)
+            norms[row] = loop.term(norms[row], y.values[at], 0.0)
+
+
+@parallel_kernel
+def _count_pairs(part: Range, matrix: Any, rows: Array, bound: float, weights: Array, counts: Array) -> None:
+    reader = matrix.with_scratch_of(part.worker)
+    for row in rows[part.start : part.stop]:
+        total = 0
+        for place in range(reader.open_row(row)):
+            other, is_within = entry_within(reader, row, place, bound)
+            if is_within:
+                total += weights[other]
+                add_to(counts, other, weights[row])
+        add_to(counts, row, total)
+
+
+@parallel_kernel
+def _unite_pairs(part: Range, matrix: Any, rows: Array, bound: float, parents: Array) -> None:
+    reader = matrix.with_scratch_of(part.worker)
+    for row in rows[part.start : part.stop]:
+        root = find_root(parents, row)
+        for place in range(reader.open_row(row)):
+            other, is_within = entry_within(reader, row, place, bound)
+            if is_within:
+                root = unite(parents, root, find_root(parents, other))

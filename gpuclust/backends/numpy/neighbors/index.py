@@ -1,4 +1,4 @@
-"""The neighbors family: each search is one reduction on the index walk."""
+"""The `Index` of dense rows. Each search is one reduction on the traversal of a k-d tree."""
 
 from __future__ import annotations
 
@@ -7,102 +7,112 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.lazy import cached_property
-from gpuclust.backends.numpy.neighbors.boruvka import closest, hopeful, recall
+from gpuclust.backends.numpy import tuning_neighbors as tuning
+from gpuclust.backends.numpy.neighbors.boruvka import CachedEdges
 from gpuclust.backends.numpy.neighbors.kdtree import Tree, arrange
-from gpuclust.backends.numpy.neighbors.knn import smallest
-from gpuclust.backends.numpy.neighbors.radius_count import count
+from gpuclust.backends.numpy.neighbors.knn import kneighbors
+from gpuclust.backends.numpy.neighbors.nearest_component import nearest_other_component
+from gpuclust.backends.numpy.neighbors.radius_count import count_within
 from gpuclust.backends.numpy.neighbors.traversal import MOST_LANES
-from gpuclust.backends.numpy.neighbors.union_find import link
+from gpuclust.backends.numpy.neighbors.union_find import connected_components
 from gpuclust.backends.numpy.pairwise.argmin import filter_pays
 from gpuclust.backends.numpy.pairwise.direct import direct
 from gpuclust.backends.numpy.pairwise.dot_filter import Operands
-from gpuclust.backends.numpy.runtime.parallel import (
-    parallel_map,
-    split,
-)
+from gpuclust.backends.numpy.runtime.parallel import parallel_map, split
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Core, Metric
-from gpuclust.backends.protocol.neighbors import BOXED_CORES, Candidates, Queries
+from gpuclust.backends.protocol.neighbors import BOXED_CORES, Candidates, OutgoingEdges, Queries
 from gpuclust.backends.reorder import reorder_in_place
 
-__all__ = ["arrange", "index"]
 
-_BOXLESS_LEAF = 256
-_SAMPLED_LEAVES, _LEAST_PRUNED = 10, 0.4
-# With fewer features, boxes also prune within a group, but there a tile opens many more leaves than one row would.
-_NARROW, _LEAST_PRUNED_IF_NARROW = 24, 0.62
-_MOST_ERROR = 0.01  # Of the filter, as a share of the sum between near rows. More would leave too many in doubt.
+class TreeIndex:
+    """The tree, and the filter's copy of the rows, wait for the first search: some callers want only the order."""
 
-
-class Index:
     def __init__(self, x: Array, metric: Metric, overwrite: bool = False) -> None:
-        self.order, self._metric = arrange(x), metric
+        self.order = arrange(x)
         self.x = reorder_in_place(x, self.order) if overwrite else _reordered(x, self.order)
-        self._source = direct(self.x, self.x, metric)
+        self._metric = metric
+        self._direct_loop = direct(self.x, self.x, metric)
 
     def count_within(self, bound: float, weights: Array | None, enough: int) -> Array:
-        return count(self._loop, self._tree, bound, weights, enough)
+        return count_within(self._loop, self._tree, bound, weights, enough)
 
     def connected_components(self, bound: float, members: Array) -> Array:
-        return link(self._loop, self._tree.among(members), bound)
+        return connected_components(self._loop, self._tree.among(members), bound)
 
     def kneighbors(self, x: Array, rows: Array, k: int) -> tuple[Array, Array]:
-        return smallest(self._loop_from(x), self._tree, self.order, rows, k, x is self.x)
+        return kneighbors(self._loop_from(x), self._tree, self.order, rows, k, own_rows=x is self.x)
 
-    def nearest_other_component(self, seekers: Queries, targets: Candidates) -> tuple[Array, Array]:
-        everyone = targets.ranks is self.order
-        tree = self._tree if everyone else self._tree.among(np.flatnonzero(targets.ranks >= 0).astype(np.int32))
-        return closest(self._loop_from(seekers.x), tree, seekers, targets, seekers.x is self.x)
+    def nearest_other_component(self, queries: Queries, candidates: Candidates) -> tuple[Array, Array]:
+        tree = self._tree
+        if candidates.tie_order is not self.order:  # Some rows may be no candidates.
+            tree = tree.among(np.flatnonzero(candidates.tie_order >= 0).astype(np.int32))
+        loop = self._loop_from(queries.x)
+        return nearest_other_component(loop, tree, queries, candidates, own_rows=queries.x is self.x)
 
-    recall, hopeful = staticmethod(recall), staticmethod(hopeful)
+    def outgoing_edges(self, lists: tuple[Array, Array], core_distances: Array | None) -> OutgoingEdges:
+        return CachedEdges(self, lists, core_distances)
 
     @cached_property
     def _tree(self) -> Tree:
-        """Testing a box costs as much as meeting several rows, so leaves grow with the features."""
-        x = self._source.y
-        leaf = max(MOST_LANES, min(64, 2 << (x.shape[1] - 1).bit_length()))
-        if self._metric.core in BOXED_CORES and (self._operands is None or _boxes_prune(x, leaf)):
-            return Tree.over(x, leaf, boxed=True)
-        return Tree.over(x, _BOXLESS_LEAF, boxed=False)
+        x = self._direct_loop.y
+        padded_features = 1 << (x.shape[1] - 1).bit_length()
+        leaf_size = max(MOST_LANES, min(tuning.KDTREE_MOST_LEAF_SIZE, 2 * padded_features))
+        if self._metric.core in BOXED_CORES and (self._filter is None or _boxes_prune(x, leaf_size)):
+            return Tree.over(x, leaf_size, boxed=True)
+        return Tree.over(x, tuning.KDTREE_BOXLESS_LEAF_SIZE, boxed=False)
 
     @cached_property
-    def _operands(self) -> Operands | None:
-        """The dot-product filter, where it pays and can tell near rows apart."""
-        x = self.x
-        if self._metric.core != Core.SQUARED or not filter_pays(x, len(x)):
+    def _filter(self) -> Operands | None:
+        """The dot-product filter, where it pays."""
+        if self._metric.core != Core.SQUARED or not filter_pays(self.x, len(self.x)):
             return None
-        operands, picks = Operands.for_decisions(x), np.linspace(0, len(x) - 2, 63).astype(int)
-        sample = x[picks].astype(np.float64)
-        squares = [np.square(sample - other).sum(axis=1) for other in (operands.origin, x[picks + 1])]
-        return operands if np.mean(operands.error(x.shape[1]) * squares[0] <= _MOST_ERROR * squares[1]) > 0.8 else None
+        operands = Operands.for_decisions(self.x)
+        return operands if _tells_near_rows_apart(operands, self.x) else None
 
     @cached_property
     def _loop(self) -> Any:
-        return self._operands.between(self.x, self.x) if self._operands else self._source
+        return self._filter.between(self.x, self.x) if self._filter else self._direct_loop
 
     def _loop_from(self, x: Array) -> Any:
         if x is self.x:
             return self._loop
-        source = direct(x, self._source.y, self._metric)
-        if self._operands is None or not self._loop.is_filter():
-            return source
-        return self._operands.loop(self._operands.write(x), self._loop.y, source)
+        direct_loop = direct(x, self._direct_loop.y, self._metric)
+        if self._filter is None or not self._loop.is_filter():
+            return direct_loop
+        return self._filter.loop(self._filter.write(x), self._loop.y, direct_loop)
 
 
 def _reordered(x: Array, order: Array) -> Array:
-    out, parts = np.empty_like(x), split(len(x), 100 + 10 * x.shape[1])
-    parallel_map(lambda part: x.take(order[part], axis=0, out=out[part], mode="clip"), parts)
+    out = np.empty_like(x)
+
+    def gather(part: slice) -> None:
+        x.take(order[part], axis=0, out=out[part], mode="clip")  # The default mode would buffer the output.
+
+    parallel_map(gather, split(len(x), 100 + 10 * x.shape[1]))
     return out
 
 
-def _boxes_prune(x: Array, leaf: int) -> bool:
+def _tells_near_rows_apart(operands: Operands, x: Array) -> bool:
+    """Compare the filter's error with the sums between rows that are next to each other, in a sample."""
+    picks = np.linspace(0, len(x) - 2, 63).astype(int)
+    sample = x[picks].astype(np.float64)
+    errors = operands.error(x.shape[1]) * np.square(sample - operands.origin).sum(axis=1)
+    to_next = np.square(sample - x[picks + 1]).sum(axis=1)
+    return bool(np.mean(errors <= tuning.INDEX_MOST_FILTER_ERROR * to_next) > tuning.INDEX_LEAST_FILTERED_SHARE)
+
+
+def _boxes_prune(x: Array, leaf_size: int) -> bool:
     """Tell from a sample whether a fair share of the leaves lie farther from a row than its neighbours do."""
-    if len(x) < _SAMPLED_LEAVES * leaf:
+    n, d = x.shape
+    n_leaves = n // leaf_size
+    if n_leaves < tuning.KDTREE_SAMPLED_LEAVES:
         return False
-    leaves = x[: len(x) // leaf * leaf].reshape(-1, leaf, x.shape[1])[:: len(x) // leaf // _SAMPLED_LEAVES]
-    rows, near = leaves[:, :1], np.square(leaves[:, 1:] - leaves[:, :1]).sum(axis=2).min(axis=1, keepdims=True)
-    to_boxes = np.square(rows - rows.clip(leaves.min(axis=1), leaves.max(axis=1))).sum(axis=2)
-    return bool(np.mean(to_boxes > near) > (_LEAST_PRUNED_IF_NARROW if x.shape[1] < _NARROW else _LEAST_PRUNED))
-
-
-index = Index
+    leaves = x[: n_leaves * leaf_size].reshape(n_leaves, leaf_size, d)
+    leaves = leaves[:: n_leaves // tuning.KDTREE_SAMPLED_LEAVES]
+    first_rows = leaves[:, :1]
+    to_neighbor = np.square(leaves[:, 1:] - first_rows).sum(axis=2).min(axis=1, keepdims=True)
+    nearest_in_boxes = first_rows.clip(leaves.min(axis=1), leaves.max(axis=1))
+    to_boxes = np.square(first_rows - nearest_in_boxes).sum(axis=2)
+    needed = tuning.KDTREE_LEAST_PRUNED_IF_NARROW if d < tuning.KDTREE_NARROW_FEATURES else tuning.KDTREE_LEAST_PRUNED
+    return bool(np.mean(to_boxes > to_neighbor) > needed)

@@ -1,8 +1,7 @@
 """What this backend offers as `protocol.neighbors`."""
 
-from gpuclust.backends.numpy.linkage.condensed import nearest_outside
-from gpuclust.backends.numpy.neighbors.index import index
+from gpuclust.backends.numpy.neighbors.condensed import CondensedEdges as condensed_edges
+from gpuclust.backends.numpy.neighbors.index import TreeIndex as index
 from gpuclust.backends.numpy.neighbors.kdtree import arrange
-from gpuclust.backends.numpy.neighbors.prim import span
 
-__all__ = ["arrange", "index", "nearest_outside", "span"]
+__all__ = ["arrange", "condensed_edges", "index"]

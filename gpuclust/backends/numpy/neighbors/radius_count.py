@@ -7,46 +7,48 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy.neighbors.kdtree import Tree
+from gpuclust.backends.numpy import tuning_neighbors as tuning
+from gpuclust.backends.numpy.neighbors.kdtree import Tree, span_of
 from gpuclust.backends.numpy.neighbors.traversal import Search, Wave, box_sums, possibly_within, surely_within, walk
 from gpuclust.backends.numpy.pairwise.direct import precise, precise_error, reference
-from gpuclust.backends.numpy.runtime.jit import compiled, routine
-from gpuclust.backends.numpy.runtime.parallel import (
-    Range,
-    parallel_kernel,
-)
+from gpuclust.backends.numpy.runtime.jit import compiled, inline, routine
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
 from gpuclust.backends.numpy.simd.atomics import add_to, count_bits, peek
 from gpuclust.backends.numpy.simd.vector import Vector, bits, fill, item, lane_numbers, lanes, lowest, put, where
 from gpuclust.backends.protocol import Array
 
 _MOST_IN_A_LANE = 2.0**23  # Float32 counts exactly to twice this.
-_MUTUAL_FROM = 24  # Features.
-_SAMPLE = 64  # A first look for enough neighbours goes n / this far each way.
-_NEVER = 2**63 - 1
+_NEVER_ENOUGH = 2**63 - 1
 
 
-def count(loop: Any, tree: Tree, bound: float, weights: Array | None, enough: int) -> Array:
-    rows, n = tree.members, len(tree.members)
-    running = np.zeros(0 if weights is None else n + 1, np.int64)
+def count_within(loop: Any, tree: Tree, bound: float, weights: Array | None, enough: int) -> Array:
+    rows = tree.members
+    n = len(rows)
+    counts = np.zeros(n, np.int64)
+    prefix_weights = np.zeros(0 if weights is None else n + 1, np.int64)
     if weights is not None:
-        np.cumsum(weights, out=running[1:])
-    plain = Count(np.zeros(n, np.int64), running, bound, enough, n, False)
+        np.cumsum(weights, out=prefix_weights[1:])
+    plain = RadiusCount(counts, prefix_weights, bound, enough, window=n, symmetric=False)
 
-    def run(reduction: Count, rows: Array, among: Tree) -> None:
-        Search(loop, among, rows, at_home=True).run(_count, reduction)
+    def run(reduction: RadiusCount, queries: Array, among: Tree) -> None:
+        Search(loop, among, queries, at_home=True).run(_search, reduction)
 
-    if weights is not None or (tree.boxes.size and loop.exact().width < _MUTUAL_FROM):
+    boxes_prune = tree.boxes.size and loop.exact().width < tuning.RADIUS_SYMMETRIC_FEATURES
+    if weights is not None or boxes_prune:
         run(plain, rows, tree)
-        return plain.counts
-    # These rows meet most others, so each pair should be met once. But a row that soon has enough need meet few.
+        return counts
+
+    # A row is compared with most others, so each pair should be compared once. But first, the rows that find enough
+    # neighbours close by drop out: they only have to be counted by the rest.
     if enough < n:
-        run(plain._replace(window=n // _SAMPLE), rows, tree)
-        done = plain.counts >= enough
-        rows, plain.counts[~done] = rows[~done], 0
-        if done.any():
-            run(plain, rows, tree.among(tree.members[done]))
-    run(plain._replace(enough=_NEVER, mutual=True), rows, tree.among(rows))
-    return plain.counts
+        run(plain._replace(window=n // tuning.RADIUS_WINDOW_DIVISOR), rows, tree)
+        has_enough = counts >= enough
+        rows = rows[~has_enough]
+        counts[rows] = 0
+        if has_enough.any():
+            run(plain, rows, tree.among(tree.members[has_enough]))
+    run(plain._replace(enough=_NEVER_ENOUGH, symmetric=True), rows, tree.among(rows))
+    return counts
 
 
 @routine
@@ -59,84 +61,104 @@ def is_within(loop: Any, i: int, j: int, bound: float) -> bool:
 
 
 @parallel_kernel
-def _count(part: Range, wave: Wave, loop: Any, tree: Tree, rows: Array, reduction: Count) -> None:
-    walk(part, wave, loop, tree, rows, reduction)
+def _search(part: Range, batch: Wave, loop: Any, tree: Tree, rows: Array, reduction: RadiusCount) -> None:
+    walk(part, batch, loop, tree, rows, reduction)
+
+
+class _State(NamedTuple):
+    rows: Array  # Of this tile.
+    inside: Vector  # A high up to this is surely within the bound,
+    outside: Vector  # and a low above this is surely not. It is −∞ in a lane that has enough.
+    tally: Vector  # Of the unweighted rows that were surely inside. All else goes straight to `counts`.
 
 
 @compiled
-class Count(NamedTuple):
-    """Unweighted rows that are surely inside add up in a vector. All else goes straight to `counts`.
-
-    A lane that has enough is closed by an `outside` of minus infinity.
-    """
-
+class RadiusCount(NamedTuple):
     counts: Array
-    running: Array  # The weight of the rows before each position, or empty if each weighs 1.
+    prefix_weights: Array  # The weight of the rows before each position, or empty if each weighs 1.
     bound: float
     enough: int
-    window: int  # Leaves more positions away than this are left out.
-    mutual: bool  # A tile meets no earlier rows, and counts itself for the later ones.
+    window: int  # Leaves that are more positions away than this are skipped.
+    symmetric: bool  # A tile skips the earlier rows, and adds itself to the counts of the later ones.
 
-    def start(self, loop: Any, rows: Array, first: int) -> Any:
+    def start(self, loop: Any, rows: Array, first: int) -> _State:
         zero = fill(loop.x, 0)
+        inside = zero + surely_within(loop, self.bound)
         outside = where(lane_numbers(zero) < len(rows) - first, zero + possibly_within(loop, self.bound), -math.inf)
-        return rows[first : first + lanes(zero)], zero + surely_within(loop, self.bound), outside, zero
+        return _State(rows[first : first + lanes(zero)], inside, outside, zero)
 
-    def enter(self, loop: Any, state: Any, tree: Any, trail: Any, node: int, low: Vector) -> Any:
+    def enter(self, loop: Any, state: _State, tree: Tree, trail: Any, node: int, low: Vector) -> tuple[_State, bool]:
         rows, inside, outside, tally = state
         outside = where(tally >= self.enough, -math.inf, outside)
         if bits(tally >= _MOST_IN_A_LANE):
-            self.finish(loop, state, rows, 0, rows)
+            _flush_tally(self, state)
             tally = fill(tally, 0)
         near = bits(low <= outside)
         if near:
-            begin, end, row = item(tree.spans, 2 * node), item(tree.spans, 2 * node + 1), item(rows, 0)
-            head, tail = item(tree.members, begin), item(tree.members, end - 1)
-            if head > row + self.window or tail < row - (0 if self.mutual else self.window):
+            begin, end = span_of(tree, node)
+            window_start = item(rows, 0) - (0 if self.symmetric else self.window)
+            window_end = item(rows, 0) + self.window
+            if item(tree.members, begin) > window_end or item(tree.members, end - 1) < window_start:
                 near = 0
-            elif self.enough > tree.leaf and not self.mutual:
-                whole = near if not near & bits(box_sums(loop, tree, node, trail, True) >= inside) else 0
-                outside, near = self.credit(rows, whole, begin, end, outside), near ^ whole
-        return (rows, inside, outside, tally), near != 0
+            elif self.enough > tree.leaf and not self.symmetric:
+                # A node that lies wholly inside, for all the lanes that it is near, is counted without being opened.
+                sticks_out = near & bits(box_sums(loop, tree, node, trail, True) >= inside)
+                if not sticks_out:
+                    outside = _count_members(self, rows, near, begin, end, outside)
+                    near = 0
+        return _State(rows, inside, outside, tally), near != 0
 
-    def add(self, loop: Any, state: Any, position: int, j: int, low: Vector, high: Vector) -> Any:
+    def add(self, loop: Any, state: _State, position: int, j: int, low: Vector, high: Vector) -> _State:
         rows, inside, outside, tally = state
-        if self.mutual and j < item(rows, 0):
+        if self.symmetric and j < item(rows, 0):
             return state
-        near = low <= outside
-        doubtful, credited = bits(near & (high > inside)), 0
-        sure = bits(near) & ~doubtful
-        if len(self.running):
-            credited = sure
+        is_near = low <= outside
+        doubtful = bits(is_near & (high > inside))
+        sure = bits(is_near) & ~doubtful
+        untallied = 0  # The lanes that count j one at a time.
+        if len(self.prefix_weights):
+            untallied = sure
         else:
-            tally += where(near & (high <= inside), 1, 0)
-        if doubtful | credited:
+            tally += where(is_near & (high <= inside), 1, 0)
+        if doubtful | untallied:
             while doubtful:
                 lane = lowest(doubtful)
                 doubtful &= doubtful - 1
-                credited |= np.int64(is_within(loop.exact(), item(rows, lane), j, self.bound)) << lane
-            outside = self.credit(rows, credited, j, j + 1, outside)
-        if self.mutual and sure | credited and j > item(rows, len(rows) - 1):
-            add_to(self.counts, j, count_bits(sure | credited))
-        return rows, inside, outside, tally
+                untallied |= np.int64(is_within(loop.exact(), item(rows, lane), j, self.bound)) << lane
+            outside = _count_members(self, rows, untallied, j, j + 1, outside)
+        within = sure | untallied
+        if self.symmetric and within and j > item(rows, len(rows) - 1):
+            add_to(self.counts, j, count_bits(within))
+        return _State(rows, inside, outside, tally)
 
-    def credit(self, rows: Array, mask: int, begin: int, end: int, outside: Vector) -> Vector:
-        """Count a run of members for the lanes in the mask."""
-        weight = item(self.running, end) - item(self.running, begin) if len(self.running) else end - begin
-        while mask:
-            lane = lowest(mask)
-            mask &= mask - 1
-            closed = lane if self.raise_count(item(rows, lane), weight) >= self.enough else -1
-            outside = where(lane_numbers(outside) == closed, -math.inf, outside)
-        return outside
+    def finish(self, loop: Any, state: _State, rows: Array, first: int, others: Array) -> None:
+        _flush_tally(self, state)
 
-    def raise_count(self, row: int, weight: int) -> int:
-        if self.mutual:
-            add_to(self.counts, row, weight)
-        else:
-            put(self.counts, row, item(self.counts, row) + weight)
-        return peek(self.counts, row)
 
-    def finish(self, loop: Any, state: Any, rows: Array, first: int, others: Array) -> None:
-        for lane in range(len(state[0])):
-            self.raise_count(item(state[0], lane), int(state[3][lane]))
+@inline
+def _count_members(reduction: RadiusCount, rows: Array, mask: int, begin: int, end: int, outside: Vector) -> Vector:
+    """Count a run of members for the lanes in the mask. Return `outside`, with the lanes closed that have enough."""
+    prefix = reduction.prefix_weights
+    weight = item(prefix, end) - item(prefix, begin) if len(prefix) else end - begin
+    while mask:
+        lane = lowest(mask)
+        mask &= mask - 1
+        count = _add_to_count(reduction, item(rows, lane), weight)
+        closed_lane = lane if count >= reduction.enough else -1
+        outside = where(lane_numbers(outside) == closed_lane, -math.inf, outside)
+    return outside
+
+
+@inline
+def _flush_tally(reduction: RadiusCount, state: _State) -> None:
+    for lane in range(len(state.rows)):
+        _add_to_count(reduction, item(state.rows, lane), int(state.tally[lane]))
+
+
+@inline
+def _add_to_count(reduction: RadiusCount, row: int, weight: int) -> int:
+    if reduction.symmetric:  # Other threads add to this count too.
+        add_to(reduction.counts, row, weight)
+    else:
+        put(reduction.counts, row, item(reduction.counts, row) + weight)
+    return peek(reduction.counts, row)

@@ -1,9 +1,9 @@
-"""The index walk: a tile of rows goes through a k-d tree together, and meets the leaves that any of them needs.
+"""Packet traversal: a tile of queries goes through a k-d tree together, and scans the leaves that any of them needs.
 
 It takes the loops and reductions of `tiles.sweep`, and asks one thing more of a reduction:
 
-- `enter(loop, state, tree, trail, node, low)` returns the new state, and whether to open the node. `low` stands for the
-  lows of all its rows.
+- `enter(loop, state, tree, trail, node, low)` returns the new state, and whether to open the node. `low` is at most
+  the low of any row in it.
 
 So few features and many differ only in the loop that runs in the leaves, and in how much the boxes rule out.
 """
@@ -17,16 +17,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy.neighbors.kdtree import Tree
+from gpuclust.backends.numpy import tuning_neighbors as tuning
+from gpuclust.backends.numpy.neighbors.kdtree import (
+    MOST_LEVELS,
+    Tree,
+    backtrack,
+    descend,
+    is_leaf,
+    span_of,
+    start_at_leaf,
+    start_at_root,
+)
 from gpuclust.backends.numpy.pairwise.direct import RUN, pair_work
 from gpuclust.backends.numpy.pairwise.tiles import meet, pack
 from gpuclust.backends.numpy.runtime.jit import inline
-from gpuclust.backends.numpy.runtime.parallel import (
-    MOST_WORK,
-    Range,
-    parallel_for,
-    workers_for,
-)
+from gpuclust.backends.numpy.runtime.parallel import MOST_WORK, Range, parallel_for, workers_for
 from gpuclust.backends.numpy.simd.vector import (
     VECTOR_BYTES,
     Vector,
@@ -43,140 +48,170 @@ from gpuclust.backends.numpy.simd.vector import (
 from gpuclust.backends.protocol import Array
 
 MOST_LANES = VECTOR_BYTES // 4
-_DEEPEST = 34
-_WAVE_SECONDS = 0.2
-_WAVE_TERMS = 6e8  # Of whole vectors, for each worker. They take under a second.
-_LINE = 16  # Items that keep the workers' cache lines apart.
-_PIECES = 16  # Of a wave, for each worker. Rows differ widely in cost.
+
+# Python hears Ctrl-C between batches.
+_SECONDS_PER_BATCH = 0.2
+_MOST_GROWTH = 8  # From one batch to the next.
+_TERMS_PER_BATCH = 6e8  # Of whole vectors, for each worker. They take under a second.
+
+_BUDGET_STRIDE = 16  # Keeps the workers' budgets in separate cache lines.
+
+
+class QueryTiles(NamedTuple):
+    """The queries that a worker has in hand, one to a lane."""
+
+    tile: Array  # As the loop reads them.
+    exact: Array  # Under a filter, as they were given, for the boxes. Float64 then takes two tiles.
 
 
 class Wave(NamedTuple):
-    """Some of the rows of a search, and the two parts of a `Trail` for each worker."""
+    """The queries of one call to `parallel_for`, and what its workers need."""
 
-    offset: int  # The row from which shares count.
-    at_home: bool  # Whether the rows are the tree's own, so that each tile can start from its own leaf.
-    tiles: Array
-    given: Array
-    allowances: Array  # The rows that each worker's tiles may still meet in this wave.
-    done: Array  # For each tile of the search.
-
-
-class Trail(NamedTuple):
-    """The rows in hand."""
-
-    tile: Array
-    given: Array  # The same rows as they were given, if the loop reads others. Float64 takes two tiles.
+    offset: int  # The query from which ranges count.
+    at_home: bool  # Whether the queries are the tree's own rows, so that each tile can start at its own leaf.
+    scratch: QueryTiles  # Stacked, by worker.
+    budgets: Array  # How many more rows each worker may scan in this batch.
+    done: Array  # For each tile of all the queries.
 
 
 class Search:
-    """A walk for each of `rows`, which keeps about `kept` others. Scratch space is needed for `workers` threads."""
+    """A search for each of `rows`, which keeps about `kept` others. A reduction needs scratch space for `workers`."""
 
     def __init__(self, loop: Any, tree: Tree, rows: Array, at_home: bool, kept: int = 0) -> None:
-        self._arguments, self._at_home, self._cost = (loop, tree, rows), at_home, pair_work(loop) + kept + 20
-        met = min(len(loop.y), (kept + 64) * 2 ** min(loop.exact().width, 30))  # A guess, which only sets the workers.
-        self._work_each = met * self._cost
-        self.workers = workers_for(len(rows) * self._work_each)
+        self._loop = loop
+        self._tree = tree
+        self._rows = rows
+        self._at_home = at_home
+        self._pair_work = pair_work(loop) + kept + tuning.TRAVERSAL_WORK_PER_PAIR
+        n_compared = (kept + tuning.TRAVERSAL_ROWS_COMPARED) * 2 ** min(loop.exact().width, 30)
+        self._query_work = min(len(loop.y), n_compared) * self._pair_work
+        self.workers = workers_for(len(rows) * self._query_work)
 
-    def run(self, task: Callable[..., None], *args: Any) -> None:
-        """Spread `task(span, wave, loop, tree, rows, *args)` over the rows.
+    def run(self, kernel: Callable[..., None], *args: Any) -> None:
+        """Call the parallel `kernel(part, batch, loop, tree, rows, *args)` on all the queries.
 
-        What a row costs is known only once it has been searched. So that Ctrl-C is heard, the first wave has as few
-        rows as the worst case allows, and waves grow while they prove quick. A long one may then run into dear rows,
-        so a worker that has used up its allowance leaves the other tiles to the next wave.
+        What a query costs is known only once it has been searched. So that Ctrl-C is heard, the first batch is as
+        small as the worst case demands, and batches grow while they prove quick. A long one may then run into dear
+        queries, so a worker that has used up its budget leaves its other tiles to the next batch.
         """
-        (loop, _, rows), workers = self._arguments, self.workers
-        tiles, source = (
-            aligned(workers * loop.x.shape[1], loop.x.dtype).reshape(workers, loop.x.shape[1], -1),
-            loop.exact(),
-        )
-        given = tiles[:, None]
-        if loop.is_filter():
-            given = aligned(workers * 2 * source.width, source.x.dtype).reshape(workers, 2, source.width, -1)
-        n_lanes, allowances = tiles.shape[2], np.empty(workers * _LINE, np.int64)
-        done = np.zeros(-(-len(rows) // n_lanes) + 1, np.bool_)  # The last is never set, and ends the scan below.
-        start, least, size = 0, workers * MOST_LANES, workers * MOST_WORK / (len(loop.y) * self._cost)
-        while start < len(rows):
-            began, count = time.perf_counter(), min(least * math.ceil(size / least), len(rows) - start)
-            most = count / (workers * _PIECES) if workers > 1 else count
-            allowances.fill(math.ceil(_WAVE_TERMS / self._cost))
-            arguments = Wave(start, self._at_home, tiles, given, allowances, done), *self._arguments, *args
-            parallel_for(task, count, self._work_each, *arguments, workers=workers, most=most, multiple=MOST_LANES)
-            size = count * min(8, _WAVE_SECONDS / (time.perf_counter() - began + 1e-9))
+        n = len(self._rows)
+        workers = self.workers
+        scratch = _new_tiles(self._loop, workers)
+        n_lanes = scratch.tile.shape[-1]
+        budgets = np.empty(workers * _BUDGET_STRIDE, np.int64)
+        done = np.zeros(math.ceil(n / n_lanes) + 1, np.bool_)  # The last is never set, so `argmin` finds the end.
+        unit = workers * MOST_LANES
+        wanted_size = workers * MOST_WORK / (len(self._loop.y) * self._pair_work)
+        start = 0
+        while start < n:
+            began = time.perf_counter()
+            size = min(unit * math.ceil(wanted_size / unit), n - start)
+            budgets.fill(math.ceil(_TERMS_PER_BATCH / self._pair_work))
+            batch = Wave(start, self._at_home, scratch, budgets, done)
+            arguments = (batch, self._loop, self._tree, self._rows, *args)
+            most = size / (workers * tuning.TRAVERSAL_RANGES_PER_WORKER) if workers > 1 else size
+            parallel_for(kernel, size, self._query_work, *arguments, workers=workers, most=most, multiple=MOST_LANES)
+            seconds = time.perf_counter() - began + 1e-9
+            wanted_size = size * min(_MOST_GROWTH, _SECONDS_PER_BATCH / seconds)
             start += n_lanes * int(done[start // n_lanes :].argmin())
 
 
+def _new_tiles(loop: Any, workers: int) -> QueryTiles:
+    n_columns = loop.x.shape[1]
+    tiles = aligned(workers * n_columns, loop.x.dtype).reshape(workers, n_columns, -1)
+    if not loop.is_filter():
+        return QueryTiles(tiles, tiles[:, None])
+    exact = loop.exact()
+    return QueryTiles(tiles, aligned(workers * 2 * exact.width, exact.x.dtype).reshape(workers, 2, exact.width, -1))
+
+
 @inline
-def walk(span: Range, wave: Wave, loop: Any, tree: Tree, rows: Array, reduction: Any) -> None:
-    """Reduce the distances from a share of `loop.x[rows]` to the tree's members, which are rows of `loop.y`."""
-    trail = Trail(wave.tiles[span.worker], wave.given[span.worker])
-    tile, n_lanes, members, n_leaves = trail.tile, lanes(trail.tile), tree.members, len(tree.spans) // 2
-    nodes, lows = on_stack(rows, _DEEPEST), on_stack(tile, _DEEPEST)  # The nodes still to be entered, and their lows.
-    for first in range(wave.offset + span.start, wave.offset + span.stop, n_lanes):
-        allowance = item(wave.allowances, span.worker * _LINE)
-        if allowance <= 0 or wave.done[first // n_lanes]:
+def walk(part: Range, batch: Wave, loop: Any, tree: Tree, rows: Array, reduction: Any) -> None:
+    """Reduce the distances from a range of `loop.x[rows]` to the tree's members, which are rows of `loop.y`."""
+    queries = QueryTiles(batch.scratch.tile[part.worker], batch.scratch.exact[part.worker])
+    n_lanes = lanes(queries.tile)
+    lows = on_stack(queries.tile, MOST_LEVELS)  # A stack: the lows of the children that `descend` has left pending.
+    for first in range(batch.offset + part.start, batch.offset + part.stop, n_lanes):
+        budget = item(batch.budgets, part.worker * _BUDGET_STRIDE)
+        if budget <= 0 or batch.done[first // n_lanes]:
             continue
-        pack(loop.x, rows, first, tile)
-        if loop.is_filter():
-            for part in range(n_lanes // lanes(trail.given)):
-                pack(loop.exact().x, rows, first + part * lanes(trail.given), trail.given[part])
+        _pack_queries(loop, rows, first, queries)
         state = reduction.start(loop, rows, first)
-        # All under `searched` is done, or on the stack. It climbs to the root, taking in a sibling at each step.
-        node = searched = n_leaves + item(rows, first) // tree.leaf if wave.at_home else 1
-        low, height = fill(tile, 0), 0
+        cursor = start_at_leaf(tree, item(rows, first)) if batch.at_home else start_at_root()
+        low = fill(queries.tile, 0)
+        height = 0
         while True:
-            begin, end = np.int64(item(tree.spans, 2 * node)), np.int64(item(tree.spans, 2 * node + 1))
+            node = cursor.node
+            begin, end = span_of(tree, node)
             opened = False
             if begin < end:
-                state, opened = reduction.enter(loop, state, tree, trail, node, low)
-            if opened and node < n_leaves:
-                node, height = 2 * node, height + 1
-                left, right = box_sums(loop, tree, node, trail, False), box_sums(loop, tree, node + 1, trail, False)
-                nearer = np.int64(lane_sum(right - left) < 0)
-                put(nodes, height - 1, node + 1 - nearer)
-                store(lows, (height - nearer) * n_lanes, left)
-                store(lows, (height - 1 + nearer) * n_lanes, right)
-                node, low = node + nearer, load(lows, height * n_lanes)
+                state, opened = reduction.enter(loop, state, tree, queries, node, low)
+
+            if opened and not is_leaf(tree, node):
+                left = box_sums(loop, tree, 2 * node, queries, False)
+                right = box_sums(loop, tree, 2 * node + 1, queries, False)
+                right_first = np.int64(lane_sum(right - left) < 0)
+                cursor = descend(cursor, right_first)
+                # With no branch, the farther child's low goes on the stack, and the nearer one's just above it.
+                store(lows, (height + 1 - right_first) * n_lanes, left)
+                store(lows, (height + right_first) * n_lanes, right)
+                height += 1
+                low = load(lows, height * n_lanes)
                 continue
             if opened:
-                state = meet(loop, reduction, state, tile, members[begin:end])
-                allowance -= end - begin
+                state = meet(loop, reduction, state, queries.tile, tree.members[begin:end])
+                budget -= end - begin
+
+            cursor = backtrack(cursor)
             if height:
                 height -= 1
-                node, low = np.int64(item(nodes, height)), load(lows, height * n_lanes)
-            elif searched > 1:
-                node, searched = searched ^ 1, searched // 2
-                low = box_sums(loop, tree, node, trail, False)
+                low = load(lows, height * n_lanes)
+            elif cursor.node:
+                low = box_sums(loop, tree, cursor.node, queries, False)
             else:
                 break
-        reduction.finish(loop, state, rows, first, members)
-        put(wave.allowances, span.worker * _LINE, allowance)
-        wave.done[first // n_lanes] = True
+        reduction.finish(loop, state, rows, first, tree.members)
+        put(batch.budgets, part.worker * _BUDGET_STRIDE, budget)
+        batch.done[first // n_lanes] = True
 
 
 @inline
-def box_sums(loop: Any, tree: Tree, node: int, trail: Trail, farthest: bool) -> Vector:
-    """Return what stands for the lows of all a node's rows or, with `farthest`, for their highs."""
-    source, n_lanes, step = loop.exact(), lanes(trail.tile), lanes(trail.given)
-    # One long sum rounds more than the runs that a loop's slack allows for.
-    slack = source.rel_error * (source.width // RUN + loop.is_filter())
-    factor, shift = (1 + 2 * slack, source.abs_error) if farthest else (1 - slack, -source.abs_error)
+def _pack_queries(loop: Any, rows: Array, first: int, queries: QueryTiles) -> None:
+    pack(loop.x, rows, first, queries.tile)
+    if loop.is_filter():
+        exact_lanes = lanes(queries.exact)
+        for half in range(lanes(queries.tile) // exact_lanes):
+            pack(loop.exact().x, rows, first + half * exact_lanes, queries.exact[half])
+
+
+@inline
+def box_sums(loop: Any, tree: Tree, node: int, queries: QueryTiles, farthest: bool) -> Vector:
+    """Return a bound below the lows of all a node's rows or, with `farthest`, above their highs."""
+    exact = loop.exact()
+    # One long sum rounds more than the runs that a loop's error allows for.
+    rel_error = exact.rel_error * (exact.width // RUN + loop.is_filter())
+    factor = 1 + 2 * rel_error if farthest else 1 - rel_error
     if not loop.is_filter():
-        total = _to_box(loop, tree.boxes, node, trail.tile, farthest)
-        return total * factor if slack else total
-    joined = on_stack(trail.tile, 1)
-    for part in range(n_lanes // step):
-        total = _to_box(source, tree.boxes, node, trail.given[part], farthest)
-        store(joined, part * step, total * factor + shift)
+        total = _sum_to_box(loop, tree.boxes, node, queries.tile, farthest)
+        return total * factor if rel_error else total
+
+    shift = exact.abs_error if farthest else -exact.abs_error
+    exact_lanes = lanes(queries.exact)
+    joined = on_stack(queries.tile, 1)
+    for half in range(lanes(queries.tile) // exact_lanes):
+        total = _sum_to_box(exact, tree.boxes, node, queries.exact[half], farthest)
+        store(joined, half * exact_lanes, total * factor + shift)
     return load(joined, 0)
 
 
 @inline
-def _to_box(loop: Any, boxes: Array, node: int, tile: Array, farthest: bool) -> Vector:
+def _sum_to_box(loop: Any, boxes: Array, node: int, tile: Array, farthest: bool) -> Vector:
     d = boxes.shape[2]
     total = fill(tile, math.inf if farthest and d == 0 else 0)
     for f in range(d):
         column = load(tile, f * lanes(tile))
-        low, high = item(boxes, 2 * node * d + f), item(boxes, (2 * node + 1) * d + f)
+        low = item(boxes, 2 * node * d + f)
+        high = item(boxes, (2 * node + 1) * d + f)
         if farthest:
             total = loop.term(total, max(column - low, high - column), 0.0)
         else:

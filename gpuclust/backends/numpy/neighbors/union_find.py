@@ -10,127 +10,138 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy.neighbors.kdtree import Tree
+from gpuclust.backends.numpy.neighbors.kdtree import Tree, span_of
 from gpuclust.backends.numpy.neighbors.radius_count import is_within
 from gpuclust.backends.numpy.neighbors.traversal import Search, Wave, possibly_within, surely_within, walk
 from gpuclust.backends.numpy.runtime.jit import compiled, inline, kernel, routine
-from gpuclust.backends.numpy.runtime.parallel import (
-    Range,
-    parallel_kernel,
-)
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
 from gpuclust.backends.numpy.simd.atomics import differs, peek, swap_if
 from gpuclust.backends.numpy.simd.vector import Vector, bits, fill, item, lanes, lowest, on_stack, put
 from gpuclust.backends.protocol import Array
 
 
-def link(loop: Any, tree: Tree, bound: float) -> Array:
-    rows, parents, united = tree.members, np.arange(len(loop.y), dtype=np.int32), np.zeros(len(tree.spans), np.int32)
-    Search(loop, tree, rows, at_home=True).run(_link, parents, united, bound)
-    flatten(parents)
-    return parents if len(rows) == len(parents) else parents.take(rows)
+def connected_components(loop: Any, tree: Tree, bound: float) -> Array:
+    parents = np.arange(len(loop.y), dtype=np.int32)
+    is_joined = np.zeros(len(tree.spans), np.int32)
+    Search(loop, tree, tree.members, at_home=True).run(_search, parents, is_joined, bound)
+    compress_paths(parents)
+    return parents if len(tree.members) == len(parents) else parents.take(tree.members)
 
 
 @parallel_kernel
-def _link(
-    part: Range, wave: Wave, loop: Any, tree: Tree, rows: Array, parents: Array, united: Array, bound: float
+def _search(
+    part: Range, batch: Wave, loop: Any, tree: Tree, rows: Array, parents: Array, is_joined: Array, bound: float
 ) -> None:
-    walk(part, wave, loop, tree, rows, Link(parents, united, on_stack(rows, 1), bound))
+    walk(part, batch, loop, tree, rows, UniteWithin(parents, is_joined, on_stack(rows, 1), bound))
 
 
-@kernel
-def flatten(parents: Array) -> None:
-    for row in range(len(parents)):
-        put(parents, row, item(parents, item(parents, row)))
+class _State(NamedTuple):
+    rows: Array  # Of this tile.
+    inside: Vector  # A high up to this is surely within the bound,
+    outside: Vector  # and a low above this is surely not.
 
 
 @compiled
-class Link(NamedTuple):
-    """A tile meets only the rows up to its own. Most are joined up already, and whole nodes of them are skipped."""
+class UniteWithin(NamedTuple):
+    """A tile is compared only with the rows up to its own. Most are joined already, and whole nodes are skipped."""
 
     parents: Array
-    united: Array  # For each node, whether its members are known to be in one tree.
-    roots: Array  # Of the tile in hand, as last seen.
+    is_joined: Array  # For each node, whether its members are known to be in one component.
+    lane_roots: Array  # As last seen.
     bound: float
 
-    def start(self, loop: Any, rows: Array, first: int) -> Any:
+    def start(self, loop: Any, rows: Array, first: int) -> _State:
         last = min(first + lanes(loop.x), len(rows)) - 1
         for lane in range(lanes(loop.x)):
-            put(self.roots, lane, shared_root(self.parents, item(rows, min(first + lane, last))))
-        inside, outside = surely_within(loop, self.bound), possibly_within(loop, self.bound)
-        return rows[first : last + 1], fill(loop.x, inside), fill(loop.x, outside)
+            put(self.lane_roots, lane, find_root(self.parents, item(rows, min(first + lane, last))))
+        inside = fill(loop.x, surely_within(loop, self.bound))
+        outside = fill(loop.x, possibly_within(loop, self.bound))
+        return _State(rows[first : last + 1], inside, outside)
 
-    def enter(self, loop: Any, state: Any, tree: Any, trail: Any, node: int, low: Vector) -> Any:
-        rows, near = state[0], low <= state[2]
-        head = item(tree.members, item(tree.spans, 2 * node))
-        if head >= item(rows, len(rows) - 1) or not bits(near):
+    def enter(self, loop: Any, state: _State, tree: Tree, trail: Any, node: int, low: Vector) -> tuple[_State, bool]:
+        rows = state.rows
+        is_near = low <= state.outside
+        begin, end = span_of(tree, node)
+        first_member = item(tree.members, begin)
+        if first_member >= item(rows, len(rows) - 1) or not bits(is_near):
             return state, False
-        if _is_united(self.parents, self.united, tree.members, tree.spans, node, item(rows, 0)):
-            return state, bits(near & differs(self.roots, 0, shared_root(self.parents, head), low)) != 0
-        return state, True
+        if not peek(self.is_joined, node):
+            had_its_turn = item(tree.members, end - 1) < item(rows, 0)
+            if not (had_its_turn and _mark_if_joined(self.parents, self.is_joined, tree.members, tree.spans, node)):
+                return state, True
+        is_apart = differs(self.lane_roots, 0, find_root(self.parents, first_member), low)
+        return state, bits(is_near & is_apart) != 0
 
-    def add(self, loop: Any, state: Any, position: int, j: int, low: Vector, high: Vector) -> Any:
+    def add(self, loop: Any, state: _State, position: int, j: int, low: Vector, high: Vector) -> _State:
         rows, inside, outside = state
-        apart = bits((low <= outside) & differs(self.roots, 0, peek(self.parents, j), low)) & ((1 << len(rows)) - 1)
-        if apart:
-            root, sure = shared_root(self.parents, j), bits(high <= inside)
-            while apart:
-                lane = lowest(apart)
-                apart &= apart - 1
-                mine = shared_root(self.parents, item(self.roots, lane))
-                if mine != root and (sure >> lane & 1 or is_within(loop.exact(), item(rows, lane), j, self.bound)):
-                    mine = root = unite(self.parents, mine, root)
-                put(self.roots, lane, mine)
-            for lane in range(len(rows), lanes(low)):
-                put(self.roots, lane, item(self.roots, len(rows) - 1))
+        live_lanes = (1 << len(rows)) - 1
+        to_check = live_lanes & bits((low <= outside) & differs(self.lane_roots, 0, peek(self.parents, j), low))
+        if to_check:
+            other_root = find_root(self.parents, j)
+            sure = bits(high <= inside)
+            while to_check:
+                lane = lowest(to_check)
+                to_check &= to_check - 1
+                root = find_root(self.parents, item(self.lane_roots, lane))
+                is_sure = (sure >> lane) & 1
+                if root != other_root and (is_sure or is_within(loop.exact(), item(rows, lane), j, self.bound)):
+                    root = other_root = unite(self.parents, root, other_root)
+                put(self.lane_roots, lane, root)
+            for lane in range(len(rows), lanes(low)):  # Padding repeats the last row.
+                put(self.lane_roots, lane, item(self.lane_roots, len(rows) - 1))
         return state
 
-    def finish(self, loop: Any, state: Any, rows: Array, first: int, others: Array) -> None:
+    def finish(self, loop: Any, state: _State, rows: Array, first: int, others: Array) -> None:
         pass
 
 
-@inline
-def _is_united(parents: Array, united: Array, members: Array, spans: Array, node: int, before: int) -> bool:
-    """Tell whether a node's members are in one tree. Only those `before` a row have had their turn to be."""
-    if peek(united, node):
-        return True
-    begin, end = item(spans, 2 * node), item(spans, 2 * node + 1)
-    return item(members, end - 1) < before and _check(parents, united, members, spans, node, begin, end)
-
-
 @routine
-def _check(parents: Array, united: Array, members: Array, spans: Array, node: int, begin: int, end: int) -> bool:
-    root = shared_root(parents, item(members, begin))
-    if 2 * node >= len(spans):
+def _mark_if_joined(parents: Array, is_joined: Array, members: Array, spans: Array, node: int) -> bool:
+    """Tell whether a node's members are in one component. An inner node trusts the marks of its children."""
+    begin = item(spans, 2 * node)
+    end = item(spans, 2 * node + 1)
+    root = find_root(parents, item(members, begin))
+    left = 2 * node
+    if left >= len(spans):
         for i in range(begin + 1, end):
-            if shared_root(parents, item(members, i)) != root:
+            if find_root(parents, item(members, i)) != root:
                 return False
     else:
-        middle = item(spans, 4 * node + 1)
-        if (begin < middle and not peek(united, 2 * node)) or (middle < end and not peek(united, 2 * node + 1)):
+        middle = item(spans, 2 * left + 1)
+        if (begin < middle and not peek(is_joined, left)) or (middle < end and not peek(is_joined, left + 1)):
             return False
-        if shared_root(parents, item(members, end - 1)) != root:
+        if find_root(parents, item(members, end - 1)) != root:
             return False
-    put(united, node, 1)
+    put(is_joined, node, 1)
     return True
 
 
 @inline
-def shared_root(parents: Array, row: int) -> int:
+def find_root(parents: Array, row: int) -> int:
     """Any ancestor is a right parent for a row that is not a root, so shortening the path needs no lock."""
-    root = peek(parents, row)
-    above = peek(parents, root)
-    if above != root:
-        while above != root:
-            higher = peek(parents, above)
-            if higher != above:
-                put(parents, root, higher)
-            root, above = above, higher
-        put(parents, row, root)
-    return root
+    node = peek(parents, row)
+    parent = peek(parents, node)
+    if parent != node:
+        while parent != node:
+            grandparent = peek(parents, parent)
+            if grandparent != parent:
+                put(parents, node, grandparent)
+            node, parent = parent, grandparent
+        put(parents, row, node)
+    return node
 
 
 @inline
 def unite(parents: Array, a: int, b: int) -> int:
+    """Join two trees, given roots that may be out of date, and return the new root."""
     while a != b and not swap_if(parents, max(a, b), max(a, b), min(a, b)):
-        a, b = shared_root(parents, a), shared_root(parents, b)
+        a = find_root(parents, a)
+        b = find_root(parents, b)
     return min(a, b)
+
+
+@kernel
+def compress_paths(parents: Array) -> None:
+    """Make each row's parent its root. Parents come before their children, so one pass does it."""
+    for row in range(len(parents)):
+        put(parents, row, item(parents, item(parents, row)))
