@@ -30,7 +30,7 @@ from gpuclust.backends.numpy.neighbors.kdtree import (
 )
 from gpuclust.backends.numpy.pairwise.direct import RUN, pair_work
 from gpuclust.backends.numpy.pairwise.tiles import meet, pack
-from gpuclust.backends.numpy.runtime.jit import inline
+from gpuclust.backends.numpy.runtime.jit import as_index, inline
 from gpuclust.backends.numpy.runtime.parallel import MOST_WORK, Range, parallel_for, workers_for
 from gpuclust.backends.numpy.simd.vector import (
     VECTOR_BYTES,
@@ -150,7 +150,7 @@ def walk(part: Range, batch: Wave, loop: Any, tree: Tree, rows: Array, reduction
             if opened and not is_leaf(tree, node):
                 left = box_sums(loop, tree, 2 * node, queries, False)
                 right = box_sums(loop, tree, 2 * node + 1, queries, False)
-                right_first = np.int64(lane_sum(right - left) < 0)
+                right_first = as_index(lane_sum(right - left) < 0)
                 cursor = descend(cursor, right_first)
                 # With no branch, the farther child's low goes on the stack, and the nearer one's just above it.
                 store(lows, (height + 1 - right_first) * n_lanes, left)
