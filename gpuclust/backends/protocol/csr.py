@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
+
+from numpy.typing import DTypeLike
 
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import FixedPoint
 
-UNSURE = -1
+UNSURE = -1  # In place of a label or a distance that the error bound leaves in doubt.
+NORM_BLOCK = 512  # A centre's squared norm is summed in blocks of this many terms, which keeps its error small.
 
 
 @dataclass(frozen=True)
 class CsrRows:
-    """Row i holds `values[starts[i]:ends[i]]` at those `columns`, which rise. Choosing rows copies no values."""
+    """Compressed sparse rows. Row i holds `values[starts[i]:ends[i]]` at those `columns`, which rise.
 
-    starts: Array  # int64, as `ends` is.
-    ends: Array
+    SciPy's `indptr` is held as two arrays, so that choosing rows copies no values.
+    """
+
+    starts: Array  # int64
+    ends: Array  # int64
     columns: Array  # int32
     values: Array  # float32 or float64
     width: int
@@ -31,14 +38,21 @@ class CsrRows:
         return self[rows]
 
     def cut(self, part: slice) -> CsrRows:
-        """Return a run of a host matrix's rows with only their own values, so that it can travel alone."""
-        starts, ends = self.starts[part], self.ends[part]
+        """Return consecutive rows of a host matrix with only their own values, so that they can be moved alone."""
+        starts = self.starts[part]
+        ends = self.ends[part]
         own = slice(starts[0], ends[-1])
         return CsrRows(starts - own.start, ends - own.start, self.columns[own], self.values[own], self.width)
 
+    def moved(self, asarray: Callable[..., Array], dtype: DTypeLike | None = None) -> CsrRows:
+        """Return these rows on the backend whose `asarray` is given, with values of `dtype`."""
+        values = asarray(self.values, dtype)
+        return CsrRows(asarray(self.starts), asarray(self.ends), asarray(self.columns), values, self.width)
+
     def mean_bytes(self, dtype: Any) -> int:
         """Return what a row of a whole matrix takes on average, with values of this dtype."""
-        return 16 + self.size * (4 + dtype.itemsize) // len(self)
+        offset_bytes = self.starts.itemsize + self.ends.itemsize
+        return offset_bytes + self.size * (self.columns.itemsize + dtype.itemsize) // len(self)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -53,7 +67,7 @@ class CsrRows:
         return self.values.size
 
 
-def sparse_slack(n_terms: Any) -> Any:
+def csr_rel_error(n_terms: Any) -> Any:
     """Bound the error of |x|² + |c|² − 2 x·c in float64, as a share of |x|² + |c|², for sums of this many terms."""
     return (n_terms + 16) * 2.0**-52
 
@@ -61,8 +75,8 @@ def sparse_slack(n_terms: Any) -> Any:
 class Csr(Protocol):
     """The first three expand the square, which reads only the stored values, and give `UNSURE` where that cancels.
 
-    With w = `x.width`, |c|² is summed in runs, so it counts as 512 + w / 512 terms in `sparse_slack`. A distance is
-    sure if it is right to 1e-9. A nearest centre is sure if it is the reference's, whose own sum has w terms.
+    With w = `x.width`, |c|² counts as `NORM_BLOCK` + w / `NORM_BLOCK` terms in `csr_rel_error`. A distance is sure if
+    it is right to 1e-9. A nearest centre is sure if it is the reference's, whose own sum has w terms.
     """
 
     def csr_argmin(self, x: CsrRows, centers: Array) -> Array:
