@@ -1,1 +1,15 @@
-"""Where a call runs: choosing a backend, rows in chunks, streaming and Dask."""
+"""Where a call runs, and how a method reaches rows that may not fit there.
+
+A `Job` picks a backend for one call, checks and places the input, and hands the results back. An iterative method then
+sees its data as `Rows`: consecutive *chunks*, each on one backend. It sends a *step* to every chunk and adds up what
+comes back, and so is written once for all three places where the rows can be:
+
+    Rows           in the backend's memory, as one chunk
+    StreamedRows   on the host, or in a memmap; a `Stream` keeps the chunks that fit, and sends the rest in every pass
+    DaskRows       on Dask's workers, where each of the array's blocks is a `Stream` of its own
+
+`chunking.in_chunks` picks among them. A `Chunk` has the operations of k-means as methods, and `SparseChunk` has the
+same for CSR rows. Methods whose rows must all meet one another use `block_pairs` instead.
+
+A chunk is always of the data. A block is Dask's word for a part of its array, or else a part of some scratch space.
+"""

@@ -18,7 +18,7 @@ BUS_RATE = 1e10  # Bytes a second, between pageable host memory and the GPU.
 CALL_SECONDS = 2e-3  # Launches and waits, however small the job.
 START_SECONDS = 1.5  # Importing CuPy and starting CUDA, once in a process.
 COMPILE_SECONDS = 4.0  # Once on a machine, for each kind of job.
-NOMINAL_CORES = 8
+NOMINAL_CORES = 8  # Stands for the real number where the choice must be the same on every machine.
 
 _forgone: defaultdict[str, float] = defaultdict(float)  # The seconds that a ready GPU would have saved so far.
 

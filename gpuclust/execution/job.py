@@ -15,13 +15,14 @@ from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.csr import CsrRows
 from gpuclust.backends.protocol.fixed_point import Extent
 from gpuclust.execution.choice import Workload
-from gpuclust.execution.csr import SparseView
 from gpuclust.execution.selection import select
 from gpuclust.inputs.arrays import as_floats, check_widths, is_dask, result_dtype, stays_integer
 
 # Beyond these, sums of squares leave the range of float64.
-LARGEST, SMALLEST = 1e140, 1e-140
-_ALWAYS_FITS = 2**24
+LARGEST = 1e140
+SMALLEST = 1e-140
+
+_ALWAYS_FITS = 2**24  # Bytes, for which the free memory is not looked up.
 
 
 class Job:
@@ -35,13 +36,13 @@ class Job:
     first_row = 0  # What messages call the first row of X.
 
     def __init__(self, rows: Array, work: float, *, out_bytes: float = 0, exact: bool = False) -> None:
-        self.on_device, self.sparse, self.on_dask = is_on_device(rows), isinstance(rows, CsrRows), is_dask(rows)
+        self.on_device = is_on_device(rows)
+        self.on_dask = is_dask(rows)
         self.workload = _workload(rows, work, out_bytes, exact) if work else Workload(0)
         self.backend = numpy_backend() if self.on_dask else select(self.workload, self.on_device)
-        if self.sparse:
-            self.backend = SparseView(self.backend)  # type: ignore[assignment]
         # Whether the rows lie outside the backend's memory, where they may be too many for it.
-        self.may_stream = isinstance(rows, (np.ndarray, CsrRows) if self.backend.name == "cuda" else np.memmap)
+        outside = (np.ndarray, CsrRows) if self.backend.name == "cuda" else np.memmap
+        self.may_stream = isinstance(rows, outside)
 
     def from_row(self, first_row: int) -> Job:
         """Return this job for a chunk of its rows."""
@@ -60,16 +61,17 @@ class Job:
 
     def move(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         """Bring an array that needs no checking to the backend."""
-        return self.backend.asarray(array if self.backend.name == "cuda" else to_host(array), dtype)
+        return to_backend(self.backend, array if self.backend.name == "cuda" else to_host(array), dtype)
 
     def place(self, array: Array, name: str) -> tuple[Array, Extent]:
         """Bring floats to the backend, and check that they are finite and of a workable size."""
-        is_taken = array.dtype in self.backend.row_dtypes or (self.backend.name == "numpy" and stays_integer(array))
-        dtype = np.dtype(array.dtype if is_taken else result_dtype(array))
+        keeps_dtype = array.dtype in self.backend.row_dtypes or (self.backend.name == "numpy" and stays_integer(array))
+        dtype = np.dtype(array.dtype if keeps_dtype else result_dtype(array))
         if self.backend.name == "cuda" and not is_on_device(array):
             self.require(array.size * dtype.itemsize, name, 'Use float32, fewer rows, or use_backend("numpy").')
         array = self.move(array, dtype)
-        return array, workable(finite_extent(self.backend, array, name, self.first_row if name == "X" else 0), name)
+        extent = finite_extent(self.backend, array, name, self.first_row if name == "X" else 0)
+        return array, workable(extent, name)
 
     def place_beside(self, x: Array, y: Array, name: str) -> tuple[Array, Extent]:
         """Do as `place` does, for floats that the rows `x` will be compared with. They must have its width."""
@@ -78,7 +80,7 @@ class Job:
         return self.place(y, name)
 
     def widen(self, x: Array) -> Array:
-        """Return placed rows as they meet float64 centres. Integers that the backend has taken do so as they are."""
+        """Make placed rows fit to compare with float64 centres. Integers that the backend has taken already are."""
         return self.move(x, np.float64) if x.dtype.kind == "f" else x
 
     def place_pair(
@@ -92,7 +94,8 @@ class Job:
         if y is not None:
             y, other = self.place_beside(x, y, name)
             extent = extent.union(other)
-        if result_dtype(x, y) == np.float64 or not (extent.moderate if for_values else extent.bounded):
+        fits_float32 = extent.moderate if for_values else extent.bounded
+        if result_dtype(x, y) == np.float64 or not fits_float32:
             x = self.widen(x)
         return x, None if y is None else self.move(y, result_dtype(x))
 
@@ -102,7 +105,8 @@ class Job:
             return None
         weights = self.move(weights, np.float64)
         extent = workable_weights(weight_extent(self.backend, weights))
-        return None if extent.largest == 1 == float(weights.min()) else weights
+        all_ones = extent.largest == 1 and float(weights.min()) == 1
+        return None if all_ones else weights
 
     def first_true(self, mask: Array) -> tuple[int, ...]:
         return _first_true(mask)
@@ -116,9 +120,15 @@ class Job:
         return to_device(result) if self.on_device else to_host(result)
 
 
+def to_backend(backend: Backend, array: Array, dtype: DTypeLike | None = None) -> Array:
+    """Do as `Backend.asarray` does, for CSR rows too."""
+    return array.moved(backend.asarray, dtype) if isinstance(array, CsrRows) else backend.asarray(array, dtype)
+
+
 def _workload(rows: Array, work: float, out_bytes: float, exact: bool) -> Workload:
     if isinstance(rows, CsrRows):
-        return Workload(work, rows.size * (rows.dtype.itemsize + 4) + out_bytes, exact, f"{rows.dtype.char}-sparse")
+        in_bytes = rows.values.nbytes + rows.columns.nbytes
+        return Workload(work, in_bytes + out_bytes, exact, f"{rows.dtype.char}-sparse")
     width = "narrow" if rows.shape[-1] <= 16 else "wide"  # They take different loops.
     dtype = rows.dtype if rows.dtype.kind == "f" else np.dtype(np.float64)  # As the rows reach a GPU.
     return Workload(work, rows.size * dtype.itemsize + out_bytes, exact, f"{dtype.char}-{width}")
@@ -128,8 +138,10 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
     """Return one float for each row, wherever they lie, or None where none were given."""
     if sample_weight is None:
         return None
-    weights = np.full(n_rows, sample_weight) if np.isscalar(sample_weight) else sample_weight
-    if (weights := as_floats(weights, "sample_weight")).shape != (n_rows,):
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = as_floats(sample_weight, "sample_weight")
+    if weights.shape != (n_rows,):
         raise ValueError(f"sample_weight has shape {weights.shape}, but X has {n_rows} rows.")
     return weights
 
@@ -138,6 +150,8 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array | None:
 
 
 def finite_extent(backend: Backend, array: Array, name: str, first_row: int = 0) -> Extent:
+    if isinstance(array, CsrRows):  # Their values were found finite when they were read.
+        return backend.linalg.extent(array.values) if array.size else Extent(0.0, math.inf)
     extent = backend.linalg.extent(array)
     if not math.isfinite(extent.largest):
         where = _first_true(~backend.xp.isfinite(array))
@@ -169,10 +183,9 @@ def workable_weights(extent: Extent) -> Extent:
 
 
 def describe(position: tuple[int, ...], first_row: int = 0) -> str:
-    return ", ".join(
-        f"{axis} {index + first}"
-        for axis, index, first in zip(("row", "column"), position, (first_row, 0), strict=False)
-    )
+    """Put a position in a vector or a matrix into words."""
+    row = f"row {first_row + position[0]}"
+    return row if len(position) == 1 else f"{row}, column {position[1]}"
 
 
 def _first_true(mask: Array) -> tuple[int, ...]:

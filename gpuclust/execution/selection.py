@@ -18,7 +18,6 @@ from gpuclust.execution.choice import Workload, gpu_is_sooner
 from gpuclust.warn import warn
 
 Parameters = ParamSpec("Parameters")
-
 Result = TypeVar("Result")
 
 NAMES = ("auto", "cuda", "numpy")
@@ -48,8 +47,10 @@ def select(workload: Workload, on_device: bool) -> Backend:
     if name == "numpy":
         return numpy_backend()
     workload = workload._replace(kind=f"{_call.get()}-{workload.kind}")
-    if name == "auto" and not ((on_device or gpu_is_sooner(workload, _cores())) and cuda.is_available()):
-        return numpy_backend()
+    if name == "auto":
+        wants_gpu = on_device or gpu_is_sooner(workload, _cores())
+        if not (wants_gpu and cuda.is_available()):
+            return numpy_backend()
     backend = cuda_backend()
     history.record(workload.kind)
     return backend

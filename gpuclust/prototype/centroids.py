@@ -10,13 +10,13 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transfor
 from sklearn.utils import Tags
 
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.metric import EUCLIDEAN, SQEUCLIDEAN
 from gpuclust.estimator import Estimator
 from gpuclust.execution.chunking import in_chunks, rowwise
 from gpuclust.execution.job import Job
+from gpuclust.execution.rows import as_chunk
 from gpuclust.inputs.arrays import new_rows, result_dtype
 from gpuclust.inputs.attributes import fitted_rows
-from gpuclust.prototype.lloyd import cluster_errors
+from gpuclust.prototype.assignment import cluster_errors
 
 
 class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -26,20 +26,21 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
 
     def predict(self, X: Any) -> Array:
         """Return the index of the nearest centre to each row, the lowest on ties."""
-        x, centers, job = self._start(X)
+        x, centers, job = self._prepare(X)
         return rowwise(job, x, np.int32, _nearest, centers)
 
     def transform(self, X: Any) -> Array:
         """Return the (n, k) Euclidean distances from the rows to the centres."""
-        x, centers, job = self._start(X, all_distances=True)
-        dtype, n, k = result_dtype(x, centers), len(x), len(centers)
+        x, centers, job = self._prepare(X, all_distances=True)
+        dtype = result_dtype(x, centers)
+        n, k = len(x), len(centers)
         what = f"A matrix of {n:,} × {k:,} distances"
         job.require_answers(n * k * np.dtype(dtype).itemsize, what, "Work on slices of X.")
         return rowwise(job, x, (dtype, (k,)), _distances, centers, dtype)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the weighted sum of squared distances to the nearest centres."""
-        x, centers, job = self._start(X)
+        x, centers, job = self._prepare(X)
         rows = in_chunks(job, x, sample_weight, beside=centers)
         return -math.fsum(cluster_errors(rows, job.move(centers, rows.center_dtype)))
 
@@ -57,16 +58,17 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         x = new_rows(self, X, sparse=sparse, chunked=chunked)
         return x, fitted_rows(self, "cluster_centers_", x.shape[1])
 
-    def _start(self, X: Any, *, all_distances: bool = False) -> tuple[Array, Array, Job]:
+    def _prepare(self, X: Any, *, all_distances: bool = False) -> tuple[Array, Array, Job]:
         x, centers = self._beside_centers(X, sparse=True, chunked=True)
         out_bytes = len(x) * (len(centers) if all_distances else 1) * x.dtype.itemsize
         return x, centers, Job(x, x.size * len(centers), out_bytes=out_bytes, exact=True)
 
 
 def _nearest(job: Job, x: Array, centers: Array) -> Array:
-    return job.backend.pairwise.argmin(*job.place_pair(x, centers, "cluster_centers_"), SQEUCLIDEAN)
+    x, centers = job.place_pair(x, centers, "cluster_centers_")
+    return as_chunk(job.backend, x).nearest(centers)
 
 
 def _distances(job: Job, x: Array, centers: Array, dtype: type) -> Array:
     x, centers = job.place_pair(x, centers, "cluster_centers_", for_values=True)
-    return job.backend.pairwise.matrix(x, centers, EUCLIDEAN, dtype)
+    return as_chunk(job.backend, x).distance_matrix(centers, dtype)

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuclust import tuning_kmeans as tuning
 from gpuclust.execution.chunking import in_chunks
 from gpuclust.execution.job import Job
 from gpuclust.inputs.arrays import training_rows
@@ -19,14 +20,13 @@ from gpuclust.inputs.parameters import (
     check_number,
 )
 from gpuclust.progress import progress
+from gpuclust.prototype.assignment import nearest_labels
 from gpuclust.prototype.centroids import CentroidModel
-from gpuclust.prototype.lloyd import Solution, lloyd, nearest_labels
+from gpuclust.prototype.collapse import describe_too_few
+from gpuclust.prototype.lloyd import Solution, lloyd
 from gpuclust.prototype.refine import refined
 from gpuclust.prototype.seeding.init import Starts
 from gpuclust.warn import warn
-
-_USUAL_ROUNDS = 20
-_WORK_A_ROW, _WORK_A_VALUE = 800, 50  # Bounds and sums in a round, in multiply-adds, as timed on a CPU.
 
 
 class KMeans(CentroidModel):
@@ -41,7 +41,7 @@ class KMeans(CentroidModel):
     n_init : int or "auto"
         Starts to try; the least inertia wins. "auto" is 10 for "random" or a callable, and otherwise 1.
     max_iter : int
-        The most rounds from one start.
+        The most iterations from one start.
     tol : float
         Stop when the centres' squared moves add up to at most `tol` times the mean variance of the features.
         So that a far outlier cannot end a fit early, the variance counts as at most 100 k times that within clusters.
@@ -102,35 +102,42 @@ class KMeans(CentroidModel):
         x = training_rows(self, X, sparse=True, chunked=True)
         k = check_n_clusters(self.n_clusters, len(x))
         starts = Starts(self.init, self.n_init, x, k, usual_random_count=10)
-        max_iter, tol = check_count(self.max_iter, "max_iter"), check_number(self.tol, "tol")
+        max_iter = check_count(self.max_iter, "max_iter")
+        tol = check_number(self.tol, "tol")
         check_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))
         refine = check_flag(self.refine, "refine") and isinstance(self.init, str)
         rng = check_generator(self.random_state)
 
-        round_work = _WORK_A_ROW * len(x) + x.size * (_WORK_A_VALUE + k)
-        job = Job(x, round_work * starts.count * min(max_iter, _USUAL_ROUNDS))
+        work_per_iteration = tuning.KMEANS_WORK_PER_ROW * len(x) + x.size * (tuning.KMEANS_WORK_PER_VALUE + k)
+        job = Job(x, work_per_iteration * starts.count * min(max_iter, tuning.KMEANS_USUAL_ITERATIONS))
         rows = in_chunks(job, x, sample_weight, beside=starts.given)
-        size = 8 * k * x.shape[1] * (rows.fixed_point.limbs + 3)
-        job.require(size, f"Holding {k:,} centres of {x.shape[1]:,} features", "Use fewer clusters or features.")
-        tol = tol and tol * float(rows.variances.mean())
+        center_bytes = 8 * k * x.shape[1] * (rows.fixed_point.limbs + 3)  # The sums' digits, and three copies.
+        what = f"Holding {k:,} centres of {x.shape[1]:,} features"
+        job.require(center_bytes, what, "Use fewer clusters or features.")
+        if tol:
+            tol *= float(rows.variances.mean())
+
         with progress(check_flag(self.verbose, "verbose")) as report:
             drawn = (starts.draw(job, rows, None, rng, report) for _ in range(starts.count))
-            best = min((lloyd(rows, start, max_iter, tol, report) for start in drawn), key=lambda run: run.inertia)
+            solutions = (lloyd(rows, centers, max_iter, tol, report) for centers in drawn)
+            best = min(solutions, key=lambda solution: solution.inertia)
             if refine:
                 best = refined(rows, best, max_iter, tol, rng, report)
 
         _warn_if_poor(best)
         self.cluster_centers_ = job.deliver(best.centers.astype(rows.dtype))
         self.labels_ = job.deliver(nearest_labels(rows, best.centers) if best.labels is None else best.labels)
-        self.inertia_, self.n_iter_, self.backend_ = best.inertia, best.n_iter, rows.backend_name
+        self.inertia_ = best.inertia
+        self.n_iter_ = best.n_iter
+        self.backend_ = rows.backend_name
         return self
 
 
 def _warn_if_poor(solution: Solution) -> None:
-    found, k = np.count_nonzero(solution.weights > 0), len(solution.weights)
-    if found < k:
-        message = f"Number of distinct clusters ({found}) found smaller than n_clusters ({k})."
-        warn(f"{message} X may have too few distinct rows.", ConvergenceWarning)
+    k = len(solution.weights)
+    n_found = int(np.count_nonzero(solution.weights > 0))
+    if n_found < k:
+        warn(describe_too_few(n_found, k), ConvergenceWarning)
     if not solution.converged:
         message = f"K-means had not converged after max_iter={solution.n_iter} rounds. Raise max_iter or tol."
         warn(message, ConvergenceWarning)

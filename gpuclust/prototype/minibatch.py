@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -12,22 +13,119 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.metric import SQEUCLIDEAN
-from gpuclust.execution.csr import dense
+from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.execution.rows import Rows
 from gpuclust.inputs.arrays import training_rows
 from gpuclust.inputs.parameters import check_count, check_flag, check_generator, check_n_clusters, check_number
-from gpuclust.progress import progress
+from gpuclust.progress import Report, progress
 from gpuclust.prototype.centroids import CentroidModel
 from gpuclust.prototype.collapse import count_distinct, describe_too_few
-from gpuclust.prototype.lloyd import Solution, errors_and_largest, nearest_labels
+from gpuclust.prototype.lloyd import Solution, evaluate
 from gpuclust.prototype.refine import with_far_groups
 from gpuclust.prototype.seeding.init import Starts
 from gpuclust.prototype.seeding.plusplus import random_rows
 from gpuclust.warn import warn
 
 _ROWS_BETWEEN_REASSIGNMENTS = 10  # For each centre.
+
+
+@dataclass
+class _OnlineCenters:
+    """Centres that learn from one batch after another. Their arrays change in place."""
+
+    centers: Array
+    counts: Array  # The weight that each centre has been given.
+    reassignment_ratio: float
+    rng: np.random.Generator
+    unchecked_rows: int = 0  # Since the last look for idle centres.
+
+    def fit(self, batches: Iterator[Chunk], max_steps: int, stopping: _EarlyStopping, report: Report) -> int:
+        """Return the number of steps taken."""
+        for step in range(1, max_steps + 1):
+            batch = next(batches)
+            labels = batch.nearest(self.centers)
+            mean_error = _inertia(batch, self.centers, labels) / len(labels)
+            old_centers = self.centers.copy() if stopping.tol else None
+            self.update(batch, labels)
+            report("Batches", step, max_steps)
+            shift = math.inf if old_centers is None else float(((self.centers - old_centers) ** 2).sum())
+            stopping.record(step, mean_error, shift)
+            if stopping.converged:
+                break
+        return step
+
+    def update(self, batch: Chunk, labels: Array) -> None:
+        """Move each centre towards its rows in the batch, at a learning rate of one over its count."""
+        batch.minibatch_update(labels, self.centers, self.counts)
+        self.unchecked_rows += len(labels)
+        if self.reassignment_ratio and self.unchecked_rows >= _ROWS_BETWEEN_REASSIGNMENTS * len(self.centers):
+            self.unchecked_rows = 0
+            self._reassign_idle(batch)
+
+    def solution(self, rows: Rows, total_weight: float = 1.0) -> Solution:
+        """Label all the rows. The clusters' weights are estimated from the batches."""
+        counts = to_host(self.counts)
+        return evaluate(rows, rows.as_centers(self.centers), weights=counts * (total_weight / counts.sum()))
+
+    def with_far_groups(self, rows: Rows, solution: Solution) -> Solution:
+        """Move centres to any groups that the batches have missed, and return the solution that results."""
+        better = with_far_groups(rows, solution, self.rng)
+        if better is not solution:
+            self.centers = better.centers.copy()
+            self.counts = rows.backend.asarray(better.weights * (float(self.counts.sum()) / better.weights.sum()))
+        return better
+
+    def _reassign_idle(self, batch: Chunk) -> None:
+        """Move the centres that have been given least to random rows of the batch."""
+        counts = to_host(self.counts)
+        (idle,) = np.nonzero(counts < self.reassignment_ratio * counts.max())
+        most_moved = min(len(batch.x) // 2, len(counts) - 1)
+        idle = idle[np.argsort(counts[idle], kind="stable")[:most_moved]]
+        if len(idle):
+            least_other_count = float(np.delete(counts, idle).min())  # Enough to be spared for a while.
+            new_centers = batch.dense_rows(random_rows(batch, len(idle), self.rng))
+            idle = batch.backend.asarray(idle)
+            self.centers[idle] = new_centers.astype(self.centers.dtype)
+            self.counts[idle] = least_other_count
+
+
+@dataclass
+class _EarlyStopping:
+    """Converges once a step's shift is at most `tol`, or the smoothed error has not fallen for `patience` steps."""
+
+    tol: float
+    patience: float
+    smoothing: float  # The newest batch's share in an exponentially weighted mean.
+    mean_error: float = math.inf
+    least_mean_error: float = math.inf
+    steps_since_least: int = 0
+    converged: bool = False
+
+    def record(self, step: int, batch_error: float, shift: float) -> None:
+        if step <= 2:  # The first batch measures only the start, so the mean begins again with the second.
+            self.mean_error = self.least_mean_error = batch_error
+        else:
+            self.mean_error += self.smoothing * (batch_error - self.mean_error)
+            self.steps_since_least = 0 if self.mean_error < self.least_mean_error else self.steps_since_least + 1
+            self.least_mean_error = min(self.least_mean_error, self.mean_error)
+        self.converged = step > 1 and (shift <= self.tol or self.steps_since_least >= self.patience)
+
+
+def _inertia(batch: Chunk, centers: Array, labels: Array) -> float:
+    return float(batch.times_weights(batch.squared_distances(centers, labels)).sum())
+
+
+def _batches(chunk: Chunk, size: int, rng: np.random.Generator) -> Iterator[Chunk]:
+    """Yield rows drawn with replacement in proportion to their weights, which they then no longer need."""
+    running_weight = None if chunk.weights is None else np.cumsum(to_host(chunk.weights))
+    while True:
+        if running_weight is None:
+            drawn = rng.integers(len(chunk.x), size=size)
+        else:
+            just_under_total = np.nextafter(running_weight[-1], 0)
+            drawn = np.searchsorted(running_weight, rng.random(size) * just_under_total, side="right")
+        yield chunk.take(chunk.backend.asarray(drawn), weighted=False)
 
 
 class MiniBatchKMeans(CentroidModel):
@@ -99,163 +197,104 @@ class MiniBatchKMeans(CentroidModel):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`, drawing batches in proportion to `sample_weight`. `y` is ignored."""
         x = training_rows(self, X, sparse=True)
-        size, tol = min(check_count(self.batch_size, "batch_size"), len(x)), check_number(self.tol, "tol")
-        most_steps = check_count(self.max_iter, "max_iter") * len(x) // size
-        limit = self.max_no_improvement
-        patience = math.inf if limit is None else check_count(limit, "max_no_improvement", 0)
-        job, rows, learner = self._begin(x, sample_weight)
+        n = len(x)
+        batch_size = min(check_count(self.batch_size, "batch_size"), n)
+        tol = check_number(self.tol, "tol")
+        max_steps = check_count(self.max_iter, "max_iter") * n // batch_size
+        patience = math.inf
+        if self.max_no_improvement is not None:
+            patience = check_count(self.max_no_improvement, "max_no_improvement", 0)
+        job, rows, online = self._initialize(x, sample_weight)
+        chunk = rows.whole()
+        if tol:
+            tol *= float(rows.variances.mean())
 
-        tol = tol and tol * float(rows.variances.mean())
-        batches, trend = _batches(rows.whole(), size, learner.rng), _Trend(min(1.0, 2 * size / (len(x) + 1)))
+        stopping = _EarlyStopping(tol, patience, smoothing=min(1.0, 2 * batch_size / (n + 1)))
         with progress(check_flag(self.verbose, "verbose")) as report:
-            for step in range(1, most_steps + 1):
-                before = learner.centers.copy() if tol else None
-                trend.add(learner.learn(next(batches), measure=True) / size, fresh=step <= 2)
-                report("Batches", step, most_steps)
-                still = before is not None and float(((learner.centers - before) ** 2).sum()) <= tol
-                if step > 1 and (still or trend.steps_since_best >= patience):
-                    break
-            else:
-                if tol or patience < most_steps:  # The caller asked for a rule that could have stopped it.
-                    message = f"Mini-batch k-means was still improving after max_iter={self.max_iter} passes."
-                    warn(message, ConvergenceWarning)
+            self.n_steps_ = online.fit(_batches(chunk, batch_size, online.rng), max_steps, stopping, report)
+        could_have_stopped = tol or patience < max_steps
+        if could_have_stopped and not stopping.converged:
+            warn(f"Mini-batch k-means was still improving after max_iter={self.max_iter} passes.", ConvergenceWarning)
 
-        self.n_steps_, self.n_iter_ = step, math.ceil(step * size / len(x))
-        weights = rows.whole().weights
-        total_weight = len(x) if weights is None else float(weights.sum())
-        self.inertia_ = trend.value * total_weight
-        solution = learner.solution(rows, total_weight) if self.compute_labels else None
+        total_weight = n if chunk.weights is None else float(chunk.weights.sum())
+        self.n_iter_ = math.ceil(self.n_steps_ * batch_size / n)
+        self.inertia_ = stopping.mean_error * total_weight
+        solution = online.solution(rows, total_weight) if self.compute_labels else None
         # Batches hardly ever hold a row of a small group. A start that the caller gave is left to its own course.
         if solution is not None and isinstance(self.init, str):
-            solution = learner.with_far_groups(rows, solution)
-        self._finish(job, rows, learner, solution)
+            solution = online.with_far_groups(rows, solution)
+        self._store(job, rows, online, solution)
         self._warn_if_too_few(by_labels=self.compute_labels)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn from `X` as one batch. The first call needs at least `n_clusters` rows."""
-        if not hasattr(self, "cluster_centers_"):
-            job, rows, learner = self._begin(training_rows(self, X, sparse=True), sample_weight)
-            self.n_steps_ = 0
+        if hasattr(self, "cluster_centers_"):
+            job, rows, online = self._resume(X, sample_weight)
         else:
-            x, centers = self._beside_centers(X, sparse=True)
-            if len(getattr(self, "_counts", ())) != len(centers):
-                raise ValueError(
-                    f"partial_fit cannot go on from {len(centers)} cluster_centers_ that it did not learn. "
-                    "Pass them as init to a new model."
-                )
-            job = Job(x, x.size * len(centers))
-            rows = Rows.place(job, x, sample_weight, beside=centers)
-            centers, rng = job.move(centers, rows.center_dtype), np.random.default_rng(self._next_seed)
-            learner = _Learner(centers, job.move(self._counts), self._unchecked_rows, self._ratio(), rng)
-        learner.learn(rows.whole(), measure=False)
+            job, rows, online = self._initialize(training_rows(self, X, sparse=True), sample_weight)
+            self.n_steps_ = 0
+        batch = rows.whole()
+        online.update(batch, batch.nearest(online.centers))
         self.n_steps_ += 1
-        self._finish(job, rows, learner, learner.solution(rows) if self.compute_labels else None)
+        self._store(job, rows, online, online.solution(rows) if self.compute_labels else None)
         if self.n_steps_ == 1:  # One batch need not have rows for every centre, but the start must have k centres.
             self._warn_if_too_few(by_labels=False)
         return self
 
-    def _warn_if_too_few(self, by_labels: bool) -> None:
-        if by_labels:
-            found = int(np.count_nonzero(np.bincount(to_host(self.labels_))))
-        else:
-            found = count_distinct(to_host(self.cluster_centers_))
-        if found < len(self.cluster_centers_):
-            warn(describe_too_few(found, len(self.cluster_centers_)), ConvergenceWarning)
-
-    def _ratio(self) -> float:
-        check_flag(self.compute_labels, "compute_labels")
-        return check_number(self.reassignment_ratio, "reassignment_ratio")
-
-    def _begin(self, x: Array, sample_weight: Any) -> tuple[Job, Rows, _Learner]:
+    def _initialize(self, x: Array, sample_weight: Any) -> tuple[Job, Rows, _OnlineCenters]:
         """Place the rows, and choose the start that fits a sample of them best."""
-        k, batch_size = check_n_clusters(self.n_clusters, len(x)), check_count(self.batch_size, "batch_size")
-        size = max(3 * k, 3 * batch_size if self.init_size is None else check_count(self.init_size, "init_size"))
-        starts, rng = Starts(self.init, self.n_init, x, k, usual_random_count=3), check_generator(self.random_state)
+        k = check_n_clusters(self.n_clusters, len(x))
+        batch_size = check_count(self.batch_size, "batch_size")
+        init_size = max(3 * k, 3 * batch_size if self.init_size is None else check_count(self.init_size, "init_size"))
+        starts = Starts(self.init, self.n_init, x, k, usual_random_count=3)
+        rng = check_generator(self.random_state)
         job = Job(x, x.size * k)
         rows = Rows.place(job, x, sample_weight, beside=starts.given)
-        samples = _batches(rows.whole(), size, rng) if size < len(x) else itertools.repeat(rows.whole())
-        drawn = (starts.draw(job, rows, next(samples), rng) for _ in range(starts.count))
-        judge = next(samples) if starts.count > 1 else None
-        centers = next(drawn) if judge is None else min(drawn, key=lambda start: _assign(judge, start, True)[1])
-        return job, rows, _Learner(centers, job.backend.xp.zeros(k), 0, self._ratio(), rng)
 
-    def _finish(self, job: Job, rows: Rows, learner: _Learner, solution: Solution | None) -> None:
-        centers = rows.as_centers(learner.centers)
-        self.cluster_centers_, self.backend_ = job.deliver(centers.astype(rows.dtype, copy=False)), job.backend.name
-        self._counts, self._unchecked_rows = to_host(learner.counts), learner.unchecked_rows
-        self._next_seed = int(learner.rng.integers(2**63))
-        if solution is not None:
-            self.labels_, self.inertia_ = job.deliver(solution.labels), solution.inertia
-
-
-class _Learner:
-    """Centres, and the weight that each has been given."""
-
-    def __init__(self, centers: Array, counts: Array, unchecked_rows: int, ratio: float, rng: Any) -> None:
-        self.centers, self.counts, self.unchecked_rows = centers.copy(), counts.copy(), unchecked_rows
-        self.ratio, self.rng = ratio, rng
-
-    def learn(self, batch: Chunk, measure: bool) -> float:
-        """Take one step. With `measure`, return the batch's inertia before it."""
-        labels, inertia = _assign(batch, self.centers, measure)
-        batch.backend.centroids.minibatch_update(batch.x, batch.weights, labels, self.centers, self.counts)
-        self.unchecked_rows += len(labels)
-        if self.ratio and self.unchecked_rows >= _ROWS_BETWEEN_REASSIGNMENTS * len(self.centers):
-            self.unchecked_rows = 0
-            self._reassign(batch)
-        return inertia
-
-    def solution(self, rows: Rows, total_weight: float = 1.0) -> Solution:
-        """Label all the rows. The clusters' weights are estimated from the batches."""
-        centers, counts = rows.as_centers(self.centers), to_host(self.counts)
-        labels, (errors, largest) = nearest_labels(rows, centers), errors_and_largest(rows, centers)
-        return Solution(centers, labels, counts * (total_weight / counts.sum()), errors, 0, True, largest)
-
-    def with_far_groups(self, rows: Rows, solution: Solution) -> Solution:
-        """Move centres to any groups that the batches have missed, and return the solution that results."""
-        if (better := with_far_groups(rows, solution, self.rng)) is not solution:
-            counts = better.weights * (float(self.counts.sum()) / better.weights.sum())
-            self.centers, self.counts = better.centers.copy(), rows.backend.asarray(counts)
-        return better
-
-    def _reassign(self, batch: Chunk) -> None:
-        backend, counts = batch.backend, to_host(self.counts)
-        (idle,) = (counts < self.ratio * counts.max()).nonzero()
-        idle = idle[np.argsort(counts[idle], kind="stable")[: min(len(batch.x) // 2, len(counts) - 1)]]
-        if len(idle):
-            chosen, places = random_rows(batch, len(idle), self.rng), backend.asarray(idle)
-            self.centers[places] = dense(backend, batch.x[chosen]).astype(self.centers.dtype)
-            self.counts[places] = float(np.delete(counts, idle).min())  # Enough to be spared for a while.
-
-
-class _Trend:
-    """An exponentially weighted mean of the batches' inertia, and how long ago it was lowest."""
-
-    def __init__(self, rate: float) -> None:
-        self.rate, self.value, self.best, self.steps_since_best = rate, math.inf, math.inf, 0
-
-    def add(self, inertia: float, fresh: bool) -> None:
-        self.value = inertia if fresh else self.value + self.rate * (inertia - self.value)
-        self.steps_since_best = 0 if fresh or self.value < self.best else self.steps_since_best + 1
-        self.best = self.value if fresh else min(self.best, self.value)
-
-
-def _assign(batch: Chunk, centers: Array, measure: bool) -> tuple[Array, float]:
-    pairwise = batch.backend.pairwise
-    labels = pairwise.argmin(batch.x, centers, SQEUCLIDEAN)
-    if not measure:
-        return labels, math.nan
-    errors = pairwise.paired(batch.x, centers, labels, SQEUCLIDEAN)
-    return labels, float((errors if batch.weights is None else errors * batch.weights).sum())
-
-
-def _batches(chunk: Chunk, size: int, rng: np.random.Generator) -> Iterator[Chunk]:
-    """Yield rows drawn with replacement in proportion to their weights, which they then no longer need."""
-    running = None if chunk.weights is None else np.cumsum(to_host(chunk.weights))
-    while True:
-        if running is None:
-            drawn = rng.integers(len(chunk.x), size=size)
+        samples = _batches(rows.whole(), init_size, rng) if init_size < len(x) else itertools.repeat(rows.whole())
+        if starts.count == 1:
+            centers = starts.draw(job, rows, next(samples), rng)
         else:
-            drawn = np.searchsorted(running, rng.random(size) * np.nextafter(running[-1], 0), side="right")
-        yield Chunk(chunk.backend, chunk.x.take(chunk.backend.asarray(drawn), axis=0), None)
+            validation = next(samples)
+            drawn = (starts.draw(job, rows, next(samples), rng) for _ in range(starts.count))
+            centers = min(drawn, key=lambda start: _inertia(validation, start, validation.nearest(start)))
+        return job, rows, self._online(centers, job.backend.xp.zeros(k), rng)
+
+    def _resume(self, X: Any, sample_weight: Any) -> tuple[Job, Rows, _OnlineCenters]:
+        """Place the rows, and the state that `_store` left."""
+        x, centers = self._beside_centers(X, sparse=True)
+        if len(getattr(self, "_counts", ())) != len(centers):
+            raise ValueError(
+                f"partial_fit cannot go on from {len(centers)} cluster_centers_ that it did not learn. "
+                "Pass them as init to a new model."
+            )
+        job = Job(x, x.size * len(centers))
+        rows = Rows.place(job, x, sample_weight, beside=centers)
+        rng = np.random.default_rng(self._next_seed)
+        online = self._online(job.move(centers, rows.center_dtype), job.move(self._counts), rng)
+        online.unchecked_rows = self._unchecked_rows
+        return job, rows, online
+
+    def _online(self, centers: Array, counts: Array, rng: np.random.Generator) -> _OnlineCenters:
+        check_flag(self.compute_labels, "compute_labels")
+        ratio = check_number(self.reassignment_ratio, "reassignment_ratio")
+        return _OnlineCenters(centers.copy(), counts.copy(), ratio, rng)
+
+    def _store(self, job: Job, rows: Rows, online: _OnlineCenters, solution: Solution | None) -> None:
+        self.cluster_centers_ = job.deliver(rows.as_centers(online.centers).astype(rows.dtype, copy=False))
+        self.backend_ = job.backend.name
+        self._counts: Array = to_host(online.counts)
+        self._unchecked_rows: int = online.unchecked_rows
+        self._next_seed: int = int(online.rng.integers(2**63))
+        if solution is not None:
+            self.labels_ = job.deliver(solution.labels)
+            self.inertia_ = solution.inertia
+
+    def _warn_if_too_few(self, by_labels: bool) -> None:
+        if by_labels:
+            n_found = int(np.count_nonzero(np.bincount(to_host(self.labels_))))
+        else:
+            n_found = count_distinct(to_host(self.cluster_centers_))
+        if n_found < len(self.cluster_centers_):
+            warn(describe_too_few(n_found, len(self.cluster_centers_)), ConvergenceWarning)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust import tuning_kmeans as tuning
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.decomposition.axes import by_products
@@ -18,15 +19,20 @@ from gpuclust.execution.selection import falls_back
 from gpuclust.inputs.arrays import as_rows, training_rows
 from gpuclust.inputs.parameters import check_count, check_flag, check_generator, check_n_clusters
 from gpuclust.progress import progress
+from gpuclust.prototype.assignment import nearest_labels
 from gpuclust.prototype.kmeans import KMeans
-from gpuclust.prototype.lloyd import Solution, nearest_labels
-from gpuclust.quality.elbow_fits import Series
+from gpuclust.prototype.lloyd import Solution
+from gpuclust.quality.elbow_fits import KMeansPath
 from gpuclust.quality.elbow_scores import Fit, Judge
 from gpuclust.warn import warn
 
-_REFERENCE_ROWS = 2000
-_ROWS_A_CLUSTER = 5  # With fewer in the sample, a look beyond the last k says nothing.
-_LEVEL = 0.97  # A silhouette with this share of the best has not clearly fallen.
+_NULL_MODEL_ROWS = 2000
+_SURE_SILHOUETTE = 0.9  # The null model never scores this high,
+_SURE_ROWS = 500  # nor, with this many rows, has clusters that all stand apart.
+_LOOKAHEAD_ROWS = 1000  # For the fit at twice the last k,
+_LOOKAHEAD_ROWS_PER_CLUSTER = 10  # or this many for each of its clusters, if that is more.
+_FEWEST_ROWS_PER_CLUSTER = 5  # With fewer in the sample, that fit says nothing.
+_PLATEAU = 0.97  # A silhouette with this share of the best has not clearly fallen.
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +91,7 @@ def elbow(
     """Fit k-means to all the rows at each k, and choose among them.
 
     The best k has the highest silhouette, but is no smaller than a k at which every cluster stands clear of the others.
-    Silhouettes are measured on `sample_size` rows (None for all), and a few more from any cluster that those slight.
+    Silhouettes are measured on `sample_size` rows (None for all), and a few more from any cluster that has few there.
     Data with no round clusters gets a warning, and a `best_k` of 1 if that is among `ks`.
 
     >>> rows = np.random.default_rng(0).normal(size=(300, 2)) + np.repeat([[0, 0], [20, 0], [0, 20]], 100, axis=0)
@@ -93,25 +99,21 @@ def elbow(
     3
     """
     x = as_rows(X)
-    chosen_ks, rng, n = _check_ks(ks, len(x)), check_generator(random_state), len(x)
+    n = len(x)
+    chosen_ks = _check_ks(ks, n)
+    rng = check_generator(random_state)
     size = n if sample_size is None else min(n, check_count(sample_size, "sample_size", chosen_ks[-1] + 1))
-    job = Job(x, 10.0 * x.size * sum(chosen_ks))
+    job = Job(x, tuning.ELBOW_USUAL_ITERATIONS * x.size * sum(chosen_ks))
     rows = Rows.place(job, x)
     picked = None if size == n else np.sort(rng.choice(n, size, replace=False))
-    sample = rows if picked is None else Rows.place(job, rows.whole().x[job.move(picked)])
-    series, judge = Series(rows, sample, rng), Judge(job, rows.whole().x, picked)
-    with progress(check_flag(verbose, "verbose")) as report:
-        found = {len(fit.solution.centers): fit for fit in judge.each(series.rough_fits(chosen_ks, report))}
-    fits = {k: found[k] for k in chosen_ks}
+    sample = rows if picked is None else _subset(job, rows, picked)
 
-    polished: set[int] = set()
-    # Only the winner is carried on to full convergence, and that may change the ranking.
-    while (best := _best(fits)) and best not in polished:
-        polished.add(best)
-        fits[best] = judge.one(solution := series.polished(fits[best].solution))
-        for k in chosen_ks[chosen_ks.index(best) + 1 :]:
-            if (solution := series.no_worse(solution, fits[k].solution)) is not fits[k].solution:
-                fits[k] = judge.one(solution)
+    path = KMeansPath(rows, sample, rng)
+    scorer = Judge(job, rows.whole().x, picked)
+    with progress(check_flag(verbose, "verbose")) as report:
+        by_k = {len(fit.solution.centers): fit for fit in scorer.each(path.rough_fits(chosen_ks, report))}
+    fits = {k: by_k[k] for k in chosen_ks}
+    best = _polish_best(fits, path, scorer)
 
     structured = best is not None and _beats_chance(job, sample, fits[best], rng)
     try_more = best is not None and _may_be_more(job, sample, fits, fits[best], structured, rng)
@@ -143,6 +145,27 @@ def _check_ks(ks: Any, n_rows: int) -> list[int]:
     return chosen
 
 
+def _subset(job: Job, rows: Rows, indices: Array) -> Rows:
+    return Rows.place(job, rows.whole().x[job.move(indices)])
+
+
+def _polish_best(fits: dict[int, Fit], path: KMeansPath, scorer: Judge) -> int | None:
+    """Carry the best fit on to full convergence, and the next if that changes the ranking. Return the best k.
+
+    This updates `fits`, where the inertia must still fall as k rises.
+    """
+    polished: set[int] = set()
+    while (best := _best(fits)) is not None and best not in polished:
+        polished.add(best)
+        solution = path.polished(fits[best].solution)
+        fits[best] = scorer.one(solution)
+        for k in [k for k in fits if k > best]:
+            solution = path.no_worse(solution, fits[k].solution)
+            if solution is not fits[k].solution:
+                fits[k] = scorer.one(solution)
+    return best
+
+
 def _best(fits: dict[int, Fit], other_than: int | None = None) -> int | None:
     """Return the k with the highest silhouette, if any has one.
 
@@ -155,15 +178,18 @@ def _best(fits: dict[int, Fit], other_than: int | None = None) -> int | None:
 
 
 def _beats_chance(job: Job, sample: Rows, fit: Fit, rng: np.random.Generator) -> bool:
-    """Compare with a uniform box of the same principal variances, the null model of the gap statistic."""
+    """Compare with a uniform box of the same principal variances.
+
+    That is the null model of the gap statistic (Tibshirani, Walther and Hastie, 2001).
+    """
     k = len(fit.solution.centers)
-    n = min(sample.n_rows, max(_REFERENCE_ROWS, 2 * k))
-    if fit.silhouette > 0.9 or (fit.apart and n >= 500):  # No box scores that high.
+    n = min(sample.n_rows, max(_NULL_MODEL_ROWS, 2 * k))
+    if fit.silhouette > _SURE_SILHOUETTE or (fit.apart and n >= _SURE_ROWS):
         return True
     squares = by_products(sample, min(sample.n_rows, sample.n_features), sample.center_dtype).squares
     sides = np.sqrt(squares / (squares[0] or 1.0)) + 1e-6
-    rows = Rows.place(job, (rng.random((n, len(sides))) * sides).astype(np.float32))
-    return _clearly_above(fit.silhouette, _silhouette_at(k, job, rows, rng), n)
+    box = Rows.place(job, (rng.random((n, len(sides))) * sides).astype(np.float32))
+    return _clearly_above(fit.silhouette, _silhouette_at(k, job, box, rng), n)
 
 
 def _may_be_more(
@@ -176,20 +202,23 @@ def _may_be_more(
     last = max(fits)
     if not best.solution.inertia or (best.apart and best is not fits[last]):
         return False
-    if structured and fits[last].silhouette >= _LEVEL * best.silhouette:
+    if structured and fits[last].silhouette >= _PLATEAU * best.silhouette:
         return True
-    if (n := min(sample.n_rows, max(_REFERENCE_ROWS // 2, 20 * last))) < _ROWS_A_CLUSTER * 2 * last:
+    k = 2 * last
+    n = min(sample.n_rows, max(_LOOKAHEAD_ROWS, _LOOKAHEAD_ROWS_PER_CLUSTER * k))
+    if n < _FEWEST_ROWS_PER_CLUSTER * k:
         return False
-    rows = Rows.place(job, sample.whole().x[job.move(rng.choice(sample.n_rows, n, replace=False))])
-    return _clearly_above(_silhouette_at(2 * last, job, rows, rng), best.silhouette, n)
+    rows = _subset(job, sample, rng.choice(sample.n_rows, n, replace=False))
+    return _clearly_above(_silhouette_at(k, job, rows, rng), best.silhouette, n)
 
 
 def _silhouette_at(k: int, job: Job, rows: Rows, rng: np.random.Generator) -> float:
-    (solution,) = Series(rows, rows, rng).rough_fits([k])
+    (solution,) = KMeansPath(rows, rows, rng).rough_fits([k])
     return Judge(job, rows.whole().x).one(solution).silhouette
 
 
 def _clearly_above(silhouette: float, other: float, n_rows: int) -> bool:
+    """The margin is 5%, and more for the noise of a small sample."""
     return silhouette > other * (1.05 + 1.5 / math.sqrt(n_rows))
 
 
@@ -200,5 +229,7 @@ def _model(job: Job, X: Any, rows: Rows, solution: Solution) -> KMeans:
     training_rows(model, X)
     model.cluster_centers_ = job.deliver(centers)
     model.labels_ = job.deliver(nearest_labels(rows, solution.centers))
-    model.inertia_, model.n_iter_, model.backend_ = solution.inertia, solution.n_iter, job.backend.name
+    model.inertia_ = solution.inertia
+    model.n_iter_ = solution.n_iter
+    model.backend_ = job.backend.name
     return model

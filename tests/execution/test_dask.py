@@ -13,7 +13,7 @@ import gpuclust
 from gpuclust import PCA, FuzzyCMeans, GaussianMixture, KMeans
 from gpuclust.backends import cuda_backend
 from gpuclust.execution.chunking import in_chunks
-from gpuclust.execution.dask_worker import Block, Pass
+from gpuclust.execution.dask_worker import DaskBlock, StepRequest
 from gpuclust.execution.job import Job
 from tests.execution.chunked import (
     MODELS,
@@ -29,6 +29,7 @@ from tests.samples import sample
 
 dask = pytest.importorskip("dask")
 da, dd, pd = map(pytest.importorskip, ("dask.array", "dask.dataframe", "pandas"))
+dask_arrays = pytest.importorskip("gpuclust.inputs.dask_arrays")
 CUTS = (0, 1, 77, 0, 1, 121, 0)  # Of 200 rows.
 
 
@@ -40,7 +41,8 @@ def cut(x, sizes=CUTS):
     ("kind", "dtype", "scale"), [("duplicates", "f4", 1), ("shifted", "f8", 1), ("blobs", "f4", 1e30)]
 )
 def test_kmeans_gives_the_same_bytes(client, kind, dtype, scale):
-    x, weights = scale * sample(kind, 200, 5, dtype), np.random.default_rng(0).random(200)
+    x = scale * sample(kind, 200, 5, dtype)
+    weights = np.random.default_rng(0).random(200)
     start = with_empty_clusters(x)
     assert kmeans_bytes(cut(x), start, cut(weights, (150, 50))) == kmeans_bytes(x, start, weights)
 
@@ -66,7 +68,9 @@ def test_seeding_does_not_depend_on_the_chunks(client):
 
 
 def test_rows_stay_on_the_workers_and_leave_with_the_fit(client, monkeypatch):
-    x, run, received = da.random.default_rng(0).normal(size=(40_000, 8), chunks=(10_000, 8)), client.run, []
+    x = da.random.default_rng(0).normal(size=(40_000, 8), chunks=(10_000, 8))
+    run = client.run
+    received = []
 
     def watched(*args, **options):
         replies = run(*args, **options)
@@ -85,8 +89,10 @@ def test_rows_stay_on_the_workers_and_leave_with_the_fit(client, monkeypatch):
 @pytest.mark.parametrize("n_stolen", [0, 1])
 def test_rows_that_lie_on_one_worker_are_shared_out(client, monkeypatch, n_stolen):
     """While the other worker is slow to fetch its blocks, Dask may hand one back to the first."""
-    first, submit = list(client.nthreads())[:1], client.submit
-    x, thefts = client.persist(da.ones((400, 2), chunks=(100, 2)), workers=first), [{"workers": first}] * n_stolen
+    first = list(client.nthreads())[:1]
+    submit = client.submit
+    x = client.persist(da.ones((400, 2), chunks=(100, 2)), workers=first)
+    thefts = [{"workers": first}] * n_stolen
     monkeypatch.setattr(client, "submit", lambda *args, **asked: submit(*args, **asked | (thefts or [{}]).pop()))
     _, counts = np.unique(in_chunks(Job(x, 0), x).map(lambda chunk: os.getpid()), return_counts=True)
     assert counts.tolist() == [2, 2]
@@ -107,12 +113,20 @@ def test_a_data_frame(client):
         model.fit(lazy.assign(word="text"))
 
 
-def test_answers_are_lazy_and_keep_the_model_that_was_asked(client):
+def test_a_frames_column_names_are_read_without_computing_it():
+    lazy = dd.from_pandas(pd.DataFrame({"b": [1], "a": [2.0]}))
+    empty = dask_arrays.empty_frame_like(lazy.map_partitions(lambda frame: 1 / 0, meta={"b": "i8", "a": "f8"}))
+    assert empty.columns.tolist() == ["b", "a"] and not len(empty)
+
+
+def test_results_are_lazy_and_keep_the_model_that_was_asked(client):
     x = sample("blobs", 200, 3)
     model = PCA(2).fit(x)
     expected = model.inverse_transform(model.transform(x))
-    lazy, broken = model.inverse_transform(model.transform(cut(x))), model.transform(cut(x * np.nan))
+    lazy = model.inverse_transform(model.transform(cut(x)))
+    broken = model.transform(cut(x * np.nan))
     model.fit(x[:9])
+    assert lazy.chunks == (CUTS, (3,))
     assert_allclose(lazy.compute(), expected)
     with pytest.raises(ValueError, match="NaN"):
         broken.compute()
@@ -209,8 +223,11 @@ def fitted_bytes(model, x):
 
 def test_losing_the_caches_before_any_pass_changes_nothing(client, monkeypatch):
     """A block loses them when Dask spills it or moves it."""
-    x, model, run = cut(sample("normal", 200, 2)), KMeans(12, init="random", n_init=1, random_state=0), client.run
-    expected, rng = fitted_bytes(model, x), np.random.default_rng(0)
+    x = cut(sample("normal", 200, 2))
+    model = KMeans(12, init="random", n_init=1, random_state=0)
+    run = client.run
+    expected = fitted_bytes(model, x)
+    rng = np.random.default_rng(0)
 
     def evict(keys, dask_worker):
         import copy
@@ -218,9 +235,9 @@ def test_losing_the_caches_before_any_pass_changes_nothing(client, monkeypatch):
         for key in set(keys) & set(dask_worker.data):
             dask_worker.data[key] = copy.copy(dask_worker.data[key])
 
-    def forgetful(function, visit, plan, **options):
+    def forgetful(function, request, plan, **options):
         run(evict, [key for keys in plan.values() for key in keys.values() if rng.random() < 0.5])
-        return run(function, visit, plan, **options)
+        return run(function, request, plan, **options)
 
     monkeypatch.setattr(client, "run", forgetful)
     assert fitted_bytes(model, x) == expected
@@ -228,21 +245,23 @@ def test_losing_the_caches_before_any_pass_changes_nothing(client, monkeypatch):
 
 @pytest.mark.parametrize(
     ("model", "step", "during"),
-    [(KMeans(7, random_state=0), "_add_errors", True), (GaussianMixture(3, random_state=0), "_round", False)],
+    [(KMeans(7, random_state=0), "_sum_errors", True), (GaussianMixture(3, random_state=0), "_round", False)],
     ids=["k-means, during a pass", "mixture, between two"],
 )
 def test_killing_a_worker_changes_nothing(client, monkeypatch, model, step, during):
-    x, run, killed = cut(sample("blobs", 200, 4), (50,) * 4), client.run, []
+    x = cut(sample("blobs", 200, 4), (50,) * 4)
+    run = client.run
+    killed = []
     expected = fitted_bytes(model, x)
 
     def die_at_the_next_step():
-        Pass.over = lambda *args: os._exit(1)
+        StepRequest.run = lambda *args: os._exit(1)
 
-    def fatal(function, visit, plan, **options):
-        if visit.step.__name__ == step and not killed:
+    def fatal(function, request, plan, **options):
+        if request.step.__name__ == step and not killed:
             killed.append(min(plan))
             run(die_at_the_next_step if during else lambda: os._exit(1), workers=killed, on_error="ignore")
-        return run(function, visit, plan, **options)
+        return run(function, request, plan, **options)
 
     monkeypatch.setattr(client, "run", fatal)
     assert fitted_bytes(model, x) == expected
@@ -252,12 +271,13 @@ def test_killing_a_worker_changes_nothing(client, monkeypatch, model, step, duri
 
 @also_on_device
 def test_blocks_that_are_already_on_the_gpu(gpu, monkeypatch):
-    x, cuda = sample("normal", 50, 3), cuda_backend()
+    x = sample("normal", 50, 3)
+    cuda = cuda_backend()
     for name in ("cuda", "numpy"):
         monkeypatch.setenv("GPUCLUST_BACKEND", name)
-        block = Block(cuda.asarray(x), cuda.asarray(x[:, 0]), 0, 0)
+        block = DaskBlock(cuda.asarray(x), cuda.asarray(x[:, 0]), 0, 0)
         gpu.forget_traffic()
-        ((ran, total),) = Pass(lambda chunk: (chunk.backend.name, chunk.weights @ chunk.x), (), False).over(block)
+        ((ran, total),) = StepRequest(lambda chunk: (chunk.backend.name, chunk.weights @ chunk.x), ()).run(block)
         assert ran == name and not gpu.uploads
         assert_allclose(total, x[:, 0] @ x)
 
@@ -265,9 +285,9 @@ def test_blocks_that_are_already_on_the_gpu(gpu, monkeypatch):
 @also_on_device
 def test_blocks_that_fill_a_gpu_leave_room_for_the_rest_to_pass(cuda):
     x = sample("normal", 500, 32)
-    blocks = [Block(x, None, 0, 0) for _ in range(30)]
+    blocks = [DaskBlock(x, None, 0, 0) for _ in range(30)]
     cuda.memory = cuda.used + 20 * x.nbytes
-    heights = [Pass(lambda chunk: len(chunk.x), (), False).over(block)[0] for block in blocks]
+    heights = [StepRequest(lambda chunk: len(chunk.x), ()).run(block)[0] for block in blocks]
     assert heights[:10] == [500] * 10 and min(heights) > 50
 
 

@@ -11,7 +11,8 @@ from gpuclust.backends.numpy.runtime import memory
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 
-CAP, TILE = 2**26, 2**16
+CAP = 2**26
+TILE = 2**16
 # The cap is on what the fits add to a process that has loaded its libraries and started its threads.
 SCRIPT = f"""
 import resource, sys, threading
@@ -59,7 +60,8 @@ def test_a_file_four_times_the_cap(tmp_path):
     rng = np.random.default_rng(0)
     x = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.float32, (4 * CAP // 256, 64))
     x.reshape(-1, TILE, 64)[:] = rng.normal(size=(TILE, 64)) + 3 * rng.normal(size=(4, 64))[np.arange(TILE) % 4]
-    words, env = [sys.executable, "-c", SCRIPT, tmp_path / "x.npy"], os.environ | {"OMP_NUM_THREADS": "2"}
+    words = [sys.executable, "-c", SCRIPT, tmp_path / "x.npy"]
+    env = os.environ | {"OMP_NUM_THREADS": "2"}
     done = subprocess.run(words, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

@@ -12,8 +12,8 @@ import gpuclust
 from gpuclust import PCA, FuzzyCMeans, GaussianMixture, KMeans
 from gpuclust.backends import cuda_backend
 from gpuclust.execution import chunking, stream
+from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Chunk
 from tests.execution.chunked import (
     MODELS,
     assert_agree,
@@ -26,17 +26,19 @@ from tests.execution.chunked import (
 from tests.marks import also_on_device
 from tests.samples import sample
 
-USUAL_LIMIT = chunking.SEEDED_WHOLE
+USUAL_LIMIT = chunking.MOST_MEMMAP_BYTES_FOR_SEEDING
 
 
 @pytest.fixture(autouse=True)
 def _all_rows_count_as_large(monkeypatch):
-    monkeypatch.setattr(chunking, "SEEDED_WHOLE", 0)
+    monkeypatch.setattr(chunking, "MOST_MEMMAP_BYTES_FOR_SEEDING", 0)
+    monkeypatch.setattr(chunking, "MOST_ARRAY_BYTES_FOR_SEEDING", 0)
 
 
 @pytest.mark.parametrize(("kind", "dtype"), [("duplicates", "f4"), ("shifted", "f8")])
 def test_kmeans_gives_the_same_bytes(backend, leave, mapped, kind, dtype):
-    x, weights = sample(kind, 201, 5, dtype), np.random.default_rng(0).random(201)
+    x = sample(kind, 201, 5, dtype)
+    weights = np.random.default_rng(0).random(201)
     start = with_empty_clusters(x)
     expected = kmeans_bytes(x, start, weights)
     leave(15_000)
@@ -89,7 +91,7 @@ def test_variances_keep_their_digits_across_chunks(leave_on_host, mapped):
 @pytest.mark.parametrize("init", ["k-means++", "random", lambda x, k, random_state: x[-k:]])
 def test_a_small_memmap_is_seeded_like_an_array(monkeypatch, leave_on_host, mapped, init, free):
     x = sample("normal", 300, 4)
-    monkeypatch.setattr(chunking, "SEEDED_WHOLE", USUAL_LIMIT)
+    monkeypatch.setattr(chunking, "MOST_MEMMAP_BYTES_FOR_SEEDING", USUAL_LIMIT)
     leave_on_host(free)
     one, other = (KMeans(9, init=init, n_init=1, random_state=0).fit(rows) for rows in (x, mapped(x)))
     assert_array_equal(one.cluster_centers_, other.cluster_centers_)
@@ -97,7 +99,7 @@ def test_a_small_memmap_is_seeded_like_an_array(monkeypatch, leave_on_host, mapp
 
 def test_a_cap_on_memory_does_not_change_a_start(backend, leave, monkeypatch, mapped):
     x = mapped(sample("normal", 300, 4))
-    monkeypatch.setattr(chunking, "SEEDED_WHOLE", USUAL_LIMIT)
+    monkeypatch.setattr(chunking, "MOST_MEMMAP_BYTES_FOR_SEEDING", USUAL_LIMIT)
     expected = KMeans(9, random_state=0).fit(x)
     leave(15_000)
     assert_array_equal(KMeans(9, random_state=0).fit(x).labels_, expected.labels_)
@@ -105,12 +107,12 @@ def test_a_cap_on_memory_does_not_change_a_start(backend, leave, monkeypatch, ma
 
 def test_rows_that_do_not_fit_for_seeding_are_refused(monkeypatch, leave_on_host, mapped):
     x = mapped(sample("normal", 300, 4))
-    monkeypatch.setattr(chunking, "SEEDED_WHOLE", USUAL_LIMIT)
+    monkeypatch.setattr(chunking, "MOST_MEMMAP_BYTES_FOR_SEEDING", USUAL_LIMIT)
     leave_on_host(3000)
     rows = chunking.in_chunks(Job(x, work=0), x)
     monkeypatch.setattr(stream.Stream, "fetch", Mock(side_effect=MemoryError))
     with pytest.raises(MemoryError, match="Seeding needs all 300 rows"):
-        rows.for_seeding()
+        rows.whole_for_seeding()
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -122,7 +124,8 @@ def test_parallel_seeding_finds_small_clusters_unaided(leave_on_host, mapped, se
 
 @pytest.mark.parametrize("init", ["k-means++", "random"])
 def test_seeding_and_refining_do_not_depend_on_free_memory(backend, leave, mapped, init):
-    x, fits = mapped(many_blobs(160, 6)[0]), []
+    x = mapped(many_blobs(160, 6)[0])
+    fits = []
     for free in (12_000, 10**9):
         leave(free)
         fits.append(KMeans(6, init=init, n_init=1, random_state=1).fit(x, sample_weight=np.linspace(1, 2, 160)))
@@ -141,7 +144,8 @@ def test_draws_are_uniform_and_follow_from_the_row(backend):
 
 
 def test_seeds_follow_the_weights(leave_on_host, mapped):
-    x, weights = mapped(np.arange(200.0)[:, None]), np.zeros(200)
+    x = mapped(np.arange(200.0)[:, None])
+    weights = np.zeros(200)
     weights[[3, 77, 150]] = 1
     leave_on_host(3000)
     for init in ("k-means++", "random"):
@@ -174,8 +178,11 @@ def test_every_kind_of_start(leave_on_host, mapped, model):
 
 def test_faults_are_placed_in_the_whole(leave_on_host, mapped):
     x = sample("normal", 300, 3)
-    model, weights, holed = KMeans(2, random_state=0).fit(x), np.ones(300), x.copy()
-    weights[250], holed[271, 2] = -1, np.nan
+    model = KMeans(2, random_state=0).fit(x)
+    weights = np.ones(300)
+    holed = x.copy()
+    weights[250] = -1
+    holed[271, 2] = np.nan
     leave_on_host(4000)
     for call in (model.predict, model.transform, PCA().fit):
         with pytest.raises(ValueError, match="NaN at row 271, column 2"):
@@ -202,7 +209,8 @@ def test_sparse_rows_on_a_small_gpu(cuda):
     x = sample("normal", 900, 24) * (np.random.default_rng(0).random((900, 24)) < 0.3)
     x[::2, 0] += 50
     x[:200] = 0  # Some chunks hold no value at all.
-    matrix, start = scipy.sparse.csr_array(x), with_empty_clusters(x[200:])[2:5]
+    matrix = scipy.sparse.csr_array(x)
+    start = with_empty_clusters(x[200:])[2:5]
 
     def results():
         seeded = KMeans(2, random_state=0).fit(matrix)
@@ -227,7 +235,8 @@ def test_the_other_methods_on_a_small_gpu(cuda, name):
 def test_running_out_of_memory_shrinks_the_chunk(cuda, monkeypatch, share):
     """The GPU claims to have room, as it may when another process is about to take it."""
     x = sample("blobs", 1500, 4)
-    expected, seeded = kmeans_bytes(x, x[:3]), KMeans(7, random_state=0).fit(x).inertia_
+    expected = kmeans_bytes(x, x[:3])
+    seeded = KMeans(7, random_state=0).fit(x).inertia_
     monkeypatch.setattr(type(cuda_backend()), "free_memory", lambda self: 2**30)
     cuda.memory = cuda.used + int(share * x.nbytes)
     assert kmeans_bytes(x, x[:3]) == expected
@@ -236,18 +245,22 @@ def test_running_out_of_memory_shrinks_the_chunk(cuda, monkeypatch, share):
 
 @also_on_device
 def test_memory_that_goes_during_a_fit(cuda, monkeypatch):
-    x, lloyd = sample("blobs", 600, 16), cuda_backend().centroids
-    expected, means, rounds, before = KMeans(3, init=x[:3]).fit(x), lloyd.means, [], cuda.used
+    x = sample("blobs", 600, 16)
+    expected = KMeans(3, init=x[:3]).fit(x)
+    centroids = cuda_backend().centroids
+    means = centroids.means
+    iterations = []
+    used_before = cuda.used
 
     def squeezed(*args):
-        rounds.append(None)
-        cuda.memory = cuda.memory if len(rounds) < 3 else min(cuda.memory, cuda.used + 3000)
+        iterations.append(None)
+        cuda.memory = cuda.memory if len(iterations) < 3 else min(cuda.memory, cuda.used + 3000)
         return means(*args)
 
-    monkeypatch.setattr(lloyd, "means", squeezed)
+    monkeypatch.setattr(centroids, "means", squeezed)
     cuda.forget_traffic()
     model = KMeans(3, init=x[:3]).fit(x)
-    assert sum(cuda.uploads) > 3 * x.nbytes and cuda.used == before
+    assert sum(cuda.uploads) > 3 * x.nbytes and cuda.used == used_before
     assert_array_equal(model.cluster_centers_, expected.cluster_centers_)
     assert model.inertia_ == expected.inertia_
 
@@ -265,13 +278,14 @@ def test_a_job_that_no_chunk_can_save_says_so(cuda):
 def test_the_chunks_that_fit_stay_on_the_gpu(cuda):
     x = sample("normal", 1000, 32)
     rows = stream.Stream(cuda_backend(), x)
-    assert list(rows.each(lambda chunk: len(chunk.x))) == [1000] and rows.whole()
+    assert list(rows.map(lambda chunk: len(chunk.x))) == [1000] and rows.at_hand()
     del rows
     cuda.memory = cuda.used + x.nbytes
-    rows, sent = stream.Stream(cuda_backend(), x), []
+    rows = stream.Stream(cuda_backend(), x)
+    sent = []
     for _ in range(2):
         cuda.forget_traffic()
-        assert_array_equal(np.concatenate(list(rows.each(lambda chunk: chunk.x.get()))), x)
+        assert_array_equal(np.concatenate(list(rows.map(lambda chunk: chunk.x.get()))), x)
         sent.append(sum(cuda.uploads) / x.nbytes)
     assert sent[0] == 1 and 0.6 < sent[1] < 0.75
 
@@ -279,7 +293,8 @@ def test_the_chunks_that_fit_stay_on_the_gpu(cuda):
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
 @also_on_device
 def test_the_reductions_stream_their_rows(cuda, metric):
-    x, y = sample("normal", 700, 8), sample("normal", 5, 8, seed=1)
+    x = sample("normal", 700, 8)
+    y = sample("normal", 5, 8, seed=1)
 
     def results():
         nearest, distances = gpuclust.pairwise_distances_argmin_min(x, y, metric=metric)

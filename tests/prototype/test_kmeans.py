@@ -9,8 +9,9 @@ from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from gpuclust import KMeans, use_backend
+from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.execution.rows import Rows
 from gpuclust.prototype.lloyd import lloyd
 from tests.oracle import distances as distance_oracle
 from tests.oracle import kmeans as oracle
@@ -89,12 +90,13 @@ def test_one_seed_gives_the_same_bytes(backend, monkeypatch):
 
 
 def test_any_chunking_gives_the_same_bytes(backend):
-    x, weights = sample("duplicates", 200, 5), np.random.default_rng(0).random(200)
+    x = sample("duplicates", 200, 5)
+    weights = np.random.default_rng(0).random(200)
     whole = Rows.place(Job(x, 0), x, weights)
     placed = whole.whole()
-    pieces = [Chunk(backend, placed.x[a:b], placed.weights[a:b]) for a, b in [(0, 1), (1, 78), (78, 200)]]
+    chunks = [Chunk(backend, placed.x[a:b], placed.weights[a:b]) for a, b in [(0, 1), (1, 78), (78, 200)]]
     start = backend.asarray(np.vstack([x[:4], x[:2] + 100]))  # Two clusters begin empty.
-    one, many = (lloyd(rows, start, 100, 0) for rows in (whole, Rows(pieces, whole.extent, whole.dtype)))
+    one, many = (lloyd(rows, start, 100, 0) for rows in (whole, Rows(chunks, whole.extent, whole.dtype)))
     assert_array_equal(backend.to_host(one.centers), backend.to_host(many.centers))
     assert_array_equal(backend.to_host(one.labels), backend.to_host(many.labels))
     assert (one.inertia, one.n_iter) == (many.inertia, many.n_iter)
@@ -129,7 +131,8 @@ def test_as_many_clusters_as_rows(backend, init):
 
 
 def test_whole_weights_act_as_repeats(backend):
-    x, repeats = sample("blobs", 100, 3, np.float32), np.arange(100) % 4
+    x = sample("blobs", 100, 3, np.float32)
+    repeats = np.arange(100) % 4
     weighted = KMeans(4, init=x[1:5], tol=0).fit(x, sample_weight=repeats)
     repeated = KMeans(4, init=x[1:5], tol=0).fit(np.repeat(x, repeats, axis=0))
     assert_array_equal(weighted.cluster_centers_, repeated.cluster_centers_)

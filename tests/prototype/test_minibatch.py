@@ -13,7 +13,8 @@ from tests.samples import sample, two_groups
 
 @pytest.mark.parametrize("weighted", [False, True])
 def test_partial_fit_matches_scikit_learn(backend, weighted):
-    x, weights = sample("blobs", 900, 5), np.arange(900) % 4 / 3 if weighted else np.ones(900)
+    x = sample("blobs", 900, 5)
+    weights = np.arange(900) % 4 / 3 if weighted else np.ones(900)
     ours, theirs = (
         kind(7, init=x[:7], n_init=1, reassignment_ratio=0)
         for kind in (MiniBatchKMeans, sklearn.cluster.MiniBatchKMeans)
@@ -50,7 +51,8 @@ def test_rows_of_no_weight_pull_on_nothing():
 
 
 def test_an_idle_centre_is_reassigned(backend):
-    x, start = two_groups(300, 2), [[0, 0], [20, 0], [1e3, 1e3]]
+    x = two_groups(300, 2)
+    start = [[0, 0], [20, 0], [1e3, 1e3]]
     assert MiniBatchKMeans(3, init=start, reassignment_ratio=0).partial_fit(x).cluster_centers_.max() == 1e3
     assert MiniBatchKMeans(3, init=start, random_state=0).partial_fit(x).cluster_centers_.max() < 30
 
@@ -58,7 +60,8 @@ def test_an_idle_centre_is_reassigned(backend):
 def test_a_pickled_model_carries_on_alike_and_earlier_centres_stay_put():
     x = sample("blobs", 600, 3)
     model = MiniBatchKMeans(9, reassignment_ratio=0.5, random_state=0).partial_fit(x[:300])
-    copy, earlier = pickle.loads(pickle.dumps(model)), model.cluster_centers_
+    copy = pickle.loads(pickle.dumps(model))
+    earlier = model.cluster_centers_
     model.partial_fit(x[300:])
     assert_array_equal(copy.cluster_centers_, earlier)
     assert_array_equal(copy.partial_fit(x[300:]).cluster_centers_, model.cluster_centers_)

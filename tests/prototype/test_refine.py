@@ -34,7 +34,8 @@ def test_a_given_start_is_plain_lloyd():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_refining_never_hurts(kind):
-    x, weights = sample(kind, 500, 4), np.arange(500) % 3
+    x = sample(kind, 500, 4)
+    weights = np.arange(500) % 3
     for seed in range(3):
         models = (KMeans(12, init="random", n_init=1, refine=flag, random_state=seed) for flag in (False, True))
         plain, refined = (model.fit(x, sample_weight=weights) for model in models)
@@ -45,7 +46,8 @@ def test_refining_never_hurts(kind):
 @pytest.mark.parametrize("name", ["s1", "a3", "unbalance", "birch1"])
 def test_defaults_find_every_cluster_of_the_benchmarks(data_dir, name):
     table = pd.read_csv(data_dir / "benchmarks" / f"{name}.csv.gz")
-    x, truth = table[["x", "y"]].to_numpy(float), table.groupby("label")[["x", "y"]].mean().to_numpy()
+    x = table[["x", "y"]].to_numpy(float)
+    truth = table.groupby("label")[["x", "y"]].mean().to_numpy()
     best = KMeans(len(truth), init=truth).fit(x).inertia_
     models = [KMeans(len(truth), random_state=seed).fit(x) for seed in range(20)]
     found = [len(set(distances.nearest(m.cluster_centers_, truth))) == len(truth) for m in models]

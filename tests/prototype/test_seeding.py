@@ -8,12 +8,13 @@ from scipy.spatial.distance import cdist
 
 from gpuclust import kmeans_plusplus, use_backend
 from gpuclust.backends import numpy_backend
+from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.execution.rows import Rows
 from gpuclust.progress import silent
 from gpuclust.prototype.seeding import pooled
 from gpuclust.prototype.seeding.plusplus import plusplus_centers, random_rows
-from gpuclust.prototype.seeding.pooled import batched_rows
+from gpuclust.prototype.seeding.pooled import pooled_plusplus_rows
 from tests.oracle.distances import reference_sums
 from tests.samples import sample
 
@@ -23,12 +24,14 @@ from tests.samples import sample
     ("n", "d", "dtype"), [(1100, 2, np.float32), (530, 37, np.float32), (300, 9, np.float64), (520, 17, np.float64)]
 )
 def test_steps_follow_the_definition(backend, n, d, dtype, weighted):
-    rng, x = np.random.default_rng(0), sample("blobs", n, d, dtype)
+    rng = np.random.default_rng(0)
+    x = sample("blobs", n, d, dtype)
     weights = rng.integers(0, 4, n) / 2 if weighted else np.ones(n)
     seeds = backend.centroids.plusplus(backend.asarray(x), backend.asarray(weights) if weighted else None, 7)
     closest = reference_sums(x, x[7:8])[:, 0]
     for _ in range(9):
-        uniforms, running = rng.random(5), np.cumsum(closest * weights)
+        uniforms = rng.random(5)
+        running = np.cumsum(closest * weights)
         drawn = seeds.draw(backend.asarray(uniforms))
         expected = np.searchsorted(running, uniforms * running[-1], side="right")
         assert_array_equal(backend.to_host(drawn), expected)
@@ -71,39 +74,43 @@ def test_keeping_the_tiles_changes_no_choice(monkeypatch, d, dtype):
         assert_array_equal(kmeans_plusplus(x, 25, random_state=0)[1], kept)
 
 
-def seeds_in_batches(backend, x, k, weights=None):
+def pooled_seeds(backend, x, k, weights=None):
     x = x if x.dtype in backend.row_dtypes else x.astype(np.float32)
     chunk = Chunk(backend, backend.asarray(x), None if weights is None else backend.asarray(weights))
-    return backend.to_host(batched_rows(chunk, backend.asarray([1], np.int32), k, np.random.default_rng(0), silent))
+    return backend.to_host(
+        pooled_plusplus_rows(chunk, backend.asarray([1], np.int32), k, np.random.default_rng(0), silent)
+    )
 
 
 @pytest.mark.parametrize(
     ("kind", "d", "dtype"), [("lattice", 3, "f4"), ("outlier", 6, "f8"), ("blobs", 20, "f4"), ("normal", 2, "f2")]
 )
-def test_batches_are_the_same_on_every_backend_and_never_repeat_a_row(backend, kind, d, dtype):
-    x, weights = sample(kind, 300, d, dtype), np.arange(300) % 3 / 2
-    chosen = seeds_in_batches(backend, x, 25, weights)
-    assert_array_equal(chosen, seeds_in_batches(numpy_backend(), x, 25, weights))
+def test_pooled_seeds_are_the_same_on_every_backend_and_never_repeat_a_row(backend, kind, d, dtype):
+    x = sample(kind, 300, d, dtype)
+    weights = np.arange(300) % 3 / 2
+    chosen = pooled_seeds(backend, x, 25, weights)
+    assert_array_equal(chosen, pooled_seeds(numpy_backend(), x, 25, weights))
     assert len(np.unique(x[chosen], axis=0)) == 25 and weights[chosen].all()
 
 
-def test_batches_take_every_distinct_row_before_any_repeats(backend):
+def test_pooled_seeds_take_every_distinct_row_before_any_repeats(backend):
     x = np.repeat(sample("shifted", 6, 3, np.float32), 20, axis=0)
-    chosen = seeds_in_batches(backend, x, 9)
+    chosen = pooled_seeds(backend, x, 9)
     assert len(chosen) == 9 and len(np.unique(x[chosen[:6]], axis=0)) == 6
 
 
 @pytest.mark.parametrize("d", [2, 40])
-def test_batches_give_tight_groups_of_any_size_one_seed_each(d):
+def test_pools_give_tight_groups_of_any_size_one_seed_each(d):
     rng = np.random.default_rng(d)
     groups = np.repeat(np.arange(200), np.r_[3000, 1000, rng.integers(5, 100, 198)])
     x = 1e4 * rng.normal(size=(200, d))[groups] + rng.normal(size=(len(groups), d))
-    assert len(set(groups[seeds_in_batches(numpy_backend(), x, 200)])) == 200
+    assert len(set(groups[pooled_seeds(numpy_backend(), x, 200)])) == 200
 
 
 @pytest.mark.parametrize(("kind", "d"), [("normal", 2), ("normal", 30), ("blobs", 8)])
-def test_batches_cost_no_more_than_scikit_learns_seeds_in_a_few_passes(monkeypatch, kind, d):
-    x, passes = sample(kind, 6000, d), Mock(wraps=pooled._squared_distances)
+def test_pooled_seeds_cost_no_more_than_scikit_learns_in_a_few_passes(monkeypatch, kind, d):
+    x = sample(kind, 6000, d)
+    passes = Mock(wraps=pooled._squared_distances)
     monkeypatch.setattr(pooled, "_squared_distances", passes)
     ours = plusplus_centers(Rows.place(Job(x, 0), x), 256, np.random.default_rng(0))
     theirs, _ = sklearn.cluster.kmeans_plusplus(x, 256, random_state=0)

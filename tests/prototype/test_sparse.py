@@ -1,6 +1,7 @@
 """Sparse rows give what the same rows give when dense."""
 
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -8,6 +9,10 @@ import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuclust import KMeans, MiniBatchKMeans, kmeans_plusplus
+from gpuclust.execution.job import Job
+from gpuclust.execution.rows import Rows
+from gpuclust.inputs.csr import as_sparse_rows
+from gpuclust.prototype.lloyd import lloyd
 from tests.oracle import distances as oracle
 
 
@@ -26,7 +31,8 @@ def documents(kind, n=120, d=75, dtype=np.float64):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("kind", ["topics", "binary", "unit", "offset"])
 def test_kmeans_gives_the_dense_bytes(backend, kind, dtype):
-    x, weights = documents(kind, dtype=dtype), np.arange(120) % 3 / 2 if kind == "topics" else None
+    x = documents(kind, dtype=dtype)
+    weights = np.arange(120) % 3 / 2 if kind == "topics" else None
     matrix = scipy.sparse.csr_array(x)
     sparse, dense = (KMeans(19, init=x[:19]).fit(rows, sample_weight=weights) for rows in (matrix, x))
     assert_array_equal(sparse.cluster_centers_, dense.cluster_centers_, strict=True)
@@ -59,7 +65,8 @@ def test_any_format_is_read_and_left_alone():
     csr = scipy.sparse.csr_matrix(x)
     halves = np.repeat(csr.data / 2, 2)[::-1], np.repeat(csr.indices, 2)[::-1], 2 * (csr.nnz - csr.indptr[::-1])
     untidy = scipy.sparse.csr_matrix(halves, shape=x.shape)  # Rows in reverse, with unsorted and repeated entries.
-    columns, expected = untidy.indices.copy(), KMeans(4, init=x[:4]).fit(x).cluster_centers_
+    columns = untidy.indices.copy()
+    expected = KMeans(4, init=x[:4]).fit(x).cluster_centers_
     for form in csr.tocoo(), csr.tocsc(), csr.tolil(), untidy:
         assert_array_equal(KMeans(4, init=x[:4]).fit(form).cluster_centers_, expected)
     assert_array_equal(untidy.indices, columns)
@@ -69,6 +76,17 @@ def test_a_callable_start_is_given_a_sparse_matrix():
     x = documents("topics")
     model = KMeans(4, init=lambda X, k, random_state: X[:k].toarray(), n_init=1).fit(scipy.sparse.csr_array(x))
     assert_array_equal(model.labels_, KMeans(4, init=x[:4]).fit(x).labels_)
+
+
+def test_a_chunk_is_freed_without_the_garbage_collector():
+    """A stream counts on that, before it brings the next one."""
+    x = documents("topics")
+    matrix = as_sparse_rows(scipy.sparse.csr_array(x))
+    rows = Rows.place(Job(matrix, 0), matrix)
+    lloyd(rows, x[:4], 100, 0)
+    chunk = weakref.ref(rows.whole())
+    del rows
+    assert chunk() is None
 
 
 def test_a_matrix_of_zeros(backend):

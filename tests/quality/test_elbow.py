@@ -9,7 +9,7 @@ from sklearn.datasets import make_blobs
 from gpuclust import elbow
 from gpuclust.execution.job import Job
 from gpuclust.execution.rows import Rows
-from gpuclust.quality.elbow_fits import Series
+from gpuclust.quality.elbow_fits import KMeansPath
 from gpuclust.quality.elbow_scores import Judge
 from tests.oracle.distances import reference_sums
 from tests.samples import sample
@@ -17,13 +17,19 @@ from tests.samples import sample
 
 def separated(k, d, seed, each=60):
     """Unit blobs of unequal sizes, at random places that are at least 10 apart."""
-    rng, centers = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    centers = []
     while len(centers) < k:
         center = rng.uniform(0, 25 * k ** (1 / d), d)
         if all(np.linalg.norm(center - other) >= 10 for other in centers):
             centers.append(center)
     x = np.repeat(centers, rng.integers(each // 2, 2 * each, k), axis=0)
     return x + rng.normal(size=x.shape)
+
+
+def rough_fits(job, x, ks):
+    rows = Rows.place(job, x)
+    return KMeansPath(rows, rows, np.random.default_rng(0)).rough_fits(ks)
 
 
 def test_three_blobs(backend):
@@ -84,9 +90,9 @@ def test_says_when_there_is_no_structure(draw, scales, n):
 
 @pytest.mark.parametrize(("d", "ks"), [(2, [3]), (2, [2, 3, 7, 40]), (70, range(20, 32))])
 def test_silhouettes_are_exact_however_they_are_measured(d, ks):
-    x, rng = sample("blobs", 500, d, np.float32), np.random.default_rng(0)
+    x = sample("blobs", 500, d, np.float32)
     job = Job(x, 0)
-    solutions = {len(fit.centers): fit for fit in Series(*[Rows.place(job, x)] * 2, rng).rough_fits(ks)}
+    solutions = {len(fit.centers): fit for fit in rough_fits(job, x, ks)}
     found = {len(fit.solution.centers): fit.silhouette for fit in Judge(job, x).each(solutions.values())}
     expected = {k: sklearn.metrics.silhouette_score(x.astype(float), fit.labels) for k, fit in solutions.items()}
     assert found == pytest.approx(expected, abs=1e-5)
@@ -124,7 +130,8 @@ def test_a_far_row_outside_the_sample_gets_its_own_cluster():
 def test_no_seed_loses_a_small_far_group(d, sizes, gaps):
     groups = np.repeat(np.arange(len(sizes) + 1), [20_000, *sizes])
     x = sample("normal", len(groups), d) + np.array([0, *gaps])[groups, None]
-    k, inertia = len(sizes) + 1, sum(x[groups == j].var(axis=0).sum() * (groups == j).sum() for j in set(groups))
+    k = len(sizes) + 1
+    inertia = sum(x[groups == j].var(axis=0).sum() * (groups == j).sum() for j in set(groups))
     for seed in range(8):
         result = elbow(x, range(1 + seed % 2, 7), sample_size=500, random_state=seed)
         assert (result.best_k, result.structured, result.try_more) == (k, True, False)
@@ -132,10 +139,11 @@ def test_no_seed_loses_a_small_far_group(d, sizes, gaps):
 
 
 @pytest.mark.parametrize("together", [1, 2])
-def test_clusters_outside_the_sample_are_judged_too(backend, together):
+def test_clusters_outside_the_sample_are_scored_too(backend, together):
     x = np.vstack([separated(2, 2, seed=0), sample("normal", 4, 2) + 500, [[-900, 0]]])
-    job, n = Job(x, 0), len(x)
-    (solution,) = Series(*[Rows.place(job, x)] * 2, np.random.default_rng(0)).rough_fits([4])
+    job = Job(x, 0)
+    n = len(x)
+    (solution,) = rough_fits(job, x, [4])
     assert sorted(solution.weights)[:2] == [1, 4]
     expected = sklearn.metrics.silhouette_score(x, backend.to_host(solution.labels))
     for fit in Judge(job, job.move(x), np.arange(n - 5)).each([solution] * together):

@@ -7,27 +7,31 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.protocol import Array
-from gpuclust.execution.csr import to_scipy
+from gpuclust.backends.protocol.csr import CsrRows
+from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.execution.rows import Rows
+from gpuclust.execution.sparse_chunk import to_scipy
 from gpuclust.inputs.arrays import as_floats, as_rows, result_dtype, stays_integer
 from gpuclust.inputs.parameters import check_choice, check_count
 from gpuclust.progress import Report, silent
-from gpuclust.prototype.seeding.kmeans_parallel import drawn_rows
+from gpuclust.prototype.seeding.kmeans_parallel import sample_rows
 from gpuclust.prototype.seeding.plusplus import plusplus_centers, random_centers
 
 _SAMPLE_VALUES = 2**22  # What a callable is given of rows on Dask.
 
 
 class Starts:
-    """Where the runs of a fit on `x` begin. `count` is how many there are; `given` is the array passed, if any."""
+    """Draws the starting centres of a fit on `x`. `count` is how many starts; `given` is the array passed, if any."""
 
     def __init__(self, init: Any, n_init: Any, x: Array, k: int, usual_random_count: int) -> None:
-        self._init, self._x, self._shape, self._dtype = init, x, (k, x.shape[1]), result_dtype(x)
-        named = check_choice(init, "init", ("k-means++", "random")) if isinstance(init, str) else None
-        self.given = None if named or callable(init) else self._checked(init)
+        self._init = init
+        self._x = x
+        self._k = k
+        method = check_choice(init, "init", ("k-means++", "random")) if isinstance(init, str) else None
+        self.given = None if method or callable(init) else self._checked(init)
         if isinstance(n_init, str) and n_init == "auto":
-            n_init = 1 if named == "k-means++" else usual_random_count
+            n_init = 1 if method == "k-means++" else usual_random_count
         count = check_count(n_init, "n_init")
         self.count = count if self.given is None else 1  # A given start always ends the same way.
 
@@ -35,20 +39,31 @@ class Starts:
         self, job: Job, rows: Rows, chunk: Chunk | None, rng: np.random.Generator, report: Report = silent
     ) -> Array:
         """Return centres for `rows`, chosen from those in `chunk`, or from all."""
-        k, centers = self._shape[0], self.given
-        among = rows if chunk is None else Rows([chunk], rows.extent, rows.dtype)
+        if self.given is not None:
+            return job.move(self.given, rows.center_dtype)
         if callable(self._init):
+            return job.move(self._from_callable(job, rows, chunk, rng), rows.center_dtype)
+        if chunk is not None:
+            rows = Rows([chunk], rows.extent, rows.dtype)
+        if self._init == "random":
+            return random_centers(rows, self._k, rng)
+        return plusplus_centers(rows, self._k, rng, report)
+
+    def _from_callable(self, job: Job, rows: Rows, chunk: Chunk | None, rng: np.random.Generator) -> Array:
+        if job.on_dask:
+            x = sample_rows(rows, max(3 * self._k, _SAMPLE_VALUES // rows.n_features), rng)
+        else:
             x = self._x if chunk is None else chunk.x
-            x = drawn_rows(rows, max(3 * k, _SAMPLE_VALUES // rows.n_features), rng) if job.on_dask else x
-            x = as_floats(x, "X") if stays_integer(x) else x  # Differences of bytes would wrap around.
-            x, state = to_scipy(x) if job.sparse else job.deliver(x), rng.integers(2**32)
-            centers = job.place(self._checked(self._init(x, k, random_state=np.random.RandomState(state))), "init")[0]
-        if centers is not None:
-            return job.move(centers, rows.center_dtype)
-        return random_centers(among, k, rng) if self._init == "random" else plusplus_centers(among, k, rng, report)
+        if stays_integer(x):
+            x = as_floats(x, "X")  # Differences of bytes would wrap around.
+        x = to_scipy(x) if isinstance(x, CsrRows) else job.deliver(x)
+        centers = self._init(x, self._k, random_state=np.random.RandomState(rng.integers(2**32)))
+        placed, _ = job.place(self._checked(centers), "init")
+        return placed
 
     def _checked(self, init: Any) -> Array:
         centers = as_rows(init, "init")
-        if centers.shape != self._shape:
-            raise ValueError(f"init has shape {centers.shape}, but (n_clusters, n_features) is {self._shape}.")
-        return centers.astype(self._dtype)
+        shape = self._k, self._x.shape[1]
+        if centers.shape != shape:
+            raise ValueError(f"init has shape {centers.shape}, but (n_clusters, n_features) is {shape}.")
+        return centers.astype(result_dtype(self._x))

@@ -13,65 +13,81 @@ from numpy.typing import NDArray
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
-from gpuclust.execution.rows import Chunk
+from gpuclust.execution.chunk import Chunk
 from gpuclust.inputs.arrays import result_dtype
 from gpuclust.progress import Report
 from gpuclust.sequential.greedy import greedy_seeds
 
+_GROWTH = 4  # A pass multiplies the seeds by at most this.
 _DRAWS_PER_SEED = 8  # A cluster that has no seed yet then gets several, and stands out.
 _NEIGHBORS = 16  # About as many rows of a pool as are nearer to one of them than its seed is.
 _LEAST_COST_LEFT = 1 / 16  # Below this share of its cost, a pool says too little about the rows that still lack a seed.
 _SMALL_POOL = 2**22  # Values. A larger pool takes at most a quarter of the rows, as its search copies it.
 
 
-def batched_rows(chunk: Chunk, first: Array, k: int, rng: np.random.Generator, report: Report) -> Array:
-    """Return `k` rows, beginning with `first`. Rows repeat only if too few differ."""
-    backend, xp, (n, d) = chunk.backend, chunk.backend.xp, chunk.x.shape
-    batches, count, closest = [first], len(first), xp.full(n, np.inf)
-    while count < k:
+def pooled_plusplus_rows(chunk: Chunk, first: Array, k: int, rng: np.random.Generator, report: Report) -> Array:
+    """Return the indices of `k` dense rows, beginning with `first`. Rows repeat only if too few differ."""
+    backend = chunk.backend
+    xp = backend.xp
+    n, d = chunk.x.shape
+    most_draws = max(n // 4, _SMALL_POOL // d, 1)
+    batches = [first]
+    n_seeds = len(first)
+    closest = xp.full(n, np.inf)
+    while n_seeds < k:
         xp.minimum(closest, _squared_distances(chunk, batches[-1]), out=closest)
-        goal = k if 2 * count >= k else min(4 * count, -(-k // 2))
-        n_draws = min(_DRAWS_PER_SEED * goal, max(n // 4, _SMALL_POOL // d, 1))
-        pool, draws = _draw(backend, closest if chunk.weights is None else closest * chunk.weights, n_draws, rng)
-        if not len(pool):
-            return xp.concatenate([*batches, first.take(xp.zeros(k - count, np.int32))])
-        batches.append(_best_of_pool(chunk, backend.asarray(pool), draws, closest, goal - count))
-        count += len(batches[-1])
-        report("Seeding", count, k)
+        # The seeds grow to half of k, and then to all of it.
+        goal = k if 2 * n_seeds >= k else min(_GROWTH * n_seeds, (k + 1) // 2)
+        pool, draws = _draw_pool(backend, chunk.times_weights(closest), min(_DRAWS_PER_SEED * goal, most_draws), rng)
+        if not len(pool):  # Every row lies on a seed.
+            return xp.concatenate([*batches, first.take(xp.zeros(k - n_seeds, np.int32))])
+        batches.append(_best_of_pool(chunk, backend.asarray(pool), draws, closest, goal - n_seeds))
+        n_seeds += len(batches[-1])
+        report("Seeding", n_seeds, k)
     return xp.concatenate(batches)
 
 
 def _squared_distances(chunk: Chunk, seeds: Array) -> Array:
-    pairwise, x = chunk.backend.pairwise, chunk.x
-    centers = chunk.backend.asarray(x.take(seeds, axis=0), result_dtype(x))
-    return pairwise.paired(x, centers, pairwise.argmin(x, centers, SQEUCLIDEAN), SQEUCLIDEAN)
+    centers = _as_floats(chunk, seeds)
+    return chunk.squared_distances(centers, chunk.nearest(centers))
 
 
-def _draw(backend: Backend, costs: Array, count: int, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
-    """Return rows in a random order, and how many of `count` stratified draws fell on each. None has no cost."""
+def _as_floats(chunk: Chunk, rows: Array) -> Array:
+    return chunk.backend.asarray(chunk.x.take(rows, axis=0), result_dtype(chunk.x))
+
+
+def _draw_pool(backend: Backend, costs: Array, count: int, rng: np.random.Generator) -> tuple[NDArray, NDArray]:
+    """Return rows in a random order, and how many of `count` stratified draws fell on each. All have some cost."""
     largest = backend.linalg.extent(costs).largest
     if largest == 0:
         return np.empty(0, np.int32), np.empty(0)
-    running = (costs / largest * float(2**52 // len(costs))).astype(np.int64).cumsum()
-    total = int(running[-1])
-    targets = np.minimum(((np.arange(count) + rng.random(count)) / count * total).astype(np.int64), total - 1)
-    drawn = backend.to_host(backend.xp.searchsorted(running, backend.asarray(targets), side="right"))
+    integer_costs = (costs / largest * float(2**52 // len(costs))).astype(np.int64)
+    running_cost = integer_costs.cumsum()
+    total = int(running_cost[-1])
+    quantiles = (np.arange(count) + rng.random(count)) / count
+    targets = np.minimum((quantiles * total).astype(np.int64), total - 1)
+    drawn = backend.to_host(backend.xp.searchsorted(running_cost, backend.asarray(targets), side="right"))
     rows, draws = np.unique(drawn, return_counts=True)
     order = rng.permutation(len(rows))
     return rows[order].astype(np.int32), draws[order]
 
 
 def _best_of_pool(chunk: Chunk, pool: Array, draws: NDArray, closest: Array, count: int) -> Array:
-    backend, size = chunk.backend, len(pool)
-    index = backend.neighbors.index(backend.asarray(chunk.x.take(pool, axis=0), result_dtype(chunk.x)), SQEUCLIDEAN)
-    lists = index.kneighbors(index.x, backend.xp.arange(size, dtype=np.int32), min(_NEIGHBORS, size))
-    # Each backend's index has its own order, which must not show.
-    positions = backend.xp.empty(size, np.int32)
-    positions[index.order] = backend.xp.arange(size, dtype=np.int32)
-    neighbors = backend.to_host(index.order.take(lists[0].take(positions, axis=0)))
-    sums = backend.to_host(lists[1].take(positions, axis=0))
-
+    backend = chunk.backend
+    neighbors, squared_distances = _kneighbors(backend, _as_floats(chunk, pool))
     costs = backend.to_host(closest.take(pool))
     weights = draws * (costs.min() / costs)
-    floor = _LEAST_COST_LEFT * draws.sum() * costs.min()
-    return pool.take(backend.asarray(greedy_seeds(neighbors, sums, costs, weights, count, floor)))
+    target_cost = _LEAST_COST_LEFT * draws.sum() * costs.min()
+    return pool.take(backend.asarray(greedy_seeds(neighbors, squared_distances, costs, weights, count, target_cost)))
+
+
+def _kneighbors(backend: Backend, x: Array) -> tuple[NDArray, NDArray]:
+    """Return each row's nearest rows and its squared distances to them, on the host."""
+    n = len(x)
+    index = backend.neighbors.index(x, SQEUCLIDEAN)
+    lists = index.kneighbors(index.x, backend.xp.arange(n, dtype=np.int32), min(_NEIGHBORS, n))
+    # Each backend's index has its own order, which must not show.
+    positions = backend.xp.empty(n, np.int32)
+    positions[index.order] = backend.xp.arange(n, dtype=np.int32)
+    neighbors = index.order.take(lists[0].take(positions, axis=0))
+    return backend.to_host(neighbors), backend.to_host(lists[1].take(positions, axis=0))
