@@ -1,8 +1,8 @@
 """Where a call runs, and how a method reaches rows that may not fit there.
 
 A `Job` picks a backend for one call, checks and places the input, and hands the results back. An iterative method then
-sees its data as `Rows`: consecutive *chunks*, each on one backend. It sends a *step* to every chunk and adds up what
-comes back, and so is written once for all three places where the rows can be:
+sees its data as `Rows`: consecutive *chunks*, each on one backend. It sends a *step* to every chunk and adds
+up what comes back, and so is written once for all three places where the rows can be:
 
     Rows           in the backend's memory, as one chunk
     StreamedRows   on the host, or in a memmap; a `Stream` keeps the chunks that fit, and sends the rest in every pass
