@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 
+from gpuclust import tuning_soft as tuning
 from gpuclust.backends import to_host
-from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.moments import Moments
+from gpuclust.backends.protocol.soft import FuzzyStep
 from gpuclust.distances import memberships_of
 from gpuclust.execution.chunking import in_chunks
 from gpuclust.execution.job import Job
@@ -30,80 +31,100 @@ from gpuclust.inputs.parameters import (
 )
 from gpuclust.progress import Report, progress
 from gpuclust.prototype.centroids import CentroidModel
-from gpuclust.prototype.collapse import cluster_weights, describe_collapse, squared_gaps
+from gpuclust.prototype.collapse import cluster_weights, describe_fuzzy_collapse, squared_gaps
 from gpuclust.prototype.lloyd import nearest_labels
 from gpuclust.prototype.seeding.init import Starts
-from gpuclust.prototype.seeding.soft_init import kmeans_start, random_memberships
+from gpuclust.prototype.seeding.soft_init import kmeans_start, random_fuzzy_start
 from gpuclust.warn import warn
 
-_USUAL_ROUNDS = 30
-_LIGHTEST = 2.0**-70  # A centre with less weight may have lost some to the underflow of float32.
-_SMALL_SHARE = 1 / 3  # Of the mean weight of a cluster.
+_LEAST_FLOAT32_M = 1.1  # Nearer to 1, the memberships' power would magnify the rounding of float32.
+_LEAST_FLOAT32_MASS = 2.0**-70  # A centre with less weight may have lost some to underflow.
+_MOST_FLOAT32_RADII = 2.0**10  # From the origin. Farther out, a centre's small moves would round away.
+_SMALL_CLUSTER = 1 / 3  # Of the mean weight of a cluster.
 
 
-class Partition(NamedTuple):
+class FuzzyPartition(NamedTuple):
     centers: NDArray[Any]
-    moments: Moments  # About these centres.
+    step: FuzzyStep  # At these centres.
     n_iter: int
     converged: bool
 
-    @property
-    def objective(self) -> float:
-        return float(self.moments.tallies[0])
 
-
-def fuzzy_c_means(rows: Rows, start: NDArray[Any], m: float, max_iter: int, tol: float, report: Report) -> Partition:
-    """Move each centre to the mean of the rows, weighted by membership^m, until no membership moves by over `tol`."""
-    centers: NDArray[Any] = start.astype(rows.dtype)
-    moments, n_iter, converged = weigh(rows, centers, m), 0, False
-    if _are_coarse(centers, moments):
-        centers = start.astype(np.float64)
-        moments = weigh(rows, centers, m)
+def fuzzy_c_means(
+    rows: Rows, start: NDArray[Any], m: float, max_iter: int, tol: float, report: Report
+) -> FuzzyPartition:
+    """Alternate between memberships and centres, until no membership moves by more than `tol`."""
+    centers, step = _first_step(rows, start, m)
+    n_iter = 0
+    converged = False
     while n_iter < max_iter and not converged:
-        mass = moments.mass[:, None]
-        before, centers = centers, (centers + moments.first / (mass + (mass == 0))).astype(centers.dtype)
-        moments = weigh(rows, centers, m, before, tol)
-        n_iter, converged = n_iter + 1, not moments.tallies[2] and not _are_parting(before, centers, moments)
+        old_centers = centers
+        centers = update_centers(centers, step.moments)
+        step = update_memberships(rows, centers, m, old_centers, tol)
+        converged = not step.any_moved and not _are_separating(old_centers, centers, step)
+        n_iter += 1
         report("Fuzzy c-means", n_iter, max_iter)
+
     if centers.dtype != rows.dtype:
         centers = centers.astype(rows.dtype)
-        moments = weigh(rows, centers, m)
-    return Partition(centers, moments, n_iter, converged)
+        step = update_memberships(rows, centers, m)
+    return FuzzyPartition(centers, step, n_iter, converged)
 
 
-def weigh(rows: Rows, centers: NDArray[Any], m: float, before: NDArray[Any] | None = None, tol: float = 0) -> Moments:
-    """Run `Soft.fuzzy_step` over all the rows: in float32 if rows and centres are, and it proves to be enough."""
-    if rows.center_dtype == centers.dtype == np.float32 and m >= 1.1 and rows.extent.moderate:
+def update_centers(centers: NDArray[Any], moments: Moments) -> NDArray[Any]:
+    """Move each centre to the mean of the rows, weighted by membership^m. One with no weight stays."""
+    mass = np.where(moments.mass == 0, 1, moments.mass)
+    return (centers + moments.first / mass[:, None]).astype(centers.dtype)
+
+
+def update_memberships(
+    rows: Rows, centers: NDArray[Any], m: float, old_centers: NDArray[Any] | None = None, tol: float = 0
+) -> FuzzyStep:
+    """Find every row's memberships, and keep only their sums. That is done in float32 where it proves to be enough."""
+    if rows.center_dtype == centers.dtype == np.float32 and m >= _LEAST_FLOAT32_M and rows.extent.moderate:
         with np.errstate(all="ignore"):
-            moments = rows.total(_round, centers, m, before, tol, np.float32)
-            if moments.mass.min() > _LIGHTEST and math.isfinite(moments.table.sum() + moments.tallies[0]):
-                return moments
-    return rows.total(_round, centers, m, before, tol, np.float64)
+            step = rows.total(_fuzzy_step, centers, m, old_centers, tol, np.float32)
+            if _stayed_in_range(step):
+                return step
+    return rows.total(_fuzzy_step, centers, m, old_centers, tol, np.float64)
 
 
-def _are_coarse(centers: NDArray[Any], moments: Moments) -> bool:
-    """Tell whether float32 centres lie so many cluster radii from the origin that small moves would round away."""
-    if centers.dtype != np.float32:
-        return False
-    sizes = np.sort(np.abs(centers).max(axis=1))
-    return bool(float(sizes[len(sizes) // 2]) ** 2 * moments.mass.sum() > 2.0**20 * moments.tallies[0])
+def _stayed_in_range(step: FuzzyStep) -> bool:
+    mass = step.moments.mass
+    everything = mass.sum() + step.moments.first.sum() + step.objective
+    return mass.min() > _LEAST_FLOAT32_MASS and math.isfinite(everything)
 
 
-def _are_parting(before: NDArray[Any], centers: NDArray[Any], moments: Moments) -> bool:
-    """Tell whether centres that huddle together are still on the move, for how close they are.
+def _first_step(rows: Rows, start: NDArray[Any], m: float) -> tuple[NDArray[Any], FuzzyStep]:
+    """Return the start in the dtype that the iterations need, and the step there."""
+    centers: NDArray[Any] = start.astype(rows.dtype)
+    step = update_memberships(rows, centers, m)
+    if centers.dtype == np.float32:
+        magnitudes = np.sort(np.abs(centers).max(axis=1))
+        median = float(magnitudes[len(magnitudes) // 2])
+        # The objective over the mass is the squared radius of a cluster.
+        if median**2 * step.moments.mass.sum() > _MOST_FLOAT32_RADII**2 * step.objective:
+            centers = start.astype(np.float64)
+            step = update_memberships(rows, centers, m)
+    return centers, step
 
-    Random memberships put every centre at the mean, give or take 1 / √n. Memberships hardly change until they part.
+
+def _are_separating(old_centers: NDArray[Any], centers: NDArray[Any], step: FuzzyStep) -> bool:
+    """Tell whether centres that lie close together are still on the move, for how close they are.
+
+    Random memberships put every centre at the mean, give or take 1 / √n. Memberships hardly change until they separate.
     """
-    spread = centers.var(axis=0, dtype=np.float64).sum()
-    move = np.square(centers - before, dtype=np.float64).sum() / len(centers)
-    mass, objective = moments.mass.sum(), moments.tallies[0]
-    return bool(1e-12 * objective < mass * spread < 0.1 * objective and move > 1e-4 * spread)
+    variance = centers.var(axis=0, dtype=np.float64).sum()
+    mean_squared_move = np.square(centers - old_centers, dtype=np.float64).sum() / len(centers)
+    between_centers = step.moments.mass.sum() * variance
+    close_but_distinct = 1e-12 * step.objective < between_centers < 0.1 * step.objective
+    return bool(close_but_distinct and mean_squared_move > 1e-4 * variance)
 
 
-def _may_be_stranded(rows: Rows, partition: Partition, m: float) -> bool:
+def _may_waste_a_center(rows: Rows, partition: FuzzyPartition, m: float) -> bool:
     """Tell whether a centre sits on a small group, and might do more good elsewhere.
 
-    K-means gives a far group its own centre sooner than the fuzzy objective would, and no round can take it away.
+    K-means gives a far group its own centre sooner than the fuzzy objective would, and no iteration can take it away.
     Without it, the group's rows cost at least (k − 1)^(1 − m) times their squared distance to the next centre.
     If that is more than the whole objective, the centre is where it belongs.
     """
@@ -111,10 +132,11 @@ def _may_be_stranded(rows: Rows, partition: Partition, m: float) -> bool:
     if k < 2:
         return False
     weights = cluster_weights(rows, rows.backend.asarray(partition.centers, rows.center_dtype))
-    if not (small := weights < _SMALL_SHARE * weights.mean()).any():
+    small = weights < _SMALL_CLUSTER * weights.mean()
+    if not small.any():
         return False
-    costs = weights * squared_gaps(partition.centers.astype(np.float64)) * (k - 1) ** (1 - m)
-    return bool((costs[small] < partition.objective).any())
+    removal_costs = weights * squared_gaps(partition.centers.astype(np.float64)) * (k - 1) ** (1 - m)
+    return bool((removal_costs[small] < partition.step.objective).any())
 
 
 class FuzzyCMeans(CentroidModel):
@@ -134,9 +156,9 @@ class FuzzyCMeans(CentroidModel):
     n_init : int
         Starts to try; the least objective wins. Given centres are tried once.
     max_iter : int
-        The most rounds from one start.
+        The most iterations from one start.
     tol : float
-        Stop when a round changes no membership by more than this.
+        Stop when an iteration changes no membership by more than this.
     random_state : int, Generator, RandomState or None
     verbose : bool
         Show a progress bar.
@@ -184,33 +206,46 @@ class FuzzyCMeans(CentroidModel):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
         x = for_soft_rounds(training_rows(self, X, chunked=True))
-        k, m = check_n_clusters(self.n_clusters, len(x)), check_number(self.m, "m", 1, strict=True)
-        max_iter, tol = check_count(self.max_iter, "max_iter"), check_number(self.tol, "tol")
-        n_starts, rng = check_count(self.n_init, "n_init"), check_generator(self.random_state)
+        k = check_n_clusters(self.n_clusters, len(x))
+        m = self._checked_m()
+        max_iter = check_count(self.max_iter, "max_iter")
+        tol = check_number(self.tol, "tol")
+        n_starts = check_count(self.n_init, "n_init")
+        rng = check_generator(self.random_state)
+        init: Starts | str
         if isinstance(self.init, str):
-            check_choice(self.init, "init", ("k-means", "random"))
-        given = None if isinstance(self.init, str) else Starts(self.init, n_starts, x, k, n_starts)
-        n_starts = given.count if given else n_starts
+            init = check_choice(self.init, "init", ("k-means", "random"))
+            given_centers = None
+        else:
+            init = Starts(self.init, n_starts, x, k, n_starts)
+            n_starts = init.count
+            given_centers = init.given
 
-        job = Job(x, 4 * x.size * k * n_starts * min(max_iter, _USUAL_ROUNDS))
-        rows = in_chunks(job, x, sample_weight, beside=given.given if given else None)
+        job = Job(x, 4 * x.size * k * n_starts * min(max_iter, tuning.FUZZY_USUAL_ITERATIONS))
+        rows = in_chunks(job, x, sample_weight, beside=given_centers)
         with progress(check_flag(self.verbose, "verbose")) as report:
 
-            def best_of(init: Any, rng: np.random.Generator) -> Partition:
+            def best_from(init: Starts | str, rng: np.random.Generator) -> FuzzyPartition:
                 starts = (self._start_centers(job, rows, init, m, rng, report) for _ in range(n_starts))
-                runs = (fuzzy_c_means(rows, start, m, max_iter, tol, report) for start in starts)
-                return min(runs, key=lambda run: run.objective)
+                partitions = (fuzzy_c_means(rows, start, m, max_iter, tol, report) for start in starts)
+                return min(partitions, key=lambda partition: partition.step.objective)
 
-            unused_rng = copy.deepcopy(rng)
-            best = best_of(given or self.init, rng)
-            if given is None and self.init == "k-means" and _may_be_stranded(rows, best, m):
-                best = min(best, best_of("random", unused_rng), key=lambda run: run.objective)
+            fresh_rng = copy.deepcopy(rng)  # So that the second try is the fit that init="random" makes.
+            best = best_from(init, rng)
+            if init == "k-means" and _may_waste_a_center(rows, best, m):
+                from_random = best_from("random", fresh_rng)
+                if from_random.step.objective < best.step.objective:
+                    best = from_random
 
         labels = nearest_labels(rows, job.move(best.centers, rows.center_dtype))
-        self.cluster_centers_, self.labels_ = job.deliver(best.centers), job.deliver(labels)
-        self.objective_, self.n_iter_, self.backend_ = best.objective, best.n_iter, rows.backend_name
-        self.partition_coefficient_ = float(best.moments.tallies[1] / rows.total(_weight))
-        if fault := describe_collapse(rows, best.centers, best.moments, self.partition_coefficient_, m):
+        self.cluster_centers_ = job.deliver(best.centers)
+        self.labels_ = job.deliver(labels)
+        self.objective_ = float(best.step.objective)
+        self.n_iter_ = best.n_iter
+        self.backend_ = rows.backend_name
+        self.partition_coefficient_ = float(best.step.squared_memberships / rows.total(_total_weight))
+
+        if fault := describe_fuzzy_collapse(rows, best.centers, best.step, self.partition_coefficient_, m):
             warn(fault, ConvergenceWarning)
         elif not best.converged:
             message = f"Fuzzy c-means had not converged after max_iter={max_iter} rounds. Raise max_iter or tol."
@@ -220,18 +255,21 @@ class FuzzyCMeans(CentroidModel):
     def predict_proba(self, X: Any) -> Array:
         """Return the (n, k) memberships. A row that lies on centres is shared equally among them."""
         x, centers = self._beside_centers(X, chunked=True)
-        return memberships_of(x, centers, check_number(self.m, "m", 1, strict=True))
+        return memberships_of(x, centers, self._checked_m())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the objective of these rows."""
         x, centers = self._beside_centers(X, chunked=True)
         rows = in_chunks(Job(x, 2 * x.size * len(centers)), x, sample_weight, beside=centers)
-        return -float(weigh(rows, to_host(centers), check_number(self.m, "m", 1, strict=True)).tallies[0])
+        return -float(update_memberships(rows, to_host(centers), self._checked_m()).objective)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = False
         return tags
+
+    def _checked_m(self) -> float:
+        return check_number(self.m, "m", 1, strict=True)
 
     def _start_centers(
         self, job: Job, rows: Rows, init: Starts | str, m: float, rng: np.random.Generator, report: Report
@@ -240,30 +278,20 @@ class FuzzyCMeans(CentroidModel):
             return to_host(init.draw(job, rows, None, rng))
         if init == "k-means":
             return to_host(kmeans_start(rows, self.n_clusters, rng, report, rough=True))
-        sums = to_host(rows.total(_random_sums, int(self.n_clusters), m, int(rng.integers(2**63))))
-        return sums[:, 1:] / np.maximum(sums[:, :1], np.finfo(float).tiny)
+        return random_fuzzy_start(rows, int(self.n_clusters), m, rng)
 
 
 # Steps that run on one chunk.
 
 
-def _round(
-    chunk: Chunk, centers: NDArray[Any], m: float, before: NDArray[Any] | None, tol: float, real: type
-) -> Moments:
-    before = None if before is None else np.ascontiguousarray(before, real)
-    return chunk.backend.soft.fuzzy_step(chunk.x, chunk.weights, np.ascontiguousarray(centers, real), m, before, tol)
+def _fuzzy_step(
+    chunk: Chunk, centers: NDArray[Any], m: float, old_centers: NDArray[Any] | None, tol: float, dtype: type
+) -> FuzzyStep:
+    centers = np.ascontiguousarray(centers, dtype)
+    if old_centers is not None:
+        old_centers = np.ascontiguousarray(old_centers, dtype)
+    return chunk.backend.soft.fuzzy_step(chunk.x, chunk.weights, centers, m, old_centers, tol)
 
 
-@single_threaded_blas()
-def _random_sums(chunk: Chunk, k: int, m: float, seed: int) -> Array:
-    """Return each centre's weight, and beside it the weighted sum of the rows, under random memberships."""
-    sums = chunk.backend.xp.zeros((k, 1 + chunk.x.shape[1]))
-    for block, memberships in random_memberships(chunk, k, seed):
-        weights = memberships**m if chunk.weights is None else memberships**m * chunk.weights[block, None]
-        sums[:, 0] += weights.sum(axis=0)
-        sums[:, 1:] += weights.T @ chunk.x[block].astype(np.float64)
-    return sums
-
-
-def _weight(chunk: Chunk) -> float:
+def _total_weight(chunk: Chunk) -> float:
     return len(chunk.x) if chunk.weights is None else float(chunk.weights.sum())

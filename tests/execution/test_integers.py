@@ -37,7 +37,8 @@ def at_any_size(monkeypatch):
     ],
 )
 def test_the_answers_are_those_of_float64(at_any_size, dtype, n, d, k):
-    x, weights = integers(n, d, dtype), np.arange(n) % 3
+    x = integers(n, d, dtype)
+    weights = np.arange(n) % 3
     floats = x.astype(np.float64)
     for options in {}, {"sample_weight": weights}:
         found, wanted = (KMeans(k, random_state=0).fit(rows, **options) for rows in (x, floats))
@@ -77,7 +78,8 @@ def test_the_other_ways_to_kmeans(at_any_size, backend):
 def test_soft_methods_and_pca_answer_as_for_float64(at_any_size, model, n, d):
     x = integers(n, d, "u1")
     floats = x.astype(np.float64)
-    found, wanted = clone(model).fit(x), clone(model).fit(floats)
+    found = clone(model).fit(x)
+    wanted = clone(model).fit(floats)
     for name in "predict", "predict_proba", "transform", "score":
         if hasattr(model, name):
             assert_allclose(getattr(found, name)(x), getattr(wanted, name)(floats), rtol=1e-9, atol=1e-12, strict=True)
@@ -94,10 +96,10 @@ def test_soft_methods_and_pca_answer_as_for_float64(at_any_size, model, n, d):
     ],
 )
 def test_bytes_are_not_copied_to_float64(at_any_size, monkeypatch, model):
-    for module in "blocking", "gaussian":
-        monkeypatch.setattr(f"gpuclust.backends.numpy.soft.{module}.WAVE_VALUES", 2**17)
+    monkeypatch.setattr("gpuclust.backends.numpy.soft.blocking.CHUNK_VALUES", 2**17)
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
-    x, method = integers(30_000, 200, "u1"), "predict" if hasattr(model, "predict") else "transform"
+    x = integers(30_000, 200, "u1")
+    method = "predict" if hasattr(model, "predict") else "transform"
     getattr(model.fit(x), method)(x)  # Compiling takes memory too.
     tracemalloc.start()
     try:

@@ -62,20 +62,20 @@ def test_neither_units_nor_offset_matter():
 
 @each_kind
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_groups_that_lie_apart_take_no_more_rounds(kind, dtype):
+def test_groups_that_lie_apart_take_no_more_iterations(kind, dtype):
     for x, k in (overlapping(5000, 2, gap=6.5), 2), (make_blobs(2000, 10, centers=10, random_state=0)[0], 10):
         assert GaussianMixture(k, covariance_type=kind, random_state=0).fit(x.astype(dtype)).n_iter_ == 2
 
 
 @pytest.mark.parametrize("data", ["normal", "lattice", "duplicates", "mixed_units"])
-def test_spare_components_end_within_the_default_rounds_and_no_lower(data):
+def test_spare_components_end_within_the_default_iterations_and_no_lower(data):
     x = sample(data, 2000, 3)
     auto, usual = (GaussianMixture(6, tol=tol, random_state=0).fit(x) for tol in ("auto", 1e-3))
     assert auto.converged_
     assert auto.score(x) > usual.score(x) - 1e-5
 
 
-def test_a_large_floor_ends_the_fit_where_the_density_stops_rising():
+def test_a_large_reg_covar_ends_the_fit_where_the_density_stops_rising():
     model = GaussianMixture(2, reg_covar=0.1, random_state=0).fit(overlapping(20_000, 1))
     assert model.n_iter_ < 15
     assert model.weights_.min() > 0.2

@@ -22,7 +22,8 @@ cut_short = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWa
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("m", [1.001, 1.1, 1.7, 2, 10])
 def test_a_fit_follows_the_definition(backend, m, dtype):
-    x, weights = sample("blobs", 200, 3, dtype), np.random.default_rng(0).uniform(0.5, 2, 200)
+    x = sample("blobs", 200, 3, dtype)
+    weights = np.random.default_rng(0).uniform(0.5, 2, 200)
     start = x[:4] + dtype(0.25)
     model = FuzzyCMeans(4, m, start, tol=5e-3).fit(x, sample_weight=weights)
     centers, n_iter = soft.fuzzy_c_means(x, start, m, 300, 5e-3, weights)
@@ -41,7 +42,7 @@ def test_a_fit_follows_the_definition(backend, m, dtype):
 
 @cut_short
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_round_on_awkward_rows_from_centres_that_lie_on_rows(backend, kind):
+def test_an_iteration_on_awkward_rows_from_centres_that_lie_on_rows(backend, kind):
     x = sample(kind, 150, 6, np.float32)
     start = np.unique(x, axis=0)[::7][:5]
     found = FuzzyCMeans(5, init=start, max_iter=1).fit(x).cluster_centers_
@@ -70,7 +71,8 @@ def test_weights_beyond_float32_are_not_lost(backend, weight, far):
 
 
 def test_weights_repeat_and_remove_rows():
-    x, counts = sample("blobs", 120, 2), np.arange(120) % 3
+    x = sample("blobs", 120, 2)
+    counts = np.arange(120) % 3
     weighted = FuzzyCMeans(3, init=x[:3]).fit(x, sample_weight=counts)
     repeated = FuzzyCMeans(3, init=x[:3]).fit(x.repeat(counts, axis=0))
     assert_allclose(weighted.cluster_centers_, repeated.cluster_centers_)
@@ -79,7 +81,8 @@ def test_weights_repeat_and_remove_rows():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_thirty_blobs_in_fifty_dimensions_stay_apart(seed):
-    rng, truth = np.random.default_rng(seed), np.arange(1500) % 30
+    rng = np.random.default_rng(seed)
+    truth = np.arange(1500) % 30
     x = rng.normal(scale=10, size=(30, 50))[truth] + rng.normal(size=(1500, 50))
     model = FuzzyCMeans(30, random_state=seed).fit(x)
     assert adjusted_rand_score(model.labels_, truth) == 1
@@ -90,7 +93,7 @@ def test_thirty_blobs_in_fifty_dimensions_stay_apart(seed):
 
 @cut_short
 @pytest.mark.parametrize(("n", "d", "k", "gap"), [(5000, 10, 5, 30), (3000, 4, 4, 20), (2000, 2, 4, 11)])
-def test_small_far_groups_do_not_strand_centres(n, d, k, gap):
+def test_small_far_groups_do_not_waste_centres(n, d, k, gap):
     rng = np.random.default_rng(1)
     places = rng.normal(size=(3, d))
     places *= gap / np.linalg.norm(places, axis=1, keepdims=True)
@@ -102,17 +105,18 @@ def test_small_far_groups_do_not_strand_centres(n, d, k, gap):
 
 def test_a_small_group_that_deserves_its_centre_keeps_it_with_no_second_start(monkeypatch):
     x = np.vstack([two_groups(1000, 2), sample("normal", 10, 2) + 300])
-    monkeypatch.setattr("gpuclust.prototype.fuzzy._random_sums", None)
+    monkeypatch.setattr("gpuclust.prototype.fuzzy.random_fuzzy_start", None)
     assert sorted(np.bincount(FuzzyCMeans(3, random_state=0).fit(x).labels_)) == [10, 500, 500]
 
 
-def test_the_start_does_not_creep_on_rows_with_no_structure(monkeypatch):
-    x, stages = sample("normal", 4000, 32), []
+def test_the_start_stops_early_on_rows_with_no_structure(monkeypatch):
+    x = sample("normal", 4000, 32)
+    stages = []
     monkeypatch.setattr("gpuclust.progress.silent", lambda stage, done, total: stages.append(stage))
     with pytest.warns(ConvergenceWarning, match="collapsed"):
         FuzzyCMeans(random_state=0).fit(x)
-    rounds = stages.count("Lloyd")
-    assert 0 < rounds < KMeans(random_state=0).fit(x).n_iter_ / 2
+    n_iter = stages.count("Lloyd")
+    assert 0 < n_iter < KMeans(random_state=0).fit(x).n_iter_ / 2
 
 
 def suggested_m(x, k):
@@ -151,7 +155,8 @@ def test_other_poor_results_warn():
 
 def test_near_one_it_is_k_means():
     x = sample("blobs", 400, 4)
-    fuzzy, crisp = FuzzyCMeans(7, 1.001, random_state=0).fit(x), KMeans(7, random_state=0).fit(x)
+    fuzzy = FuzzyCMeans(7, 1.001, random_state=0).fit(x)
+    crisp = KMeans(7, random_state=0).fit(x)
     assert_array_equal(fuzzy.labels_, crisp.labels_)
     assert fuzzy.objective_ == pytest.approx(crisp.inertia_, rel=1e-4)
 
@@ -172,7 +177,8 @@ def test_a_random_start_on_many_rows_does_not_stop_at_the_mean(dtype):
 
 @cut_short
 def test_the_least_objective_of_several_starts_wins():
-    x, rng = sample("blobs", 300, 2), np.random.default_rng(0)
+    x = sample("blobs", 300, 2)
+    rng = np.random.default_rng(0)
     each = [FuzzyCMeans(6, init="random", max_iter=5, random_state=rng).fit(x).objective_ for _ in range(4)]
     best = FuzzyCMeans(6, init="random", n_init=4, max_iter=5, random_state=np.random.default_rng(0)).fit(x)
     assert best.objective_ == min(each) < max(each)

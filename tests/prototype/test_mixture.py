@@ -44,7 +44,9 @@ def variances(model):
 def test_a_fit_and_every_method_agree_with_scikit_learn(backend, kind, d, dtype):
     x = (sample("normal", 300, d) + np.arange(300)[:, None] % 3 * 1.5).astype(dtype)
     options = {**given_start(kind, x[:3]), "reg_covar": 1e-3, "tol": 1e-2}
-    ours, theirs, wide = GaussianMixture(**options), mixture.GaussianMixture(**options), x.astype(float)
+    ours = GaussianMixture(**options)
+    theirs = mixture.GaussianMixture(**options)
+    wide = x.astype(float)
     assert_array_equal(ours.fit_predict(x), theirs.fit_predict(wide))
     assert (ours.n_iter_, ours.converged_, ours.backend_) == (theirs.n_iter_, True, backend.name)
     tolerance = 1e-4 if dtype == np.float32 else 1e-9
@@ -60,7 +62,8 @@ def test_a_fit_and_every_method_agree_with_scikit_learn(backend, kind, d, dtype)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_answers_follow_every_change_to_the_fitted_arrays(kind, dtype):
     x = two_groups(100, 8).astype(dtype) / 8
-    model, theirs = GaussianMixture(2, covariance_type=kind, random_state=0).fit(x), mixture.GaussianMixture()
+    model = GaussianMixture(2, covariance_type=kind, random_state=0).fit(x)
+    theirs = mixture.GaussianMixture()
 
     def assert_agrees(rows=x):
         vars(theirs).update(vars(model))
@@ -73,7 +76,8 @@ def test_answers_follow_every_change_to_the_fitted_arrays(kind, dtype):
         assert_agrees()
         setattr(model, name, np.asfortranarray(old * 1.5))
         assert_agrees()
-    old, model.means_ = model.means_, model.means_.copy()
+    old = model.means_
+    model.means_ = model.means_.copy()
     old[:] = 0  # It is no longer the model's.
     assert_agrees(x.astype(float))
     model.fit(x + 1)
@@ -90,9 +94,13 @@ def test_a_change_of_covariance_type_alone_is_noticed():
 
 @pytest.mark.parametrize("kind", ["full", "tied"])
 def test_a_model_set_by_hand_with_lower_triangles(kind):
-    x, model, theirs = sample("normal", 50, 6), GaussianMixture(covariance_type=kind), mixture.GaussianMixture()
+    x = sample("normal", 50, 6)
+    model = GaussianMixture(covariance_type=kind)
+    theirs = mixture.GaussianMixture()
     spreads = np.array([np.cov(x[:20].T), np.cov(x[20:].T)])[0 if kind == "tied" else ...]
-    model.weights_, model.means_, model.covariances_ = np.array([0.25, 0.75]), x[:2], spreads
+    model.weights_ = np.array([0.25, 0.75])
+    model.means_ = x[:2]
+    model.covariances_ = spreads
     model.precisions_cholesky_ = np.linalg.cholesky(np.linalg.inv(spreads))
     vars(theirs).update(vars(model))
     assert_allclose(model.score_samples(x), theirs.score_samples(x), rtol=1e-9)
@@ -103,7 +111,7 @@ def test_a_model_set_by_hand_with_lower_triangles(kind):
         model.predict(x)
 
 
-def test_an_edit_after_a_warm_start_of_no_rounds_is_noticed():
+def test_an_edit_after_a_warm_start_of_no_iterations_is_noticed():
     model = GaussianMixture(2, random_state=0).fit(x := two_groups(100, 2))
     labels = model.set_params(warm_start=True, max_iter=0).fit(x).predict(x)
     model.means_[:] = model.means_[::-1].copy()
@@ -148,7 +156,7 @@ def test_float32_far_from_the_origin(backend, kind, d):
 
 @each_kind
 @pytest.mark.parametrize(("scale", "dtype"), [(1e-5, np.float64), (1e-5, np.float32), (1e-25, np.float32)])
-def test_the_default_floor_follows_small_data(backend, kind, scale, dtype):
+def test_the_default_reg_covar_follows_small_data(backend, kind, scale, dtype):
     x = (two_groups(2000, 2) * scale).astype(dtype)
     model = GaussianMixture(2, covariance_type=kind, random_state=0).fit(x)
     assert_allclose(variances(model), scale**2, rtol=0.15)
@@ -156,7 +164,7 @@ def test_the_default_floor_follows_small_data(backend, kind, scale, dtype):
 
 
 @each_kind
-def test_the_floor_of_each_feature(kind):
+def test_the_reg_covar_of_each_feature(kind):
     x = np.array([[0.0, 7.0, 0.0], [10.0, 7.0, 0.2]]).repeat(5, axis=0)  # Variances of 25, 0 and 0.01.
     wanted = (1e-6 + 1e-8) / 2 if kind == "spherical" else np.array([1e-6, 1e-6, 1e-8])
     assert_allclose(variances(GaussianMixture(2, covariance_type=kind).fit(x)) / wanted, 1)
@@ -176,7 +184,7 @@ def test_a_mean_that_moves_far_keeps_its_variance(backend, kind, dtype):
 
 
 @cut_short
-def test_a_starved_component_moves_to_its_likeliest_rows_in_float32_too(backend):
+def test_a_nearly_empty_component_moves_to_its_likeliest_rows_in_float32_too(backend):
     x = np.array([[-1], [0], [1]], np.float32)
     model = GaussianMixture(**given_start("diag", np.array([[0], [8.65]]), 1), max_iter=1).fit(x)
     assert model.weights_[1] < 2.0**-40
@@ -188,11 +196,12 @@ def test_collinear_float32_features(backend, kind):
     x = two_groups(400, 7) * 100
     x = np.column_stack([x, x[:, 1] - x[:, 2]]).astype(np.float32)
     options = {**given_start(kind, x[:2], 1e-4), "reg_covar": 1e-6, "tol": 1e-3}
-    ours, theirs = GaussianMixture(**options).fit(x), mixture.GaussianMixture(**options).fit(x.astype(float))
+    ours = GaussianMixture(**options).fit(x)
+    theirs = mixture.GaussianMixture(**options).fit(x.astype(float))
     assert ours.score(x) == pytest.approx(theirs.score(x.astype(float)), abs=1e-4)
 
 
-@pytest.mark.parametrize("gap", [20, 500, 1e6])  # The frame in float32, in float64, and no frame.
+@pytest.mark.parametrize("gap", [20, 500, 1e6])  # Whitening in float32, in float64, and none.
 def test_a_tied_covariance_at_any_spread_of_the_means(backend, gap):
     x = (sample("normal", 300, 8) + np.arange(300)[:, None] % 2 * gap).astype(np.float32)
     model = GaussianMixture(**given_start("tied", x[:2]), reg_covar=0).fit(x)
@@ -214,8 +223,10 @@ def test_the_density_never_falls_on_awkward_rows(kind, data):
 def test_the_default_start_is_the_clusters_of_k_means(backend, kind):
     x = sample("blobs", 300, 3)
     model = GaussianMixture(5, covariance_type=kind, max_iter=0, reg_covar=0, random_state=0).fit(x)
-    groups = [x[labels == j] for labels in [KMeans(5, random_state=0).fit(x).labels_] for j in range(5)]
-    weights, spreads = np.array([len(g) / 300 for g in groups]), np.array([g.var(axis=0) for g in groups])
+    labels = KMeans(5, random_state=0).fit(x).labels_
+    groups = [x[labels == j] for j in range(5)]
+    weights = np.array([len(g) / 300 for g in groups])
+    spreads = np.array([g.var(axis=0) for g in groups])
     assert_allclose(model.weights_, weights)
     assert_allclose(model.means_, [g.mean(axis=0) for g in groups])
     wanted = {"tied": weights @ spreads, "spherical": spreads.mean(axis=1, keepdims=True)}.get(kind, spreads)
@@ -226,7 +237,8 @@ def test_the_default_start_is_the_clusters_of_k_means(backend, kind):
 @pytest.mark.parametrize("kind", ["full", "diag"])
 @pytest.mark.parametrize("start", ["k-means++", "random", "random_from_data"])
 def test_the_other_starts(backend, kind, start):
-    x, options = two_groups(60, 2), {"covariance_type": kind, "init_params": start, "tol": 1e-7, "random_state": 1}
+    x = two_groups(60, 2)
+    options = {"covariance_type": kind, "init_params": start, "tol": 1e-7, "random_state": 1}
     first, second = (GaussianMixture(2, **options, max_iter=500).fit(x) for _ in range(2))
     assert adjusted_rand_score(first.predict(x), np.arange(60) % 2) == 1
     assert first.covariances_.tobytes() == second.covariances_.tobytes()
@@ -273,7 +285,9 @@ def test_a_given_part_replaces_that_of_the_start(part):
 
 @cut_short
 def test_the_best_of_several_starts_wins():
-    x, rng, options = sample("blobs", 300, 2), np.random.default_rng(0), {"init_params": "random_from_data"}
+    x = sample("blobs", 300, 2)
+    rng = np.random.default_rng(0)
+    options = {"init_params": "random_from_data"}
     each = [GaussianMixture(5, **options, random_state=rng).fit(x).lower_bound_ for _ in range(4)]
     best = GaussianMixture(5, **options, n_init=4, random_state=np.random.default_rng(0)).fit(x)
     assert best.lower_bound_ == max(each) > min(each)

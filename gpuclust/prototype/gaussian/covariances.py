@@ -1,7 +1,8 @@
 """The four types of covariance, in float64 on the host.
 
 Here they have two shapes only: (k, d) diagonals, which for "spherical" repeat one value, and (k, d, d) matrices, of
-which "tied" has one. A *factor* P is upper triangular, with P Pᵀ the inverse of the covariance.
+which "tied" has one. A *factor* P is the Cholesky factor of a precision, as in scikit-learn's `precisions_cholesky_`:
+upper triangular, with P Pᵀ the inverse of the covariance.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 Floats: TypeAlias = NDArray[Any]
 
 KINDS = ("full", "tied", "diag", "spherical")
-_DEFAULT_FLOOR = 1e-6
+_DEFAULT_REG_COVAR = 1e-6
 
 
 def has_matrices(kind: str) -> bool:
@@ -28,37 +29,45 @@ def public_shape(kind: str, k: int, d: int) -> tuple[int, ...]:
 
 
 def to_public(kind: str, values: Floats) -> Floats:
-    return values[0] if kind == "tied" else values[:, 0] if kind == "spherical" else values
+    if kind == "tied":
+        return values[0]
+    if kind == "spherical":
+        return values[:, 0]
+    return values
 
 
 def from_public(kind: str, values: Floats, d: int) -> Floats:
-    return values[None] if kind == "tied" else values[:, None].repeat(d, 1) if kind == "spherical" else values
+    if kind == "tied":
+        return values[None]
+    if kind == "spherical":
+        return values[:, None].repeat(d, axis=1)
+    return values
 
 
 def n_parameters(kind: str, k: int, d: int) -> int:
     """Count the numbers that fix a mixture's weights, means and covariances."""
-    spreads = {"full": k * d * (d + 1) // 2, "tied": d * (d + 1) // 2, "diag": k * d, "spherical": k}[kind]
-    return k - 1 + k * d + spreads
+    triangle = d * (d + 1) // 2
+    of_covariances = {"full": k * triangle, "tied": triangle, "diag": k * d, "spherical": k}[kind]
+    return (k - 1) + k * d + of_covariances
 
 
-def default_floor(kind: str, variances: Floats) -> Floats:
+def default_reg_covar(kind: str, variances: Floats) -> Floats:
     """Return what is added to each feature's variance: 1e-6, and less in step with a variance below 1."""
     varies = variances > 0
-    floor = _DEFAULT_FLOOR * np.where(varies, np.minimum(variances, 1), 1)
+    reg_covar = _DEFAULT_REG_COVAR * np.where(varies, np.minimum(variances, 1), 1)
     if kind == "spherical" and varies.any():  # A constant feature must not swamp the others through the mean.
-        floor[:] = floor[varies].mean()
-    return floor
+        reg_covar[:] = reg_covar[varies].mean()
+    return reg_covar
 
 
 def pooled(kind: str, values: Floats, weights: Floats) -> Floats:
     """Average the components' own covariances, or their diagonals, over whatever this kind shares."""
     if kind == "tied":
         return np.einsum("j,j...->...", weights, values)[None]
-    return (
-        np.add.reduce(values, 1, keepdims=True) / np.full(values.shape[1], values.shape[1])
-        if kind == "spherical"
-        else values
-    )
+    if kind == "spherical":
+        d = values.shape[1]
+        return (values.sum(axis=1, keepdims=True) / d).repeat(d, axis=1)
+    return values
 
 
 def diagonals(values: Floats) -> Floats:
@@ -72,7 +81,10 @@ def factors_of(covariances: Floats) -> Floats | None:
         return covariances**-0.5 if covariances.min() > 0 else None
     factors = covariances.copy()
     for factor in factors:  # LAPACK sees the transpose, so its lower triangle is this one's upper. It works in place.
-        if dpotrf(factor.T, lower=True, overwrite_a=True)[1] or dtrtri(factor.T, lower=True, overwrite_c=True)[1]:
+        _, failed = dpotrf(factor.T, lower=True, overwrite_a=True)  # Cholesky's factor of the covariance.
+        if not failed:
+            _, failed = dtrtri(factor.T, lower=True, overwrite_c=True)  # Its inverse.
+        if failed:
             return None
     return factors
 

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gpuclust.backends import to_host
+from gpuclust.backends.blas import single_threaded_blas
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.execution.rows import Chunk, Rows
 from gpuclust.progress import Report
@@ -13,15 +18,28 @@ from gpuclust.prototype.lloyd import lloyd
 from gpuclust.prototype.refine import refined
 from gpuclust.prototype.seeding.plusplus import plusplus_centers
 
-_MAX_ITER, _TOL = 300, 1e-4  # The defaults of `KMeans`.
-_ROUGH_TOL = 1e-3  # Of the total variance. On rows with no structure, the default goes on for a hundred rounds more.
+_MAX_ITER = 300  # As in `KMeans`.
+_TOL = 1e-4  # As in `KMeans`, of the mean variance.
+_ROUGH_TOL = 1e-3  # Of the total variance. On rows with no structure, the default takes a hundred iterations more.
+
+# These bound a block's memory. They also fix the order of its sums.
+_BLOCK_VALUES = 2**21
+_FEWEST_BLOCK_ROWS = 512
 
 
 def kmeans_start(rows: Rows, k: int, rng: np.random.Generator, report: Report, *, rough: bool = False) -> Array:
-    """Return the centres of a default k-means fit or, if `rough`, of one that stops as soon as they only creep."""
-    seeds, variances = plusplus_centers(rows, k, rng, report), rows.variances
-    tol = _ROUGH_TOL * float(variances.sum()) if rough else _TOL * float(variances.mean())
-    return refined(rows, lloyd(rows, seeds, _MAX_ITER, tol, report), _MAX_ITER, tol, rng, report).centers
+    """Return the centres of a default k-means fit or, if `rough`, of one that stops as soon as they move slowly."""
+    seeds = plusplus_centers(rows, k, rng, report)
+    tol = _ROUGH_TOL * float(rows.variances.sum()) if rough else _TOL * float(rows.variances.mean())
+    solution = lloyd(rows, seeds, _MAX_ITER, tol, report)
+    return refined(rows, solution, _MAX_ITER, tol, rng, report).centers
+
+
+def random_fuzzy_start(rows: Rows, k: int, m: float, rng: np.random.Generator) -> NDArray[Any]:
+    """Return, on the host, the centres that fuzzy c-means finds from random memberships."""
+    sums = to_host(rows.total(_random_fuzzy_sums, k, m, int(rng.integers(2**63))))
+    mass = np.maximum(sums[:, :1], np.finfo(float).tiny)
+    return sums[:, 1:] / mass
 
 
 def random_memberships(chunk: Chunk, k: int, seed: int) -> Iterator[tuple[slice, Array]]:
@@ -31,8 +49,20 @@ def random_memberships(chunk: Chunk, k: int, seed: int) -> Iterator[tuple[slice,
         yield block, draws / draws.sum(axis=1, keepdims=True)
 
 
-def row_blocks(chunk: Chunk, width: int) -> Iterator[slice]:
+def row_blocks(chunk: Chunk, width: int) -> list[slice]:
     """Cut up the rows, so that a copy of a block, or `width` values for each of its rows, takes bounded memory."""
     n, d = chunk.x.shape
-    size = max(512, 2**21 // max(d, width))
-    return (slice(start, min(n, start + size)) for start in range(0, n, size))
+    return blocks(n, max(_FEWEST_BLOCK_ROWS, _BLOCK_VALUES // max(d, width)))
+
+
+@single_threaded_blas()
+def _random_fuzzy_sums(chunk: Chunk, k: int, m: float, seed: int) -> Array:
+    """Return each centre's weight, and beside it the weighted sum of the rows."""
+    sums = chunk.backend.xp.zeros((k, 1 + chunk.x.shape[1]))
+    for block, memberships in random_memberships(chunk, k, seed):
+        weights = memberships**m
+        if chunk.weights is not None:
+            weights *= chunk.weights[block, None]
+        sums[:, 0] += weights.sum(axis=0)
+        sums[:, 1:] += weights.T @ chunk.x[block].astype(np.float64)
+    return sums

@@ -1,6 +1,6 @@
-"""The fuzzy family.
+"""A step of fuzzy c-means.
 
-A round is one kernel while its sums fit on chip, and otherwise two for each slab of rows. With many features and many
+It is one kernel while its sums fit on chip, and otherwise two for each block of rows. With many features and many
 centres, and where float64 is fast, both halves of the work are matrix products on the tensor cores.
 """
 
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuclust.backends.cuda import tuning_soft as tuning
 from gpuclust.backends.cuda.pairwise import tiles
 from gpuclust.backends.cuda.pairwise.dot_filter import Source
 from gpuclust.backends.cuda.pairwise.store import STORE, store
@@ -21,35 +22,42 @@ from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.cuda.soft.moments import (
     THREADS,
-    Soft,
+    WARPS,
     Summation,
+    common_origin,
     fits_on_chip,
     in_scratch,
-    middle,
+    pitch,
     probe_moments,
     slabs,
 )
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
-from gpuclust.backends.protocol.moments import N_TALLIES, Moments, Order, padded, table_shape
+from gpuclust.backends.protocol.moments import Moments, Order
+from gpuclust.backends.protocol.soft import FuzzyStep
+from gpuclust.backends.soft_layout import ANY_MOVED, N_SCALARS, as_fuzzy_step, padded
 
-FUZZY_ROUND = Kernel("soft/fuzzy.cu", "fuzzy_round", ("narrow4/float", "narrow4/double", *tiles.SLIM, *tiles.SQUARE))
-WEIGH_ROWS = Kernel("soft/fuzzy.cu", "weigh_rows", REALS)
-
-_MANY_CENTERS = 65
+FUZZY_STEP = Kernel("soft/fuzzy.cu", "fuzzy_step", ("narrow4/float", "narrow4/double", *tiles.SLIM, *tiles.SQUARE))
+FUZZY_OPERANDS = Kernel("soft/fuzzy.cu", "fuzzy_operands", REALS)
 
 
-class Check(NamedTuple):
-    before: Pointer = None
-    tiles: Pointer = None
+class MoveCheck(NamedTuple):
+    old_centers: Pointer = None
+    old_squares: Pointer = None
     decided: Pointer = None
     tol: Float64 = 0
 
 
-class Factors(NamedTuple):
+class MomentOperands(NamedTuple):
     origin: Pointer
     weights: Pointer
-    gaps: Pointer
+    deviations: Pointer
+
+
+class _LoopChoice(NamedTuple):
+    loop: str
+    tile_rows: int
+    fused: bool
 
 
 def fuzzy_step(
@@ -58,39 +66,17 @@ def fuzzy_step(
     weights: Array | None,
     centers: NDArray[Any],
     m: float,
-    before: NDArray[Any] | None,
+    old_centers: NDArray[Any] | None,
     tol: float,
-) -> Moments:
+) -> FuzzyStep:
     if _is_large(centers) and device.fast_doubles:
         plan = partial(Sweep.plan, STORE, Source(device, x), metric=SQEUCLIDEAN, values=centers.dtype)
+        sweep = plan(device.xp.asarray(centers))
         # The loop is a direct one for tight groups far apart, where sums about one origin would lose digits too.
-        if (sweep := plan(device.xp.asarray(centers))).filters:
-            old = None if before is None else plan(device.xp.asarray(before))
-            return _by_products(device, sweep, weights, centers, m, old, tol)
-    return _by_tiles(device, x, weights, centers, m, before, tol)
-
-
-def _by_products(
-    device: Device, sweep: Sweep, weights: Array | None, centers: NDArray[Any], m: float, old: Sweep | None, tol: float
-) -> Moments:
-    device, xp, n, (k, d) = device, device.xp, sweep.pairs.x.n, centers.shape
-    origin = middle(centers)
-    step = min(n, in_scratch(device, k * (2 * centers.itemsize + 8) + 8 * (d + 1)))
-    squares, before = xp.empty((step, k), centers.dtype), old and xp.empty((step, k), centers.dtype)
-    factors, total = Factors(xp.asarray(origin), xp.empty((step, k)), xp.empty((step, d + 1))), xp.zeros((k, d + 1))
-    blocks = device.blocks(step, THREADS // 32)
-    soft = Soft(None, None, xp.zeros((blocks, N_TALLIES)), None, k, 0)
-    for part in slabs(device, n, step):
-        rows = (some := sweep.of_rows(part)).pairs.x
-        distances = store(some, squares), old and store(old.of_rows(part), before)
-        arguments = *distances, np.float64(tol), None if weights is None else weights[part], np.float64(m)
-        device.launch(WEIGH_ROWS, blocks, THREADS, rows, *arguments, factors, soft, variant=real(centers))
-        total += factors.weights[: rows.n].T @ factors.gaps[: rows.n]
-        if old and soft.tallies.get()[:, 2].any():
-            old = None
-    sums, table = total.get(), np.zeros(table_shape(k, d, Order.FIRST))
-    table[:, 0, 0], table[:, 1, :d] = sums[:, d], sums[:, :d] - sums[:, d:] * (centers - origin)
-    return Moments(table, soft.tallies.get().sum(axis=0), d)
+        if sweep.filters:
+            old_sweep = None if old_centers is None else plan(device.xp.asarray(old_centers))
+            return _by_products(device, sweep, weights, centers, m, old_sweep, tol)
+    return _by_tiles(device, x, weights, centers, m, old_centers, tol)
 
 
 def _by_tiles(
@@ -99,51 +85,101 @@ def _by_tiles(
     weights: Array | None,
     centers: NDArray[Any],
     m: float,
-    before: NDArray[Any] | None,
+    old_centers: NDArray[Any] | None,
     tol: float,
-) -> Moments:
-    xp, check = device.xp, Check()
-    loop, tile_rows, fused = _plan(device, centers)
+) -> FuzzyStep:
+    xp = device.xp
+    loop, tile_rows, fused = _choose_loop(device, centers)
     summation = Summation(device, x, centers, Order.FIRST, tile_rows, fused)
-    if before is not None:
-        room = xp.empty((summation.blocks, len(centers), tile_rows + 4), centers.dtype)
-        check = Check(xp.asarray(padded(before)), room, xp.zeros(1, np.int32), tol)
-    for part, rows in summation.parts():
-        pairs = Pairs(rows, Rows.of(summation.soft.pivots), MetricCodes(*SQEUCLIDEAN), limit=rows.n)
-        arguments = pairs, None if weights is None else weights[part], np.float64(m), check, summation.soft
-        device.launch(FUZZY_ROUND, summation.blocks, THREADS, *arguments, variant=loop, shared=summation.shared)
-    return summation.moments()
+    check = MoveCheck()
+    if old_centers is not None:
+        old_squares = xp.empty((summation.grid, len(centers), pitch(tile_rows)), centers.dtype)
+        check = MoveCheck(xp.asarray(padded(old_centers)), old_squares, xp.zeros(1, np.int32), tol)
+    for block, rows in summation.row_blocks():
+        pairs = Pairs(rows, Rows.of(summation.buffers.pivots), MetricCodes(*SQEUCLIDEAN), limit=rows.n)
+        row_weights = None if weights is None else weights[block]
+        arguments = pairs, row_weights, np.float64(m), check, summation.buffers
+        device.launch(FUZZY_STEP, summation.grid, THREADS, *arguments, variant=loop, shared=summation.shared)
+    return as_fuzzy_step(summation.moments(), summation.scalars())
 
 
-def _plan(device: Device, centers: NDArray[Any]) -> tuple[str, int, bool]:
-    """Choose the first suitable loop that lets the round fuse, or else the first suitable one."""
-    shapes = ["narrow4", "slim"] if centers.shape[1] <= 4 else ["square"] if _is_large(centers) else ["slim"]
-    loops = [f"{shape}/{real(centers)}" for shape in shapes]
-    if device.probed_variant in FUZZY_ROUND.variants:
+def _by_products(
+    device: Device,
+    sweep: Sweep,
+    weights: Array | None,
+    centers: NDArray[Any],
+    m: float,
+    old_sweep: Sweep | None,
+    tol: float,
+) -> FuzzyStep:
+    """The sweeps give the squared distances, and one product gives all the centres' sums, about a common origin."""
+    xp = device.xp
+    n = sweep.pairs.x.n
+    k, d = centers.shape
+    origin = common_origin(centers)
+    row_bytes = 2 * k * centers.itemsize + 8 * (k + d + 1)  # Two sets of squares, and the two operands.
+    size = min(n, in_scratch(device, row_bytes))
+    squares_room = xp.empty((size, k), centers.dtype)
+    old_squares_room = None if old_sweep is None else xp.empty((size, k), centers.dtype)
+    operands = MomentOperands(xp.asarray(origin), xp.empty((size, k)), xp.empty((size, d + 1)))
+    grid = device.blocks(size, WARPS)
+    scalars = xp.zeros((grid, N_SCALARS))
+    total = xp.zeros((k, d + 1))
+
+    for block in slabs(device, n, size):
+        block_sweep = sweep.of_rows(block)
+        rows = block_sweep.pairs.x
+        squares = store(block_sweep, squares_room)
+        old_squares = None if old_sweep is None else store(old_sweep.of_rows(block), old_squares_room)
+        row_weights = None if weights is None else weights[block]
+        inputs = rows, np.int32(k), squares, old_squares, np.float64(tol), row_weights, np.float64(m)
+        device.launch(FUZZY_OPERANDS, grid, THREADS, *inputs, operands, scalars, variant=real(centers))
+        total += operands.weights[: rows.n].T @ operands.deviations[: rows.n]
+        if old_sweep is not None and scalars.get()[:, ANY_MOVED].any():
+            old_sweep = None
+
+    sums = total.get()
+    mass = sums[:, d]
+    first = sums[:, :d] - mass[:, None] * (centers - origin)
+    return as_fuzzy_step(Moments(mass, first, np.empty(0)), scalars.get().sum(axis=0))
+
+
+def _choose_loop(device: Device, centers: NDArray[Any]) -> _LoopChoice:
+    """Choose the first suitable loop that lets the step fuse, or else the first suitable one."""
+    if device.probed_variant in FUZZY_STEP.variants:
         loops = [device.probed_variant]
-    heights = [tiles.tile(loop, device.architecture).rows for loop in loops]
-    plans = [(loop, n, fits_on_chip(centers, Order.FIRST, n)) for loop, n in zip(loops, heights, strict=True)]
-    return max(plans, key=lambda plan: plan[2])
+    elif centers.shape[1] <= 4:
+        loops = [f"narrow4/{real(centers)}", f"slim/{real(centers)}"]
+    elif _is_large(centers):
+        loops = [f"square/{real(centers)}"]
+    else:
+        loops = [f"slim/{real(centers)}"]
+    choices = []
+    for loop in loops:
+        tile_rows = tiles.tile(loop, device.architecture).rows
+        choices.append(_LoopChoice(loop, tile_rows, fits_on_chip(centers, Order.FIRST, tile_rows)))
+    return next((choice for choice in choices if choice.fused), choices[0])
 
 
 def _is_large(centers: NDArray[Any]) -> bool:
-    return len(centers) >= _MANY_CENTERS and centers.shape[1] >= WIDE_FROM
+    return len(centers) >= tuning.FUZZY_MANY_CENTERS and centers.shape[1] >= WIDE_FROM
 
 
-@FUZZY_ROUND.probed_by
+@FUZZY_STEP.probed_by
 def _probe_tiles(probe: Probe) -> None:
-    _probe_round(probe, 5)
+    _probe_step(probe, 5)
 
 
-@WEIGH_ROWS.probed_by
+@FUZZY_OPERANDS.probed_by
 def _probe_products(probe: Probe) -> None:
-    _probe_round(probe, _MANY_CENTERS)
+    _probe_step(probe, tuning.FUZZY_MANY_CENTERS)
 
 
-def _probe_round(probe: Probe, k: int) -> None:
-    x, centers = probe.rows(150), probe.rows(k) / 4 - 4.5
-    shares = 1 / probe.sums(x, centers)
-    wanted = probe_moments(x, (shares / shares.sum(axis=1, keepdims=True)) ** 2, centers)
-    found = fuzzy_step(probe.device, probe.upload(x), None, centers, 2.0, centers, 0.0)
-    probe.expect("fuzzy sums", found.first, wanted, tolerance=1e-4)
-    probe.expect("changes of membership", found.tallies[2], 0)
+def _probe_step(probe: Probe, k: int) -> None:
+    x = probe.rows(150)
+    centers = probe.rows(k) / 4 - 4.5
+    affinities = 1 / probe.sums(x, centers)
+    memberships = affinities / affinities.sum(axis=1, keepdims=True)
+    step = fuzzy_step(probe.device, probe.upload(x), None, centers, 2.0, centers, 0.0)
+    probe.expect("fuzzy sums", step.moments.first, probe_moments(x, memberships**2, centers), tolerance=1e-4)
+    probe.expect("changes of membership", np.float64(step.any_moved), 0)

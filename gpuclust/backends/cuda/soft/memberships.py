@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -12,25 +14,23 @@ from gpuclust.backends.cuda.pairwise.tiles import SLIM, SQUARE
 from gpuclust.backends.cuda.runtime.arguments import REALS, real
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.soft.moments import THREADS, WARPS
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 
 MEMBERSHIPS = Kernel("soft/memberships.cu", "memberships", SLIM + SQUARE)
-
-SHARE_OUT = Kernel("soft/memberships.cu", "share_out", REALS)
+MEMBERSHIPS_IN_PLACE = Kernel("soft/memberships.cu", "memberships_in_place", REALS)
 
 
 def memberships(device: Device, x: Array, centers: Array, m: float, dtype: DTypeLike) -> Array:
-    n, k, exponent = len(x), len(centers), np.float64(1 / (m - 1))
+    n = len(x)
+    k = len(centers)
+    exponent = np.float64(1 / (m - 1))
     out = device.xp.empty((n, k), dtype)
     if is_wide(centers) and out.itemsize >= x.itemsize:  # Narrower values could not hold the squares.
-        arguments = (
-            store_distances(device, x, centers, SQEUCLIDEAN, Layout.FULL, out),
-            np.int32(n),
-            np.int32(k),
-            exponent,
-        )
-        device.launch(SHARE_OUT, -(-n // 4), 4 * 32, *arguments, variant=real(out))
+        squares = store_distances(device, x, centers, SQEUCLIDEAN, Layout.FULL, out)
+        arguments = squares, np.int32(n), np.int32(k), exponent
+        device.launch(MEMBERSHIPS_IN_PLACE, math.ceil(n / WARPS), THREADS, *arguments, variant=real(out))
     else:
         sweep = Sweep.plan(MEMBERSHIPS, Source(device, x), centers, SQEUCLIDEAN, values=dtype)
         sweep.run(MEMBERSHIPS, exponent, out, np.bool_(out.dtype == np.float64))
@@ -39,7 +39,8 @@ def memberships(device: Device, x: Array, centers: Array, m: float, dtype: DType
 
 @MEMBERSHIPS.probed_by
 def _probe_memberships(probe: Probe) -> None:
-    x, centers = probe.rows(70, 20), probe.rows(40, 20)
+    x = probe.rows(70, 20)
+    centers = probe.rows(40, 20)
     found = memberships(probe.device, probe.upload(x), probe.upload(centers), 2.0, probe.dtype)
-    shares = 1 / probe.sums(x, centers)
-    probe.expect("memberships", found, shares / shares.sum(axis=1, keepdims=True), 1e-4)
+    affinities = 1 / probe.sums(x, centers)
+    probe.expect("memberships", found, affinities / affinities.sum(axis=1, keepdims=True), 1e-4)

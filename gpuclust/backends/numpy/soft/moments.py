@@ -1,7 +1,10 @@
-"""Weighted sums about pivots, over a panel of rows whose weights are still in cache.
+"""Weighted moments about pivots, over a cache block whose weights are still in cache.
 
-Each lane holds a row, as in `tiles`. A sum runs down the panel's tiles in registers, and its lanes are added up once,
-into float64. A component that few of the panel's rows belong to gathers those rows first.
+Each lane holds a row. A sum runs down the block's tiles in registers, and its lanes are added up once, into float64.
+A component that few of the block's rows belong to gathers those rows first.
+
+A *slot* is the place of a component's vector in each tile of `CacheBlock.weights`. `table` is laid out as
+`soft_layout` describes.
 """
 
 from __future__ import annotations
@@ -10,161 +13,252 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.backends.numpy import tuning_soft as tuning
+from gpuclust.backends.numpy.pairwise.direct import frozen
 from gpuclust.backends.numpy.pairwise.tiles import pack
 from gpuclust.backends.numpy.runtime.jit import inline, routine
-from gpuclust.backends.numpy.simd.vector import bits, fill, item, lane_sum, lanes, load, lowest, sqrt, store
-from gpuclust.backends.numpy.soft.blocking import Panel, step_of, tiles_of
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
+from gpuclust.backends.numpy.simd.vector import Vector, bits, fill, item, lane_sum, lanes, load, lowest, sqrt, store
+from gpuclust.backends.numpy.soft.blocking import (
+    CacheBlock,
+    SumBlocks,
+    capacity,
+    converted,
+    count_tiles,
+    gaussian_work,
+    rows_in,
+    scratch_of,
+    sum_over_blocks,
+    tile_stride,
+)
 from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.moments import Moments, Order
+from gpuclust.backends.soft_layout import FIRST, MASS, SECOND, padded
 
-_STRIP = 8  # Features whose tiles stay in the first-level cache while every component meets them.
-_GATHER_FROM = 24  # Terms in a row's second moment. With fewer, finding a component's rows costs more than it saves.
+# Gathering moves rows to other lanes, so these fix the order of the sums, and are not free to tune.
+_GATHER_FROM_TERMS = 24  # In a row's second moment. With fewer, finding a component's rows costs more than it saves.
+_GATHER_SQUARES_ONE_IN = 4  # Gather for a component that has at most one row in this many,
+_GATHER_PRODUCTS_ONE_IN = 2  # or in this many, where a row is more work.
+_NOT_GATHERED = -1
+
+
+def weighted_moments(x: Array, weights: Array, pivots: Array, order: Order) -> Moments:
+    def arguments_for(chunk: slice) -> tuple[Any, ...]:
+        return frozen(converted(x[chunk], np.float64)), frozen(weights[chunk]), padded(pivots)
+
+    moments, _ = sum_over_blocks(_weighted_moments, len(x), pivots, order, gaussian_work(pivots, order), arguments_for)
+    return moments
+
+
+@parallel_kernel
+def _weighted_moments(part: Range, sum_blocks: SumBlocks, all_rows: Array, all_weights: Array, pivots: Array) -> None:
+    scratch = scratch_of(sum_blocks.scratch, part.worker)
+    n_lanes = lanes(all_rows)
+    for block in range(part.start, part.stop):
+        x = all_rows[rows_in(sum_blocks, block)]
+        weights = all_weights[rows_in(sum_blocks, block)]
+        for start in range(0, len(x), capacity(scratch)):
+            rows = sum_blocks.indices[start : min(len(x), start + capacity(scratch))]
+            for t in range(count_tiles(rows, scratch)):
+                pack(x, rows, t * n_lanes, scratch.values[t])
+                pack(weights, rows, t * n_lanes, scratch.weights[t])
+            add_second_moments(x, rows, scratch, pivots, sum_blocks.tables[block])
 
 
 @routine
-def clear_past(weights: Array, n_rows: int, first: int, end: int) -> None:
-    """Give no weight, in these components, to the lanes that only repeat the last row."""
-    tile, used = divmod(n_rows, lanes(weights))
-    for j in range(first, end if used else first):
-        for lane in range(used, lanes(weights)):
-            weights[tile, j, lane] = 0
+def add_first_moments(scratch: CacheBlock, n_tiles: int, pivots: Array, d: int, table: Array) -> None:
+    """Add the moments of `Order.FIRST`. Lanes past the last row must have no weight."""
+    values = scratch.values
+    weights = scratch.weights
+    n_lanes = lanes(values)
+    end = n_tiles * tile_stride(values)
+    for j in range(len(pivots)):
+        _add_mass(weights, j, n_tiles, table, j)
+    for start in range(0, d, tuning.MOMENT_FEATURES_AT_ONCE):
+        for j in range(len(pivots)):
+            for f in range(start, min(start + tuning.MOMENT_FEATURES_AT_ONCE, d), 4):
+                pivot_at = j * pivots.shape[1] + f
+                p0 = item(pivots, pivot_at)
+                p1 = item(pivots, pivot_at + 1)
+                p2 = item(pivots, pivot_at + 2)
+                p3 = item(pivots, pivot_at + 3)
+                s0 = s1 = s2 = s3 = fill(values, 0)
+                at = f * n_lanes
+                weight_at = j * n_lanes
+                while at < end:
+                    weight = load(weights, weight_at)
+                    s0 += weight * (p0 - load(values, at))  # Negated, so that the value needs no register.
+                    s1 += weight * (p1 - load(values, at + n_lanes))
+                    s2 += weight * (p2 - load(values, at + 2 * n_lanes))
+                    s3 += weight * (p3 - load(values, at + 3 * n_lanes))
+                    at += tile_stride(values)
+                    weight_at += tile_stride(weights)
+                _add_lanes(table, j, FIRST, f, -s0)
+                _add_lanes(table, j, FIRST, f + 1, -s1)
+                _add_lanes(table, j, FIRST, f + 2, -s2)
+                _add_lanes(table, j, FIRST, f + 3, -s3)
+
+
+@routine
+def add_second_moments(x: Array, rows: Array, scratch: CacheBlock, pivots: Array, table: Array) -> None:
+    """Add the moments of the table's order, for the cache block that holds `x[rows]`. This spoils its weights."""
+    k = len(pivots)
+    d = x.shape[1]
+    weights = scratch.weights
+    spare_slot = k
+    products = table.shape[1] > SECOND + 1
+    may_gather = (d * d // 2 if products else 2 * d) >= _GATHER_FROM_TERMS
+    most_gathered = len(rows) // (_GATHER_PRODUCTS_ONE_IN if products else _GATHER_SQUARES_ONE_IN)
+    _clear_unused_lanes(weights, len(rows), 0, k)
+
+    n_deferred = 0
+    for j in range(k):
+        count = _list_members(rows, scratch, j, spare_slot, most_gathered) if may_gather else _NOT_GATHERED
+        if count == 0:
+            continue
+        if count == _NOT_GATHERED:
+            values = scratch.values
+            slot = j
+            n_tiles = count_tiles(rows, scratch)
+        else:
+            members = scratch.row_list[:count]
+            values = scratch.spare_values
+            slot = spare_slot
+            n_tiles = count_tiles(members, scratch)
+            _clear_unused_lanes(weights, count, slot, slot + 1)
+            for t in range(n_tiles):
+                pack(x, members, t * lanes(values), values[t])
+
+        _add_mass(weights, slot, n_tiles, table, j)
+        if products:
+            _add_products(values, weights, slot, n_tiles, pivots[j], d, scratch.vectors, table, j)
+        elif count != _NOT_GATHERED:
+            _add_squares(values, weights, slot, n_tiles, pivots[j], 0, d, table, j)
+        else:
+            scratch.component_list[n_deferred] = j
+            n_deferred += 1
+
+    # Cache blocking: the components that read all the tiles finish a few features, and then take the next few.
+    for start in range(0, d, tuning.MOMENT_FEATURES_AT_ONCE):
+        stop = min(start + tuning.MOMENT_FEATURES_AT_ONCE, d)
+        for j in scratch.component_list[:n_deferred]:
+            _add_squares(scratch.values, weights, j, count_tiles(rows, scratch), pivots[j], start, stop, table, j)
+
+
+@routine
+def _clear_unused_lanes(weights: Array, n_rows: int, first_slot: int, end_slot: int) -> None:
+    """Give no weight, in these slots, to the lanes that only repeat the last row."""
+    last_tile, used = divmod(n_rows, lanes(weights))
+    if used:
+        for slot in range(first_slot, end_slot):
+            for lane in range(used, lanes(weights)):
+                weights[last_tile, slot, lane] = 0
 
 
 @inline
-def _add(table: Array, j: int, line: int, f: int, totals: Any) -> None:
-    table[np.uint64(j), np.uint64(line), np.uint64(f)] += lane_sum(totals)
+def _list_members(rows: Array, scratch: CacheBlock, j: int, spare_slot: int, most: int) -> int:
+    """List the rows that have weight in component j, and copy those weights to the spare slot.
+
+    Return how many there are, or `_NOT_GATHERED` if over `most`.
+    """
+    weights = scratch.weights
+    n_lanes = lanes(weights)
+    count = np.uint64(0)  # Unsigned, so that dividing and indexing need no test of the sign.
+    for t in range(count_tiles(rows, scratch)):
+        at = t * tile_stride(weights) + j * n_lanes
+        member_lanes = bits(load(weights, at) > 0)
+        while member_lanes:
+            lane = lowest(member_lanes)
+            member_lanes &= member_lanes - 1  # Clears that lane's bit.
+            scratch.row_list[count] = item(rows, t * n_lanes + lane)
+            weights[count // np.uint64(n_lanes), spare_slot, count % np.uint64(n_lanes)] = item(weights, at + lane)
+            count += np.uint64(1)
+        dense_so_far = (t + 2) * n_lanes * 3 // 4  # If most of the first rows belong, so will most of the rest.
+        if np.int64(count) > min(most, dense_so_far):
+            return _NOT_GATHERED
+    return int(np.int64(count))
+
+
+@inline
+def _add_lanes(table: Array, j: int, moment: int, f: int, sums: Vector) -> None:
+    table[np.uint64(j), np.uint64(moment), np.uint64(f)] += lane_sum(sums)
 
 
 @inline
 def _add_mass(weights: Array, slot: int, n_tiles: int, table: Array, j: int) -> None:
     total = fill(weights, 0)
     for t in range(n_tiles):
-        total += load(weights, t * step_of(weights) + slot * lanes(weights))
-    _add(table, j, 0, 0, total)
-
-
-@routine
-def add_first(panel: Panel, n_tiles: int, pivots: Array, d: int, table: Array) -> None:
-    """Add the moments of `Order.FIRST`."""
-    values, weights, n_lanes = panel.values, panel.weights, lanes(panel.values)
-    for j in range(len(pivots)):
-        _add_mass(weights, j, n_tiles, table, j)
-    for strip in range(0, d, _STRIP):
-        for j in range(len(pivots)):
-            for f in range(strip, min(strip + _STRIP, d), 4):
-                at = j * pivots.shape[1] + f
-                p0, p1, p2, p3 = item(pivots, at), item(pivots, at + 1), item(pivots, at + 2), item(pivots, at + 3)
-                s0 = s1 = s2 = s3 = fill(values, 0)
-                at, weight_at, end = f * n_lanes, j * n_lanes, n_tiles * step_of(values)
-                while at < end:
-                    weight = load(weights, weight_at)
-                    s0 += weight * (p0 - load(values, at))  # This way round, the value needs no register.
-                    s1 += weight * (p1 - load(values, at + n_lanes))
-                    s2 += weight * (p2 - load(values, at + 2 * n_lanes))
-                    s3 += weight * (p3 - load(values, at + 3 * n_lanes))
-                    at, weight_at = at + step_of(values), weight_at + step_of(weights)
-                _add(table, j, 1, f, -s0)
-                _add(table, j, 1, f + 1, -s1)
-                _add(table, j, 1, f + 2, -s2)
-                _add(table, j, 1, f + 3, -s3)
-
-
-@routine
-def add_second(x: Array, rows: Array, panel: Panel, pivots: Array, table: Array) -> None:
-    """Add the moments of the table's order, for the panel that holds `x[rows]`. This spoils the panel's weights."""
-    k, d, products, n_later = len(pivots), x.shape[1], table.shape[1] > 3, 0
-    gathers = (d * d // 2 if products else 2 * d) >= _GATHER_FROM
-    later = panel.picked[len(panel.weights) * lanes(panel.weights) :]
-    for j in range(k):
-        values, slot, n_tiles = panel.values, j, tiles_of(rows, panel)
-        count = _pick(rows, panel, j, k, len(rows) // (2 if products else 4)) if gathers else -1
-        if count == 0:
-            continue
-        if count > 0:
-            picked = panel.picked[:count]
-            values, slot, n_tiles = panel.spare, k, tiles_of(picked, panel)
-            clear_past(panel.weights, count, k, k + 1)
-            for t in range(n_tiles):
-                pack(x, picked, t * lanes(values), values[t])
-        _add_mass(panel.weights, slot, n_tiles, table, j)
-        if products:
-            _add_products(values, panel.weights, slot, n_tiles, pivots[j], d, panel.loose, table, j)
-        elif count > 0:
-            _add_squares(values, panel.weights, slot, n_tiles, pivots[j], 0, d, table, j)
-        else:
-            later[n_later] = j
-            n_later += 1
-    for strip in range(0, d, _STRIP):
-        for j in later[:n_later]:
-            end = min(strip + _STRIP, d)
-            _add_squares(panel.values, panel.weights, j, tiles_of(rows, panel), pivots[j], strip, end, table, j)
-
-
-@inline
-def _pick(rows: Array, panel: Panel, j: int, spare: int, most: int) -> int:
-    """List component j's rows, and copy their weights to the spare slot. Return how many, or −1 if over `most`."""
-    weights, n_lanes, count = panel.weights, lanes(panel.weights), np.uint64(0)
-    for t in range(tiles_of(rows, panel)):
-        at = t * step_of(weights) + j * n_lanes
-        members = bits(load(weights, at) > 0)
-        while members:
-            lane = lowest(members)
-            members &= members - 1
-            panel.picked[count] = item(rows, t * n_lanes + lane)
-            weights[count // np.uint64(n_lanes), spare, count % np.uint64(n_lanes)] = item(weights, at + lane)
-            count += np.uint64(1)
-        if np.int64(count) > min(most, (t + 2) * n_lanes * 3 // 4):  # A dense start is as good as a dense whole.
-            return -1
-    return int(np.int64(count))
+        total += load(weights, t * tile_stride(weights) + slot * lanes(weights))
+    _add_lanes(table, j, MASS, 0, total)
 
 
 @inline
 def _add_squares(
     values: Array, weights: Array, slot: int, n_tiles: int, pivot: Array, start: int, stop: int, table: Array, j: int
 ) -> None:
+    """Add the first moments and the squares of the features from `start` to `stop`, two at a time."""
     n_lanes = lanes(values)
+    end = n_tiles * tile_stride(values)
     for f in range(start, stop, 2):
-        p0, p1 = item(pivot, f), item(pivot, f + 1)
+        p0 = item(pivot, f)
+        p1 = item(pivot, f + 1)
         first0 = first1 = second0 = second1 = fill(values, 0)
-        at, weight_at, end = f * n_lanes, slot * n_lanes, n_tiles * step_of(values)
+        at = f * n_lanes
+        weight_at = slot * n_lanes
         while at < end:
-            weight, gap0, gap1 = load(weights, weight_at), p0 - load(values, at), p1 - load(values, at + n_lanes)
-            part0, part1 = weight * gap0, weight * gap1
-            first0, first1 = first0 - part0, first1 - part1
-            second0, second1 = second0 + part0 * gap0, second1 + part1 * gap1
-            at, weight_at = at + step_of(values), weight_at + step_of(weights)
-        _add(table, j, 1, f, first0)
-        _add(table, j, 1, f + 1, first1)
-        _add(table, j, 2, f, second0)
-        _add(table, j, 2, f + 1, second1)
+            weight = load(weights, weight_at)
+            negated0 = p0 - load(values, at)
+            negated1 = p1 - load(values, at + n_lanes)
+            weighted0 = weight * negated0
+            weighted1 = weight * negated1
+            first0 = first0 - weighted0
+            first1 = first1 - weighted1
+            second0 += weighted0 * negated0
+            second1 += weighted1 * negated1
+            at += tile_stride(values)
+            weight_at += tile_stride(weights)
+        _add_lanes(table, j, FIRST, f, first0)
+        _add_lanes(table, j, FIRST, f + 1, first1)
+        _add_lanes(table, j, SECOND, f, second0)
+        _add_lanes(table, j, SECOND, f + 1, second1)
 
 
 @inline
 def _add_products(
-    values: Array, weights: Array, slot: int, n_tiles: int, pivot: Array, d: int, gaps: Array, table: Array, j: int
+    values: Array, weights: Array, slot: int, n_tiles: int, pivot: Array, d: int, scaled: Array, table: Array, j: int
 ) -> None:
-    """Write the gaps times the roots of the weights, a line for each feature, and multiply the lines two by two."""
+    """Add the first moments and the outer products. With `scaled` = √weight × deviation, those are scaledᵀ scaled."""
     n_lanes = lanes(values)
-    line = (n_tiles | 1) * n_lanes
     for t in range(n_tiles):
-        at = t * step_of(weights) + slot * n_lanes
+        at = t * tile_stride(weights) + slot * n_lanes
         store(weights, at, sqrt(load(weights, at)))
+
+    odd_tiles = n_tiles | 1  # So that the features spread over the cache's sets.
+    stride = odd_tiles * n_lanes  # From one feature of `scaled` to the next.
     for f in range(d + d % 2):
-        first, center = fill(values, 0), item(pivot, f)
+        first = fill(values, 0)
+        center = item(pivot, f)
         for t in range(n_tiles):
-            root = load(weights, t * step_of(weights) + slot * n_lanes)
-            gap = (load(values, t * step_of(values) + f * n_lanes) - center) * root
-            store(gaps, f * line + t * n_lanes, gap)
-            first += gap * root
-        _add(table, j, 1, f, first)
-    for strip in range(0, d, _STRIP):
-        for a in range(strip, d, 2):
-            for b in range(strip, min(strip + _STRIP, a + 2), 2):
+            root = load(weights, t * tile_stride(weights) + slot * n_lanes)
+            deviation = (load(values, t * tile_stride(values) + f * n_lanes) - center) * root
+            store(scaled, f * stride + t * n_lanes, deviation)
+            first += deviation * root
+        _add_lanes(table, j, FIRST, f, first)
+
+    for start in range(0, d, tuning.MOMENT_FEATURES_AT_ONCE):  # The lower triangle, in squares of 2 × 2.
+        for a in range(start, d, 2):
+            for b in range(start, min(start + tuning.MOMENT_FEATURES_AT_ONCE, a + 2), 2):
                 s00 = s01 = s10 = s11 = fill(values, 0)
                 for t in range(n_tiles):
-                    a0, a1 = load(gaps, a * line + t * n_lanes), load(gaps, (a + 1) * line + t * n_lanes)
-                    b0, b1 = load(gaps, b * line + t * n_lanes), load(gaps, (b + 1) * line + t * n_lanes)
-                    s00, s01, s10, s11 = s00 + a0 * b0, s01 + a0 * b1, s10 + a1 * b0, s11 + a1 * b1
-                _add(table, j, 2 + a, b, s00)
-                _add(table, j, 2 + a, b + 1, s01)
-                _add(table, j, 3 + a, b, s10)
-                _add(table, j, 3 + a, b + 1, s11)
+                    a0 = load(scaled, a * stride + t * n_lanes)
+                    a1 = load(scaled, (a + 1) * stride + t * n_lanes)
+                    b0 = load(scaled, b * stride + t * n_lanes)
+                    b1 = load(scaled, (b + 1) * stride + t * n_lanes)
+                    s00 += a0 * b0
+                    s01 += a0 * b1
+                    s10 += a1 * b0
+                    s11 += a1 * b1
+                _add_lanes(table, j, SECOND + a, b, s00)
+                _add_lanes(table, j, SECOND + a, b + 1, s01)
+                _add_lanes(table, j, SECOND + a + 1, b, s10)
+                _add_lanes(table, j, SECOND + a + 1, b + 1, s11)
