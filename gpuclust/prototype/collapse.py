@@ -73,7 +73,7 @@ def _merged_components(mixture: Mixture) -> NDArray[np.bool_]:
     gaps = mixture.means - mixture.means[others]
     # One feature alone tells them apart no better than all do, and it settles most pairs.
     merged = (np.square(gaps) / variances).max(axis=1) < 2 * _MERGED_NATS
-    for j in np.flatnonzero(merged):
+    for j in np.flatnonzero(merged).tolist():
         merged[j] = _symmetric_kl_divergence(mixture, j, others[j]) < _MERGED_NATS
     return merged
 
