@@ -1,3 +1,5 @@
+"""Passes over the columns, and sums by label."""
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -11,7 +13,8 @@ from tests.samples import sample
 @pytest.mark.parametrize("size", [1, 15, 1000])
 def test_extent(backend, dtype, size):
     values = sample("normal", size, 1, dtype).ravel()
-    values[size // 2 :: 7] *= size == 1
+    if size > 1:
+        values[size // 2 :: 7] = 0
     assert backend.linalg.extent(backend.asarray(values)) == (abs(values).max(), abs(values[values != 0]).min())
     assert backend.linalg.extent(backend.asarray(values * 0)) == (0, np.inf)
     for position in 0, -1:
@@ -22,22 +25,22 @@ def test_extent(backend, dtype, size):
 
 
 @pytest.mark.parametrize("d", [1, 3, 70])
-def test_moments(backend, d):
+def test_column_moments(backend, d):
     x = sample("shifted", 333, d, np.float32)
     gaps = x - x[0].astype(np.float64)
-    first, second = map(
-        backend.to_host, backend.linalg.column_moments(backend.asarray(x), backend.asarray(x[0], np.float64))
-    )
-    assert_allclose(first, gaps.sum(axis=0), rtol=1e-12)
-    assert_allclose(second, (gaps**2).sum(axis=0), rtol=1e-12)
+    sums, squares = backend.linalg.column_moments(backend.asarray(x), backend.asarray(x[0], np.float64))
+    assert_allclose(backend.to_host(sums), gaps.sum(axis=0), rtol=1e-12)
+    assert_allclose(backend.to_host(squares), (gaps**2).sum(axis=0), rtol=1e-12)
 
 
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(("d", "dtype"), [(2, np.float32), (19, np.float32), (19, np.float64)])
 def test_sums_keep_every_digit_beside_a_huge_value(backend, d, dtype, weighted):
     rng = np.random.default_rng(0)
-    x, labels = sample("normal", 300, d, dtype), rng.integers(-1, 4, 300, np.int32)
-    x[0], labels[0] = 1e14, 4
+    x = sample("normal", 300, d, dtype)
+    labels = rng.integers(-1, 4, 300, np.int32)
+    x[0] = 1e14
+    labels[0] = 4
     weights = rng.lognormal(sigma=3, size=300) if weighted else None
     extents = [None if a is None else backend.linalg.extent(backend.asarray(a)) for a in (x, weights)]
     fixed = FixedPoint.covering(300, extents[0], np.finfo(dtype).nmant + 1, extents[1])

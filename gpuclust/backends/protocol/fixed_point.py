@@ -8,6 +8,9 @@ from typing import NamedTuple
 from gpuclust.backends.protocol import Array
 
 MOST_LIMBS = 8
+_MOST_BITS = 50  # The backends round a term by adding 1.5 × 2**52, which works below 2**51.
+_PRODUCT_BITS = 54  # A weight times a value fills a float64, and can round up into one more bit.
+_MOST_EXPONENT = 1000  # Of a scale, so that it stays finite.
 
 
 class Extent(NamedTuple):
@@ -50,23 +53,31 @@ class FixedPoint(NamedTuple):
 
         It is exact if `MOST_LIMBS` digits span the values, and otherwise drops the lowest bits.
         """
-        bits = min(50, 62 - n_rows.bit_length())
+        bits = min(_MOST_BITS, 62 - n_rows.bit_length())  # The sum of `n_rows` digits fits in int64.
         top, bottom = _exponents(values)
         weight_top, weight_bottom = (0, 0) if weights is None else _exponents(weights)
-        span = top - bottom + weight_top - weight_bottom + (precision if weights is None else 54)
-        scale, weight_scale = (2.0 ** min(bits - exponent, 1000) for exponent in (top + weight_top, weight_top))
-        return cls(scale, weight_scale, bits, min(MOST_LIMBS, math.ceil(span / bits)))
+        term_bits = precision if weights is None else _PRODUCT_BITS
+        bits_spanned = (top - bottom) + (weight_top - weight_bottom) + term_bits
+        return cls(
+            scale=2.0 ** min(bits - top - weight_top, _MOST_EXPONENT),
+            weight_scale=2.0 ** min(bits - weight_top, _MOST_EXPONENT),
+            bits=bits,
+            limbs=min(MOST_LIMBS, math.ceil(bits_spanned / bits)),
+        )
 
     def decode(self, sums: Array) -> tuple[Array, Array]:
         """Turn sums of shape (k, limbs, d + 1) into float64 totals (k, d) and weights (k,)."""
+        radix = 2**self.bits
         total: Array = 0.0
         digits = sums[:, -1]
         for limb in reversed(range(self.limbs - 1)):  # Carrying first keeps neighbouring digits from cancelling.
-            carry = (digits + 2 ** (self.bits - 1)) // 2**self.bits
-            total, digits = (total + (digits - carry * 2**self.bits)) * 2.0**-self.bits, sums[:, limb] + carry
+            carry = (digits + radix // 2) // radix
+            total = (total + (digits - carry * radix)) * (1 / radix)
+            digits = sums[:, limb] + carry
         total = total + digits
         return total[:, :-1] / self.scale, total[:, -1] / self.weight_scale
 
 
 def _exponents(extent: Extent) -> tuple[int, int]:
+    """Return the binary exponents of the largest and the smallest magnitude."""
     return math.frexp(extent.largest)[1], math.frexp(min(extent.smallest, extent.largest))[1]

@@ -1,8 +1,8 @@
-"""Which centres can take rows from which.
+"""Which centres can take rows from which, much as in Ball k-means (Xia and others, 2020).
 
-A row within r of its centre can be nearer to another only if the two centres are within 2r (the triangle
-inequality). So each cluster has a *neighbourhood*: the centres within twice its radius. Its rows need meet only
-those, and only their moves wear its rows' bounds down.
+By the triangle inequality, a row within r of its centre can be nearer to another only if the two centres are within
+2r. So a centre's *neighbours* are the centres within twice its cluster's radius, itself included. Its rows are
+compared with those alone, and only their drifts loosen its rows' lower bounds.
 """
 
 from __future__ import annotations
@@ -11,16 +11,15 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from gpuclust.backends.numpy import tuning_hamerly as tuning
+from gpuclust.backends.numpy.centroids.bounds import PADDING, Bounds, distance_at_least
+from gpuclust.backends.numpy.pairwise.argmin import Searcher, search
 from gpuclust.backends.numpy.pairwise.direct import Squared, precise
-from gpuclust.backends.numpy.pairwise.tiles import indices, new_panels, sweep
-from gpuclust.backends.numpy.runtime.jit import compiled, kernel
-from gpuclust.backends.numpy.runtime.parallel import (
-    Range,
-    parallel_for,
-    parallel_kernel,
-    workers_for,
-)
+from gpuclust.backends.numpy.pairwise.tiles import GROUP, new_panels, sweep
+from gpuclust.backends.numpy.runtime.jit import as_index, compiled, inline, kernel, routine
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
 from gpuclust.backends.numpy.simd.vector import (
     VECTOR_BYTES,
     Vector,
@@ -30,101 +29,234 @@ from gpuclust.backends.numpy.simd.vector import (
     lane_numbers,
     lanes,
     lowest,
-    sqrt,
+    put,
     where,
 )
 from gpuclust.backends.protocol import Array
 
-# The columns of `Neighborhoods.table`, which has a row for each centre. All are distances, rounded the safe way.
-DRIFT = 0  # How far it has just moved.
-THREAT = 1  # The largest drift of another centre within reach.
-CLOSEST = 2  # How near the nearest other centre is.
-BEYOND = 3  # How near the nearest one out of reach is.
-PADDING = 2.0**-20  # Outweighs the rounding of a few float32 operations.
+# The columns of `CenterNeighbors.distances`. They lie side by side, so that one load fetches all four.
+DRIFT = 0  # At most how far the centre has just moved.
+MAX_OTHER_DRIFT = 1  # The largest drift among its other neighbours.
+NEAREST_OTHER = 2  # At least how far away the nearest other centre is.
+NEAREST_OUTSIDE = 3  # The same, among the centres that are not its neighbours.
+N_COLUMNS = 4
+
+_LANES = VECTOR_BYTES // 4
+_SEARCHES_ALL = -1  # In place of the end of a cluster's rows in the sorted queue.
 
 
-class Neighborhoods:
-    """`table` as above; `sizes`, how many centres are within reach of each; and `members`, the first few of them."""
+class CenterNeighbors(NamedTuple):
+    """Each array has a row for each centre."""
 
-    def __init__(self, k: int, capacity: int, dtype: Any) -> None:
-        self.table, self.sizes = np.empty((k, 4), dtype), np.empty(k, np.int32)
-        self.members = np.empty((k, capacity), np.int32)
-        self._everyone = indices(slice(0, k))
-        self._panels: dict[type, Array] = {}
+    distances: Array
+    counts: Array  # Of its neighbours.
+    lists: Array  # Its neighbours, in order. A list that is too short for them all goes unused.
 
-    def move(self, old: Array, new: Array) -> bool:
-        """Note the centres' drifts, and tell whether any moved. Until a `survey`, all count as within reach."""
-        return _move(old, new, self.table, self.sizes)
-
-    def survey(self, loop: Any, radii: Array) -> None:
-        """Find who is within reach, from the radii before the move and a loop from the centres to themselves."""
-        k, reduction = len(self.table), Survey(radii, self.table, self.sizes, self.members)
-        work = k * (loop.width + 8)
-        if (panels := self._panels.get(type(loop))) is None:
-            panels = self._panels[type(loop)] = new_panels(loop, workers_for(k * work))
-        parallel_for(
-            _survey, k, work, loop, reduction, self._everyone, panels, workers=len(panels), multiple=VECTOR_BYTES // 4
-        )
+    @classmethod
+    def empty(cls, k: int, dtype: DTypeLike) -> CenterNeighbors:
+        capacity = min(int(tuning.CENTER_NEIGHBORS_MOST_SHARE * k), tuning.CENTER_NEIGHBORS_MOST)
+        return cls(np.empty((k, N_COLUMNS), dtype), np.empty(k, np.int32), np.empty((k, capacity), np.int32))
 
 
 @kernel
-def _move(old: Array, new: Array, table: Array, sizes: Array) -> bool:
-    loop = Squared(old, new, new.shape[1], 0.0, 0.0, 0.0)
-    farthest = next_farthest = 0.0
-    for j in range(len(new)):
-        drift = math.sqrt(precise(loop, j, j) + 1e-300) * (1 + PADDING)  # The tiny term covers squares that vanish.
-        table[j, DRIFT], table[j, CLOSEST], table[j, BEYOND], sizes[j] = drift, 0, math.inf, len(new)
-        farthest, next_farthest = max(farthest, table[j, DRIFT]), max(next_farthest, min(farthest, table[j, DRIFT]))
-    for j in range(len(new)):
-        table[j, THREAT] = next_farthest if table[j, DRIFT] == farthest else farthest
-    differences = 0
-    for at in range(new.size if farthest < 1e-140 else 0):
-        differences += item(old, at) != item(new, at)
-    return farthest >= 1e-140 or differences > 0
+def measure_drifts(old: Array, new: Array, neighbors: CenterNeighbors, active: Array) -> int:
+    """Record each centre's drift. List those that moved at all in `active`, and return how many they are.
+
+    Until the neighbours are found again, all centres count as neighbours, which is plain Hamerly.
+    """
+    k, d = new.shape
+    distances = neighbors.distances
+    loop = Squared(old, new, d, 0.0, 0.0, 0.0)
+    largest = second_largest = 0.0
+    n_active = 0
+    for j in range(k):
+        squared = precise(loop, j, j)
+        if squared > 0 or _rows_differ(old, new, j):  # The square of a tiny step vanishes,
+            active[n_active] = j
+            n_active += 1
+        distances[j, DRIFT] = math.sqrt(squared + 1e-300) * (1 + PADDING)  # and this term covers it.
+        distances[j, NEAREST_OTHER] = 0
+        distances[j, NEAREST_OUTSIDE] = math.inf
+        neighbors.counts[j] = k
+        second_largest = max(second_largest, min(largest, distances[j, DRIFT]))
+        largest = max(largest, distances[j, DRIFT])
+    for j in range(k):
+        distances[j, MAX_OTHER_DRIFT] = second_largest if distances[j, DRIFT] == largest else largest
+    return n_active
+
+
+@inline
+def _rows_differ(a: Array, b: Array, j: int) -> bool:
+    d = a.shape[1]
+    n_unequal = 0
+    for at in range(j * d, (j + 1) * d):
+        n_unequal += item(a, at) != item(b, at)
+    return n_unequal > 0
+
+
+@inline
+def measure_radii(start: int, stop: int, bounds: Bounds, radii: Array) -> None:
+    """Raise each cluster's radius to cover these rows."""
+    for i in range(start, stop):
+        label = item(bounds.labels, i)
+        if item(bounds.upper, i) > item(radii, label):
+            put(radii, label, item(bounds.upper, i))
+
+
+class NeighborFinder:
+    """Compares the centres with one another. That is work too, so after a try that gains nothing it waits longer."""
+
+    def __init__(self, neighbors: CenterNeighbors, n_rows: int, n_features: int) -> None:
+        k = len(neighbors.counts)
+        can_pay = k > 2 and n_rows >= 2 * k and n_rows * k * n_features > tuning.CENTER_NEIGHBORS_LEAST_WORK
+        self._iterations_left = 0 if can_pay else math.inf
+        self._last_wait = 0
+        self._neighbors = neighbors
+        self._n_rows = n_rows
+        self._all_centers = np.arange(k, dtype=np.int32)
+        self._panels: dict[type, Array] = {}
+
+    @property
+    def is_due(self) -> bool:
+        return self._iterations_left == 0
+
+    def find_if_due(self, loop: Any, radii: Array) -> bool:
+        """Find the neighbours of the centres `loop.y`, and tell whether searching among those will save time.
+
+        `radii` has a row for each worker, from before the centres moved.
+        """
+        if not self.is_due:
+            self._iterations_left -= 1
+            return False
+        k = len(loop.y)
+        self._find(loop._replace(x=loop.y), np.maximum.reduce(radii))
+
+        # Finding them cost as much as searching for k rows, and a cluster has n / k.
+        n_with_few = np.count_nonzero(self._neighbors.counts <= tuning.CENTER_NEIGHBORS_MOST_SHARE * k)
+        paid = bool(n_with_few > k * k / self._n_rows)
+        self._last_wait = 0 if paid else min(2 * self._last_wait + 1, tuning.CENTER_NEIGHBORS_LONGEST_WAIT)
+        self._iterations_left = self._last_wait
+        return paid and k * (loop.width + tuning.CENTER_NEIGHBORS_WORK_PER_PAIR) >= tuning.CENTER_NEIGHBORS_LEAST_SEARCH
+
+    def _find(self, loop: Any, radii: Array) -> None:
+        k = len(loop.y)
+        work = k * (loop.width + tuning.HAMERLY_WORK_PER_PAIR)
+        if type(loop) not in self._panels:
+            self._panels[type(loop)] = new_panels(loop, workers_for(k * work))
+        panels = self._panels[type(loop)]
+        reduction = ListNeighbors(self._neighbors, radii)
+        parallel_for(_find, k, work, loop, reduction, self._all_centers, panels, workers=len(panels), multiple=_LANES)
 
 
 @parallel_kernel
-def _survey(part: Range, loop: Any, reduction: Survey, everyone: Array, panels: Array) -> None:
-    sweep(loop, reduction, everyone[part.start : part.stop], everyone, panels[part.worker], len(everyone))
+def _find(part: Range, loop: Any, reduction: ListNeighbors, centers: Array, panels: Array) -> None:
+    sweep(loop, reduction, centers[part.start : part.stop], centers, panels[part.worker], len(centers))
 
 
 @compiled
-class Survey(NamedTuple):
+class ListNeighbors(NamedTuple):
+    """The reduction that fills in `neighbors`, from the drifts there. A tile holds consecutive centres."""
+
+    neighbors: CenterNeighbors
     radii: Array
-    table: Array
-    sizes: Array
-    members: Array
 
     def start(self, loop: Any, rows: Array, first: int) -> Any:
-        zero, far, limit = fill(loop.x, 0), fill(loop.x, math.inf), fill(loop.x, -math.inf)
+        zero = fill(loop.x, 0)
+        infinite = fill(loop.x, math.inf)
+        limit = fill(loop.x, -math.inf)  # The highest low estimate that a neighbour can have.
         for lane in range(min(lanes(zero), len(rows) - first)):
-            own = item(rows, first + lane)
-            reach = 2 * (self.radii[own] + self.table[own, DRIFT]) * (1 + 8 * PADDING)
-            limit = where(
-                lane_numbers(zero) == lane, reach * reach * (1 + 3 * loop.rel_error) + 3 * loop.abs_error, limit
-            )
-        return np.int64(item(rows, first)), limit, zero, far, far, zero
+            center = item(rows, first + lane)
+            diameter = 2 * (self.radii[center] + self.neighbors.distances[center, DRIFT]) * (1 + 8 * PADDING)
+            squared = diameter * diameter * (1 + 3 * loop.rel_error) + 3 * loop.abs_error
+            limit = where(lane_numbers(zero) == lane, squared, limit)
+        return np.int64(item(rows, first)), limit, zero, zero, infinite, infinite
 
     def add(self, loop: Any, state: Any, position: int, j: int, low: Vector, high: Vector) -> Any:
-        start, limit, threat, closest, beyond, size = state
-        near = low <= limit
-        if bits(near):
-            listed, other = bits(near & (size < self.members.shape[1])), near & (lane_numbers(low) != j - start)
-            while listed:
-                lane = lowest(listed)
-                listed &= listed - 1
-                self.members[np.uint64(start + lane), np.uint32(size[lane])] = j
-            threat = max(where(other, item(self.table, 4 * j + DRIFT), 0), threat)
-            closest, size = min(where(other, low, math.inf), closest), size + where(near, 1, 0)
-            low = where(near, math.inf, low)
-        return start, limit, threat, closest, min(low, beyond), size
+        first_center, limit, count, max_drift, nearest_inside, nearest_outside = state
+        lists = self.neighbors.lists
+        is_neighbor = low <= limit
+        if bits(is_neighbor):
+            to_list = bits(is_neighbor & (count < lists.shape[1]))
+            while to_list:
+                lane = lowest(to_list)
+                to_list &= to_list - 1
+                lists[np.uint64(first_center + lane), np.uint32(count[lane])] = j
+            count = count + where(is_neighbor, 1, 0)
+
+            is_other = is_neighbor & (lane_numbers(low) != j - first_center)
+            drift = item(self.neighbors.distances, j * N_COLUMNS + DRIFT)
+            max_drift = max(where(is_other, drift, 0), max_drift)
+            nearest_inside = min(where(is_other, low, math.inf), nearest_inside)
+            low = where(is_neighbor, math.inf, low)
+        return first_center, limit, count, max_drift, nearest_inside, min(low, nearest_outside)
 
     def finish(self, loop: Any, state: Any, rows: Array, first: int, others: Array) -> None:
-        start, _, threat, closest, beyond, size = state
-        closest = sqrt(max(min(closest, beyond) * (1 - loop.rel_error) - loop.abs_error, 0)) * (1 - PADDING)
-        beyond = sqrt(max(beyond * (1 - loop.rel_error) - loop.abs_error, 0)) * (1 - PADDING)
-        threat = threat * (1 + PADDING) + 1e-37 * (lanes(threat) != lanes(self.table))  # It was rounded to float32.
-        for lane in range(min(lanes(size), len(rows) - first)):
-            row = self.table[start + lane]
-            row[THREAT], row[CLOSEST], row[BEYOND] = threat[lane], closest[lane], beyond[lane]
-            self.sizes[start + lane] = size[lane]
+        first_center, _, count, max_drift, nearest_inside, nearest_outside = state
+        distances = self.neighbors.distances
+        nearest_other = distance_at_least(loop, min(nearest_inside, nearest_outside))
+        nearest_outside = distance_at_least(loop, nearest_outside)
+        narrowed = lanes(max_drift) != lanes(distances)  # A float64 drift can vanish in the filter's float32 lanes.
+        max_drift = max_drift * (1 + PADDING) + 1e-37 * narrowed
+        for lane in range(min(lanes(count), len(rows) - first)):
+            center = first_center + lane
+            distances[center, MAX_OTHER_DRIFT] = max_drift[lane]
+            distances[center, NEAREST_OTHER] = nearest_other[lane]
+            distances[center, NEAREST_OUTSIDE] = nearest_outside[lane]
+            self.neighbors.counts[center] = count[lane]
+
+
+@inline
+def search_neighbors(
+    loop: Any,
+    searcher: Searcher,
+    worker: int,
+    neighbors: CenterNeighbors,
+    labels: Array,
+    queue: Array,
+    sorted_queue: Array,
+    ends: Array,
+) -> int:
+    """Search among their centre's neighbours for the queued rows that gain by that, and return how many they are.
+
+    They come first in `sorted_queue`, and the rest follow.
+    """
+    exact = loop.exact()
+    filter_cost = min(1.0, loop.y.strides[0] / exact.y.strides[0])  # For one pair, beside that of the direct loop.
+    _sort_by_cluster(queue, labels, neighbors, filter_cost, sorted_queue, ends)
+    done = as_index(0)
+    for j in range(len(neighbors.counts)):
+        if ends[j] > done:
+            rows = sorted_queue[done : ends[j]]
+            candidates = neighbors.lists[j][: neighbors.counts[j]]
+            search(exact, searcher.exact_panels[worker], searcher, worker, rows, candidates, done)
+            done = ends[j]
+    return done
+
+
+@routine
+def _sort_by_cluster(
+    queue: Array, labels: Array, neighbors: CenterNeighbors, filter_cost: float, out: Array, ends: Array
+) -> None:
+    """A counting sort. Clusters whose rows are better compared with all the centres share one last bucket."""
+    k, capacity = neighbors.lists.shape
+    for j in range(k):
+        ends[j] = 0
+    for position in range(len(queue)):
+        ends[np.uint32(item(labels, queue[position]))] += 1
+
+    start = 0
+    for j in range(k):
+        n_rows = ends[j]
+        n_neighbors = neighbors.counts[j]
+        # On average, half of the last tile of rows and half of the last group of centres go to waste.
+        pairs = (n_rows + _LANES // 2) * (n_neighbors + GROUP // 2)
+        gains = n_neighbors <= capacity and pairs < n_rows * k * filter_cost
+        ends[j] = start if gains else _SEARCHES_ALL
+        start += n_rows * gains
+    ends[k] = start
+
+    for position in range(len(queue)):
+        label = as_index(item(labels, queue[position]))
+        bucket = label if item(ends, label) != _SEARCHES_ALL else k
+        put(out, item(ends, bucket), queue[position])
+        put(ends, bucket, item(ends, bucket) + 1)

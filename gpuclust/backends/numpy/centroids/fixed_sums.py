@@ -1,4 +1,4 @@
-"""Sums over rows that lose no digits."""
+"""Sums of rows by label, in the protocol's fixed-point format, which loses no digits."""
 
 from __future__ import annotations
 
@@ -8,32 +8,19 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.blocks import blocks
+from gpuclust.backends.numpy import tuning_hamerly as tuning
 from gpuclust.backends.numpy.pairwise.direct import frozen
 from gpuclust.backends.numpy.runtime.jit import inline
-from gpuclust.backends.numpy.runtime.parallel import (
-    MOST_WORK,
-    Range,
-    parallel_for,
-    parallel_kernel,
-    workers_for,
-)
+from gpuclust.backends.numpy.runtime.parallel import MOST_WORK, Range, parallel_for, parallel_kernel, workers_for
 from gpuclust.backends.numpy.simd.shuffle import add_rounded
-from gpuclust.backends.numpy.simd.vector import (
-    WIDE_LANES,
-    Vector,
-    bits,
-    item,
-    lane_numbers,
-    load_wide,
-    put,
-    where,
-)
+from gpuclust.backends.numpy.simd.vector import WIDE_LANES, Vector, bits, item, lane_numbers, load_wide, put, where
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import FixedPoint
 
+_ROW, _SOURCE, _TARGET = range(3)  # The columns of a list of moves.
+_NO_LABEL = -1
 _NO_WEIGHTS = frozen(np.empty(0))
 _NO_COPIES = np.empty((0, 0, 0, 0), np.int64)
-_PRIVATE_BYTES = 2**21  # Up to this size in all, each thread adds into sums of its own.
 
 
 def or_empty(weights: Array | None) -> Array:
@@ -41,91 +28,112 @@ def or_empty(weights: Array | None) -> Array:
     return _NO_WEIGHTS if weights is None else frozen(weights)
 
 
-def spread_labels(task: Callable[..., None], k: int, work: float, *args: Any) -> None:
-    """Share out `k` labels. Each share looks at every row, so there is one for each worker."""
+def spread_labels(kernel: Callable[..., None], k: int, work: float, *args: Any) -> None:
+    """Run a kernel on ranges of `k` labels. Each range looks at every row, so a worker gets only one."""
     workers = workers_for(work)
-    parallel_for(task, k, work / k, *args, workers=workers, multiple=-(-k // workers))
+    parallel_for(kernel, k, work / k, *args, workers=workers, multiple=-(-k // workers))
 
 
 def sums_by_label(x: Array, weights: Array | None, labels: Array, k: int, fixed: FixedPoint) -> Array:
-    sums, moves = np.zeros((k, fixed.limbs, x.shape[1] + 1), np.int64), np.empty((len(x), 3), np.int32)
-    parallel_for(_arrivals, len(x), 30, frozen(labels), moves)
+    n, d = x.shape
+    moves = np.empty((n, 3), np.int32)
+    parallel_for(_list_arrivals, n, 30, frozen(labels), moves)
+    sums = np.zeros((k, fixed.limbs, d + 1), np.int64)
     transfer(x, weights, moves, fixed, sums)
     return sums
 
 
-def transfer(x: Array, weights: Array | None, moves: Array, fixed: FixedPoint, sums: Array) -> None:
-    """For each move `(row, source, target)`, take the row from one label's sums to another's. −1 is no label."""
-    (k, limbs, columns), scales = sums.shape, (fixed.scale, fixed.weight_scale, 2.0**fixed.bits)
-    workers = workers_for(len(moves) * (work := 150 + 20 * limbs * columns))
-    # Where a vector is quicker for the last few columns, the copies leave room for it.
-    padded = columns + (-columns % WIDE_LANES if x.shape[1] % WIDE_LANES > 2 else 0)
-    too_large = 8 * k * limbs * padded * workers > max(_PRIVATE_BYTES, x.nbytes / 8)
-    by_labels = workers == 1 or len(moves) < 2 * k * workers or too_large
-    for part in blocks(len(moves), 1 + int(workers * MOST_WORK / work)):
-        n, operands = part.stop - part.start, (frozen(x), or_empty(weights), *scales, moves[part], sums)
-        if by_labels:
-            spread_labels(_transfer, k, n * work, *operands, _NO_COPIES)
-        else:
-            spare = 1 + 16 // (limbs * columns)  # Labels that keep the workers' cache lines apart.
-            copies = np.zeros((workers, k + spare, limbs, padded), np.int64)
-            parallel_for(_transfer, n, work, *operands, copies, workers=workers)
-            sums += np.add.reduce(copies[:, :k, :, :columns])
-
-
 @parallel_kernel
-def _arrivals(span: Range, labels: Array, moves: Array) -> None:
-    for i in range(span.start, span.stop):
-        put(moves, 3 * i, i)
-        put(moves, 3 * i + 1, -1)
-        put(moves, 3 * i + 2, item(labels, i))
+def _list_arrivals(part: Range, labels: Array, moves: Array) -> None:
+    for i in range(part.start, part.stop):
+        put_move(moves, i, i, _NO_LABEL, item(labels, i))
+
+
+@inline
+def put_move(moves: Array, position: int, row: int, source: int, target: int) -> None:
+    put(moves, 3 * position + _ROW, row)
+    put(moves, 3 * position + _SOURCE, source)
+    put(moves, 3 * position + _TARGET, target)
+
+
+def transfer(x: Array, weights: Array | None, moves: Array, fixed: FixedPoint, sums: Array) -> None:
+    """For each move `(row, source, target)`, take the row from one label's sums to another's. −1 is no label.
+
+    Workers divide the moves if each can have a copy of the sums. Otherwise they divide the labels.
+    """
+    k, limbs, columns = sums.shape
+    work = 150 + 20 * limbs * columns
+    workers = workers_for(len(moves) * work)
+    padded_columns = columns
+    if x.shape[1] % WIDE_LANES > tuning.FIXED_SUMS_SCALAR_TAIL:
+        padded_columns += -columns % WIDE_LANES
+    copies_fit = 8 * workers * k * limbs * padded_columns <= max(tuning.FIXED_SUMS_PRIVATE_BYTES, x.nbytes / 8)
+    copies_pay = workers > 1 and len(moves) >= 2 * k * workers  # They must be cleared, and then added up.
+
+    for block in blocks(len(moves), 1 + int(workers * MOST_WORK / work)):
+        n_moves = block.stop - block.start
+        arguments = frozen(x), or_empty(weights), fixed, moves[block], sums
+        if copies_fit and copies_pay:
+            spare_labels = 1 + 16 // (limbs * columns)  # They keep the workers' cache lines apart.
+            copies = np.zeros((workers, k + spare_labels, limbs, padded_columns), np.int64)
+            parallel_for(_transfer, n_moves, work, *arguments, copies, workers=workers)
+            sums += np.add.reduce(copies[:, :k, :, :columns])
+        else:
+            spread_labels(_transfer, k, n_moves * work, *arguments, _NO_COPIES)
 
 
 @parallel_kernel
 def _transfer(
-    span: Range,
-    x: Array,
-    weights: Array,
-    scale: float,
-    weight_scale: float,
-    base: float,
-    moves: Array,
-    sums: Array,
-    copies: Array,
+    part: Range, x: Array, weights: Array, fixed: FixedPoint, moves: Array, sums: Array, copies: Array
 ) -> None:
-    """A share is of the moves if each worker has a copy of the sums, and otherwise of the labels."""
-    first_label, end_label = span.start, span.stop
+    """`part` is a range of the moves if there are `copies`, and otherwise of the labels."""
     if len(copies):
-        moves, sums, first_label, end_label = moves[span.start : span.stop], copies[span.worker], 0, len(sums)
-    d, stride = x.shape[1], sums.shape[1] * sums.shape[2]
-    whole = d - d % WIDE_LANES
-    last_read = x.size - WIDE_LANES if sums.shape[2] == whole + WIDE_LANES else -1  # For the last columns' vector.
-    for move in range(len(moves) if first_label < end_label else 0):
-        row = item(moves, 3 * move)
-        for side in range(2):
-            label = item(moves, 3 * move + 1 + side)
+        first_label, end_label = 0, len(sums)
+        moves = moves[part.start : part.stop]
+        sums = copies[part.worker]
+    else:
+        first_label, end_label = part.start, part.stop
+    if first_label == end_label:
+        return
+    radix = np.float64(1 << fixed.bits)
+    for move in range(len(moves)):
+        row = item(moves, 3 * move + _ROW)
+        weight = item(weights, row) if len(weights) else 1.0
+        for column in range(_SOURCE, _TARGET + 1):
+            label = item(moves, 3 * move + column)
             if first_label <= label < end_label:
-                weight = (item(weights, row) if len(weights) else 1.0) * (2 * side - 1)  # Rounding is symmetric.
-                start = label * stride
-                for f in range(0, whole, WIDE_LANES):
-                    add_digits(sums, start + f, load_wide(x, row * d + f) * weight * scale, base)
-                if row * d + whole <= last_read:
-                    rest = load_wide(x, row * d + whole) * weight * scale
-                    rest = where(lane_numbers(rest) < d - whole, rest, weight * weight_scale)
-                    add_digits(sums, start + whole, rest, base)
-                    continue
-                for f in range(whole, d):
-                    add_digits(sums, start + f, item(x, row * d + f) * weight * scale, base)
-                if len(weights):
-                    add_digits(sums, start + d, weight * weight_scale, base)
-                else:  # One digit holds a count.
-                    add_rounded(sums, start + d, weight * weight_scale)
+                signed_weight = weight if column == _TARGET else -weight  # Rounding is symmetric.
+                _add_row(sums, label, x, row, signed_weight, len(weights) > 0, fixed, radix)
 
 
 @inline
-def add_digits(sums: Array, offset: int, value: Vector, base: float) -> None:
+def _add_row(
+    sums: Array, label: int, x: Array, row: int, weight: float, weighted: bool, fixed: FixedPoint, radix: float
+) -> None:
+    d = x.shape[1]
+    whole = d - d % WIDE_LANES
+    start = label * sums.shape[1] * sums.shape[2]
+    for f in range(0, whole, WIDE_LANES):
+        add_digits(sums, start + f, load_wide(x, row * d + f) * weight * fixed.scale, radix)
+
+    scaled_weight = weight * fixed.weight_scale
+    if sums.shape[2] == whole + WIDE_LANES and row * d + whole + WIDE_LANES <= x.size:
+        tail = load_wide(x, row * d + whole) * weight * fixed.scale  # One vector takes the last columns and the weight.
+        add_digits(sums, start + whole, where(lane_numbers(tail) < d - whole, tail, scaled_weight), radix)
+        return
+    for f in range(whole, d):
+        add_digits(sums, start + f, item(x, row * d + f) * weight * fixed.scale, radix)
+    if weighted:
+        add_digits(sums, start + d, scaled_weight, radix)
+    else:  # One digit holds a count.
+        add_rounded(sums, start + d, scaled_weight)
+
+
+@inline
+def add_digits(sums: Array, offset: int, value: Vector, radix: float) -> None:
     """Add a scaled value, or a vector of them, to the digits from `offset` on, as `FixedPoint` lays down."""
     for limb in range(sums.shape[1]):
-        value = (value - add_rounded(sums, offset + limb * sums.shape[2], value)) * base
+        digit = add_rounded(sums, offset + limb * sums.shape[2], value)
+        value = (value - digit) * radix
         if not bits(value != 0):  # The last digits are there for the smallest values, which are few.
             break

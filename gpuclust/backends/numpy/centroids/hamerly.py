@@ -1,32 +1,44 @@
-"""Keeping each row's nearest centre up to date as the centres move.
+"""Each row's nearest centre, kept up to date as the centres move (Hamerly, "Making k-means even faster", 2010).
 
-Each row keeps a bound above its distance to its centre and one below its distance to every other (Hamerly, 2010).
-A round loosens both by the centres' moves, and reads only the rows whose bounds then overlap. Those meet their
-cluster's neighbourhood where that is small, and otherwise all the centres, through the product filter if they are wide.
-The widest rows first try their `rivals`.
+A row has an upper bound on the distance to its own centre, and a lower bound on the distance to every other.
+An iteration
+
+1. loosens both bounds by how far the centres have drifted;
+2. skips, without reading it, each row whose upper bound is still below its lower one;
+3. searches for the other rows' nearest centres, which makes their bounds tight again;
+4. transfers the rows whose label changed from one cluster's sums to another's.
+
+Step 3 has two shortcuts. `center_neighbors` searches only the centres near a row's own, which suits few features.
+`active_centers` looks only at the centres that moved, which suits many.
 """
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy.centroids.center_neighbors import BEYOND, CLOSEST, DRIFT, PADDING, THREAT, Neighborhoods
-from gpuclust.backends.numpy.centroids.fixed_sums import transfer
-from gpuclust.backends.numpy.centroids.rivals import Rivals, duel, remember
-from gpuclust.backends.numpy.pairwise.argmin import Searcher, search, search_all
-from gpuclust.backends.numpy.pairwise.direct import Squared, direct, frozen, real_of
-from gpuclust.backends.numpy.pairwise.dot_filter import Operands, Product
-from gpuclust.backends.numpy.pairwise.tiles import GROUP
-from gpuclust.backends.numpy.runtime.jit import as_index, inline, routine
-from gpuclust.backends.numpy.runtime.parallel import (
-    Range,
-    parallel_for,
-    parallel_kernel,
-    workers_for,
+from gpuclust.backends.numpy import tuning_hamerly as tuning
+from gpuclust.backends.numpy.centroids.active_centers import active_if_few, settle_by_active
+from gpuclust.backends.numpy.centroids.bounds import PADDING, Bounds
+from gpuclust.backends.numpy.centroids.center_neighbors import (
+    DRIFT,
+    MAX_OTHER_DRIFT,
+    N_COLUMNS,
+    NEAREST_OTHER,
+    NEAREST_OUTSIDE,
+    CenterNeighbors,
+    NeighborFinder,
+    measure_drifts,
+    measure_radii,
+    search_neighbors,
 )
+from gpuclust.backends.numpy.centroids.fixed_sums import put_move, transfer
+from gpuclust.backends.numpy.centroids.lazy_filter import LazyFilter
+from gpuclust.backends.numpy.pairwise.argmin import Searcher, search_all
+from gpuclust.backends.numpy.pairwise.direct import frozen, real_of
+from gpuclust.backends.numpy.runtime.jit import as_index, inline, routine
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
 from gpuclust.backends.numpy.simd.atomics import add_to, append_lanes
 from gpuclust.backends.numpy.simd.shuffle import row_starts, transpose
 from gpuclust.backends.numpy.simd.vector import (
@@ -37,292 +49,256 @@ from gpuclust.backends.numpy.simd.vector import (
     lanes,
     load,
     on_stack,
-    prefetch,
     put,
     sqrt,
     store,
+    where,
 )
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import FixedPoint
 
-_LARGEST_NEIGHBORHOOD = 512
-_LANES = VECTOR_BYTES // 4
-_READ, _MOVED = range(2)
+_LANES = VECTOR_BYTES // 4  # The most that a vector has. Arrays have room for whole vectors past their end.
 
 
-def assignment(x: Array, weights: Array | None, fixed: FixedPoint) -> Assignment:
-    return Assignment(x, weights, fixed)
+def assignment(x: Array, weights: Array | None, fixed: FixedPoint) -> HamerlyAssignment:
+    return HamerlyAssignment(x, weights, fixed)
 
 
-class Ledger(NamedTuple):
-    """What a round reads and writes."""
+class Changes(NamedTuple):
+    """What an iteration did. Workers add to the counts atomically."""
 
-    labels: Array
-    upper: Array
-    lower: Array
     moves: Array  # `(row, old label, new label)`, in any order.
-    counts: Array  # Of the rows read and moved in this round.
-    # The rest have a row for each worker.
-    radii: Array
-    queues: Array  # Scratch space for four lists of rows.
-    ends: Array  # Of each cluster's rows in a list.
+    n_moves: Array
+    n_read: Array  # The rows that their bounds did not settle.
 
 
-class Assignment:
-    neighborhoods: Neighborhoods
-    ledger: Ledger
-    rivals: Rivals | None
-    n_read: int  # Rows in the last round, and so most likely in the next.
-    most_rows: int  # In one share.
+class Scratch(NamedTuple):
+    """Each array has a row for each worker."""
 
+    queue: Array  # The rows to search for.
+    sorted_queue: Array  # The same, cluster by cluster,
+    cluster_ends: Array  # and where each cluster's rows end there.
+    moved_rows: Array
+    old_labels: Array  # Of the moved rows.
+    radii: Array  # Each cluster's largest upper bound.
+
+
+class Plan(NamedTuple):
+    """The optional steps of one iteration."""
+
+    has_bounds: bool
+    uses_neighbors: bool
+    measures_radii: bool  # For the next iteration, which finds the centres' neighbours from them.
+
+
+class HamerlyAssignment:
     def __init__(self, x: Array, weights: Array | None, fixed: FixedPoint) -> None:
-        self.x, self.weights, self.fixed = frozen(x), weights, fixed
         self.labels = np.empty(len(x), np.int32)
-        self.centers: Array = None
-        self.filter = _Filter(self.x)
+        self._x = frozen(x)
+        self._weights = weights
+        self._fixed = fixed
+        self._filter = LazyFilter(self._x)
+        self._centers: Array = None
 
     def update(self, centers: Array) -> Array:
-        centers, old = frozen(centers), self.centers
-        if fresh := old is None or len(old) != len(centers):
+        centers = frozen(centers)
+        has_bounds = self._centers is not None and len(self._centers) == len(centers)
+        if has_bounds:
+            n_active = measure_drifts(self._centers, centers, self._neighbors, self._active)
+            if n_active == 0:
+                return self._sums
+        else:
+            n_active = 0
             self._reset(len(centers))
-        elif not self.neighborhoods.move(old, centers):
-            return self.sums
-        elif self.rivals:
-            self.rivals.drift(self.neighborhoods.table[:, DRIFT])
-        self.centers, loop = centers, self.filter.loop(centers, self.n_read)
-        if len(moves := self._assign(loop, fresh, grouped=not fresh and self._survey(loop))):
-            transfer(self.x, self.weights, moves, self.fixed, self.sums)
-        return self.sums
+        self._centers = centers
 
-    def _assign(self, loop: Any, fresh: bool, grouped: bool) -> Array:
+        loop = self._filter.loop(centers, self._n_read)
+        uses_neighbors = has_bounds and self._finder.find_if_due(loop, self._scratch.radii)
+        plan = Plan(has_bounds, uses_neighbors, measures_radii=self._finder.is_due)
+        moves = self._assign(loop, active_if_few(loop, self._active[:n_active]), plan)
+        if len(moves):
+            transfer(self._x, self._weights, moves, self._fixed, self._sums)
+        return self._sums
+
+    def _assign(self, loop: Any, active: Array | None, plan: Plan) -> Array:
         """Bring the labels and bounds up to date, and return the moves."""
-        (n, d), k, ledger, hoods = self.x.shape, len(loop.y), self.ledger, self.neighborhoods
-        if (searcher := self.searchers.get(type(loop))) is None:
-            searcher = self.searchers[type(loop)] = Searcher.for_loop(loop, self.most_rows, len(ledger.radii))
-        if measure := self.rounds_to_survey == 0:
-            ledger.radii.fill(0)
-        ledger.counts.fill(0)
-        rivals = self.rivals if isinstance(loop, Product) else None
+        n, d = self._x.shape
+        k = len(loop.y)
+        if type(loop) not in self._searchers:
+            self._searchers[type(loop)] = Searcher.for_loop(loop, self._most_rows, self._workers)
+        searcher = self._searchers[type(loop)]
+        if plan.measures_radii:
+            self._scratch.radii.fill(0)
+        changes = self._changes
+        changes.n_moves[0] = changes.n_read[0] = 0
+
+        arguments = loop, searcher, self._bounds, self._neighbors, active, plan, self._scratch, changes
         parallel_for(
-            _assign,
+            _assign_rows,
             n,
-            _work(self.n_read / n, k, d),
-            *(loop, searcher, rivals, ledger, hoods.table, hoods.sizes, hoods.members, fresh, grouped, measure),
-            workers=len(ledger.radii),
-            most=self.most_rows,
+            _work_per_row(k, d, share_read=self._n_read / n),
+            *arguments,
+            workers=self._workers,
+            most=self._most_rows,
             multiple=_LANES,
-            worst_each=_work(1, k, d),
+            worst_each=_work_per_row(k, d, share_read=1),
         )
-        self.n_read, n_moved = ledger.counts.tolist()
-        return ledger.moves[:n_moved]
+        self._n_read: int = changes.n_read.item()  # The best guess for the next iteration.
+        return changes.moves[: changes.n_moves.item()]
 
     def _reset(self, k: int) -> None:
-        (n, d), dtype = self.x.shape, real_of(self.x)
+        """Forget all labels and bounds, and make room for `k` centres."""
+        n, d = self._x.shape
+        dtype = real_of(self._x)
         self.labels.fill(-1)
-        self.sums = np.zeros((k, self.fixed.limbs, d + 1), np.int64)
-        self.n_read, workers = n, workers_for(n * _work(1, k, d))
-        self.most_rows = min(n, max(2**15, min(128 * k, n // workers + 1)))  # Scratch space for these stays in cache.
-        self.ledger = Ledger(
-            self.labels,
-            upper=np.zeros(n + _LANES, dtype),  # Whole vectors are read and written.
-            lower=np.zeros(n + _LANES, dtype),
-            moves=np.empty((n, 3), np.int32),
-            counts=np.empty(2, np.int64),
-            radii=np.empty((workers, k + _LANES), dtype),
-            queues=np.empty((workers, 4, self.most_rows + 2 * _LANES), np.int32),
-            ends=np.empty((workers, k + _LANES), np.int64),
+        self._bounds = Bounds(self.labels, upper=np.zeros(n + _LANES, dtype), lower=np.zeros(n + _LANES, dtype))
+        self._sums = np.zeros((k, self._fixed.limbs, d + 1), np.int64)
+        self._changes = Changes(np.empty((n, 3), np.int32), np.empty(1, np.int64), np.empty(1, np.int64))
+        self._n_read = n
+        self._neighbors = CenterNeighbors.empty(k, dtype)
+        self._finder = NeighborFinder(self._neighbors, n, d)
+        self._active = np.empty(k, np.int32)
+
+        workers = workers_for(n * _work_per_row(k, d, share_read=1))
+        to_fill_tiles = min(tuning.HAMERLY_ROWS_PER_CENTER * k, n // workers + 1)
+        self._workers: int = workers
+        self._most_rows: int = min(n, max(tuning.HAMERLY_ROWS_PER_RANGE, to_fill_tiles))
+        self._searchers: dict[type, Searcher] = {}
+        by_row = workers, self._most_rows + 2 * _LANES
+        by_center = workers, k + _LANES
+        self._scratch = Scratch(
+            queue=np.empty(by_row, np.int32),
+            sorted_queue=np.empty(by_row, np.int32),
+            cluster_ends=np.empty(by_center, np.int64),
+            moved_rows=np.empty(by_row, np.int32),
+            old_labels=np.empty(by_row, np.int32),
+            radii=np.empty(by_center, dtype),
         )
-        self.searchers: dict[type, Searcher] = {}
-        self.rivals = Rivals.if_useful(self.x, k, workers)
-        self.neighborhoods = Neighborhoods(k, min(int(0.7 * k), _LARGEST_NEIGHBORHOOD), dtype)
-        # Comparing the centres with one another is work too. After a survey that finds nothing, the next waits longer.
-        self.rounds_to_survey, self.last_wait = 0 if n >= 2 * k and k > 2 and n * k * d > 1e6 else math.inf, 0
-
-    def _survey(self, loop: Any) -> bool:
-        """Survey the neighbourhoods if that is due, and tell whether to search within them."""
-        if self.rounds_to_survey > 0:
-            self.rounds_to_survey -= 1
-            return False
-        hoods, k = self.neighborhoods, len(loop.y)
-        hoods.survey(loop._replace(x=loop.y), np.maximum.reduce(self.ledger.radii))
-        found = np.count_nonzero(hoods.sizes <= 0.7 * k) > k * k / len(self.x)
-        self.rounds_to_survey = self.last_wait = 0 if found else min(2 * self.last_wait + 1, 7)
-        return bool(found) and k * (loop.width + 4) >= 200
 
 
-def _work(share_read: float, k: int, d: int) -> float:
-    return 40 + share_read * (d + 8) * (k + 16)
-
-
-class _Filter:
-    """Gives each round its loop. The rows are rewritten for the filter once that would have paid for itself."""
-
-    def __init__(self, x: Array) -> None:
-        self.x, self.debt = x, len(x) * (400 + 12 * x.shape[1]) + 3e6
-        self.errors = direct(x, x)[2:]  # The loop's width and error bounds, which no round changes.
-        self.written: tuple[Operands, Array] | None = None
-
-    def loop(self, centers: Array, n_to_read: int) -> Any:
-        source, (k, d) = Squared(self.x, centers, *self.errors), centers.shape
-        if self.written is None:
-            saving = n_to_read * ((k + 12) * d * (centers.itemsize - 2) / 4 - 4 * k)
-            self.debt -= max(0, saving - 5e5)  # Rewriting the centres costs something in every round.
-            if self.debt > 0:
-                return source
-            operands = Operands.for_decisions(self.x)
-            self.written = operands, operands.write(self.x)
-        operands, x_operand = self.written
-        return operands.loop(x_operand, operands.write(centers), source)
+def _work_per_row(k: int, d: int, share_read: float) -> float:
+    search = (d + tuning.HAMERLY_WORK_PER_PAIR) * (k + tuning.HAMERLY_ROW_AS_CENTERS)
+    return tuning.HAMERLY_WORK_PER_ROW + share_read * search
 
 
 @parallel_kernel
-def _assign(
+def _assign_rows(
     part: Range,
     loop: Any,
     searcher: Searcher,
-    rivals: Any,
-    ledger: Ledger,
-    table: Array,
-    sizes: Array,
-    members: Array,
-    fresh: bool,
-    grouped: bool,
-    measure: bool,
+    bounds: Bounds,
+    neighbors: CenterNeighbors,
+    active: Any,
+    plan: Plan,
+    scratch: Scratch,
+    changes: Changes,
 ) -> None:
-    """Bring some rows up to date. If a survey is due, `measure` the clusters' radii too."""
-    worker, n_near = part.worker, as_index(0)
-    queue, radii = ledger.queues[worker, 0], ledger.radii[worker]
-    if fresh:
-        for i in range(part.start, part.stop):
-            put(queue, i - part.start, i)
-    queue = queue[: part.stop - part.start if fresh else _sift(part.start, part.stop, ledger, table, queue)]
+    worker = part.worker
+    queue = scratch.queue[worker]
+    if plan.has_bounds:
+        n_queued = _loosen_bounds(part.start, part.stop, bounds, neighbors.distances, queue)
+    else:
+        n_queued = part.stop - part.start
+        for position in range(n_queued):
+            put(queue, position, part.start + position)
+    add_to(changes.n_read, 0, n_queued)
 
-    if rivals is not None and not fresh:
-        queue = queue[: _settle(loop, searcher, rivals, ledger, table, worker, queue)]
-    if grouped:
-        queue, n_near = _search_neighborhoods(loop, searcher, ledger, sizes, members, worker, queue)
-    step = len(queue) + 1 if rivals is None else _LANES  # A search leaves only its last tile's lows to remember.
-    for first in range(n_near, len(queue), step):
-        search_all(loop, searcher, worker, queue[first : first + step], first)
-        if rivals is not None:
-            lows = searcher.panels[worker, 0, loop.x.shape[1] :]
-            remember(loop, rivals, queue[first : first + step], lows, searcher.everyone)
-    _record(queue, n_near, searcher, table, ledger, worker)
+    n_near = as_index(0)  # The rows at the head of the queue, which were compared with their centre's neighbours only.
+    if plan.uses_neighbors:
+        unsorted = queue[:n_queued]
+        queue = scratch.sorted_queue[worker]
+        ends = scratch.cluster_ends[worker]
+        n_near = search_neighbors(loop, searcher, worker, neighbors, bounds.labels, unsorted, queue, ends)
+    if active is not None:
+        n_queued = n_near + settle_by_active(loop, searcher.panels[worker], active, bounds, queue[n_near:n_queued])
+    search_all(loop, searcher, worker, queue[n_near:n_queued], n_near)
 
-    for i in range(part.start, part.stop if measure else part.start):
-        if item(ledger.upper, i) > item(radii, item(ledger.labels, i)):
-            put(radii, item(ledger.labels, i), item(ledger.upper, i))
+    _tighten_bounds(queue[:n_queued], n_near, searcher, worker, bounds, neighbors.distances)
+    _relabel(queue[:n_queued], searcher.labels[worker], bounds.labels, scratch, worker, changes)
+    if plan.measures_radii:
+        measure_radii(part.start, part.stop, bounds, scratch.radii[worker])
 
 
 @routine
-def _sift(start: int, stop: int, ledger: Ledger, table: Array, queue: Array) -> int:
-    """Loosen the rows' bounds, queue those that are no longer sure of their centre, and return how many they are."""
-    n_lanes, own, n_queued = lanes(table), on_stack(table, 4), as_index(0)
+def _loosen_bounds(start: int, stop: int, bounds: Bounds, distances: Array, queue: Array) -> int:
+    """Queue the rows whose bounds overlap once the centres' drifts are allowed for, and return how many they are.
+
+    A queued row keeps its old lower bound, which still holds for the centres that did not move.
+    """
+    n_lanes = lanes(distances)
+    of_own_center = on_stack(distances, N_COLUMNS)
+    n_queued = as_index(0)
     for first in range(start, stop, n_lanes):
-        for lane in range(0, n_lanes, n_lanes * REGISTER_BYTES // VECTOR_BYTES):
-            starts = row_starts(table, ledger.labels, first + lane)
-            for column in range(0, 4, 16 * n_lanes // VECTOR_BYTES):
-                transpose(table, starts, column, own, column * n_lanes + lane, n_lanes)
-        above = (load(ledger.upper, first) + load(own, DRIFT * n_lanes)) * (1 + PADDING)
-        below = min(load(ledger.lower, first) - load(own, THREAT * n_lanes), load(own, BEYOND * n_lanes) - above)
-        below = max(below, load(own, CLOSEST * n_lanes) - above) * (1 - PADDING)
-        store(ledger.upper, first, above)
-        store(ledger.lower, first, below)
-        unsure = bits(above >= below) & ((1 << min(n_lanes, stop - first)) - 1)
-        n_queued = append_lanes(queue, n_queued, first, unsure, n_lanes)
+        _gather_columns(distances, bounds.labels, first, of_own_center)
+        drift = load(of_own_center, DRIFT * n_lanes)
+        max_other_drift = load(of_own_center, MAX_OTHER_DRIFT * n_lanes)
+        nearest_other = load(of_own_center, NEAREST_OTHER * n_lanes)
+        nearest_outside = load(of_own_center, NEAREST_OUTSIDE * n_lanes)
+
+        upper = (load(bounds.upper, first) + drift) * (1 + PADDING)
+        old_lower = load(bounds.lower, first)
+        to_neighbors = old_lower - max_other_drift
+        to_outsiders = nearest_outside - upper  # The triangle inequality,
+        to_any_other = nearest_other - upper  # which also gives Hamerly's second test.
+        lower = max(min(to_neighbors, to_outsiders), to_any_other) * (1 - PADDING)
+
+        overlap = upper >= lower
+        store(bounds.upper, first, upper)
+        store(bounds.lower, first, where(overlap, old_lower, lower))
+        in_range = (1 << min(n_lanes, stop - first)) - 1
+        n_queued = append_lanes(queue, n_queued, first, bits(overlap) & in_range, n_lanes)
     return n_queued
 
 
 @inline
-def _search_neighborhoods(
-    loop: Any, searcher: Searcher, ledger: Ledger, sizes: Array, members: Array, worker: int, queue: Array
-) -> tuple[Array, int]:
-    """Return the queue in a new order, and how many of its first rows have been searched."""
-    exact, ends, grouped, done = loop.exact(), ledger.ends[worker], ledger.queues[worker, 1], as_index(0)
-    _group(
-        queue, ledger.labels, sizes, members.shape[1], min(1.0, loop.y.strides[0] / exact.y.strides[0]), ends, grouped
-    )
-    for j in range(len(sizes)):
-        if ends[j] > done:
-            rows, others = grouped[done : ends[j]], members[j][: sizes[j]]
-            search(exact, searcher.exact_panels[worker], searcher, worker, rows, others, done)
-            done = ends[j]
-    return grouped[: len(queue)], done
+def _gather_columns(table: Array, labels: Array, first: int, out: Array) -> None:
+    """Write each column of `table[labels[first:]]` to `out` as one vector."""
+    n_lanes = lanes(table)
+    rows_at_once = n_lanes * REGISTER_BYTES // VECTOR_BYTES
+    columns_at_once = 16 * n_lanes // VECTOR_BYTES  # `transpose` takes 16 bytes of each row.
+    for lane in range(0, n_lanes, rows_at_once):
+        starts = row_starts(table, labels, first + lane)
+        for column in range(0, N_COLUMNS, columns_at_once):
+            transpose(table, starts, column, out, column * n_lanes + lane, n_lanes)
 
 
 @routine
-def _group(
-    queue: Array, labels: Array, sizes: Array, capacity: int, filter_cost: float, ends: Array, out: Array
+def _tighten_bounds(
+    rows: Array, n_near: int, searcher: Searcher, worker: int, bounds: Bounds, distances: Array
 ) -> None:
-    """Copy the queue to `out`: first, cluster by cluster, the rows that gain from meeting only their neighbourhood.
-
-    Each such cluster's rows end at `ends`, which is −1 for the others.
-    """
-    k, n_near = len(sizes), 0
-    for j in range(k):
-        ends[j] = 0
-    for position in range(len(queue)):
-        ends[np.uint32(item(labels, queue[position]))] += 1
-    for j in range(k):
-        count, size = ends[j], sizes[j]
-        gains = size <= capacity and (count + _LANES // 2) * (size + GROUP // 2) < count * k * filter_cost
-        ends[j], n_near = n_near if gains else -1, n_near + count * gains
-    ends[k] = n_near  # The rest follow.
-    for position in range(len(queue)):
-        own = as_index(item(labels, queue[position]))
-        own = own if item(ends, own) >= 0 else k
-        put(out, item(ends, own), queue[position])
-        put(ends, own, item(ends, own) + 1)
-
-
-@routine
-def _settle(
-    loop: Any, searcher: Searcher, rivals: Rivals, ledger: Ledger, table: Array, worker: int, queue: Array
-) -> int:
-    """Record the rows that their rivals decide, leave the rest in the queue, and return how many those are."""
-    settled, n_settled, n_left = ledger.queues[worker, 1], 0, 0
-    for position in range(len(queue)):
-        i, ahead = as_index(queue[position]), as_index(queue[min(position + 2, len(queue) - 1)])
-        prefetch(rivals.bounds, ahead * rivals.bounds.shape[1])
-        prefetch(loop.x, ahead * loop.x.shape[1])
-        own, upper = as_index(item(ledger.labels, i)), np.float64(item(ledger.upper, i))
-        label, above, below = duel(loop, rivals, worker, searcher.panels[worker], i, own, upper)
-        if above < below:
-            at = worker * searcher.labels.shape[1] + n_settled
-            put(searcher.labels, at, label)
-            put(searcher.above, at, above * above + loop.abs_error)
-            put(searcher.below, at, min(below * below, 1e37) - loop.abs_error)
-            settled[n_settled], n_settled = i, n_settled + 1
-        else:
-            queue[n_left], n_left = i, n_left + 1
-    _record(settled[:n_settled], as_index(0), searcher, table, ledger, worker)
-    return n_left
-
-
-@routine
-def _record(rows: Array, n_near: int, searcher: Searcher, table: Array, ledger: Ledger, worker: int) -> None:
-    """Keep what the searches found, and list the moves. The first `n_near` rows met only their neighbourhood."""
-    found, above, below = searcher.labels[worker], searcher.above[worker], searcher.below[worker]
-    for first in range(0, len(rows), lanes(above)):
-        store(above, first, sqrt(load(above, first)) * (1 + PADDING))
-        store(below, first, sqrt(max(load(below, first), 0)) * (1 - PADDING))
-    for position in range(n_near):
+    """Turn the squared distances that the searches found into bounds. This needs the rows' old labels."""
+    upper = searcher.above[worker]
+    lower = searcher.below[worker]
+    for first in range(0, len(rows), lanes(upper)):
+        store(upper, first, sqrt(load(upper, first)) * (1 + PADDING))
+        store(lower, first, sqrt(max(load(lower, first), 0)) * (1 - PADDING))
+    for position in range(n_near):  # These searches left out the centres outside the neighbourhood.
         i = item(rows, position)
-        beyond = (item(table, 4 * item(ledger.labels, i) + BEYOND) - item(ledger.upper, i)) * (1 - PADDING)
-        put(below, position, beyond if beyond < item(below, position) else item(below, position))
-    movers, sources, n_moves = ledger.queues[worker, 2], ledger.queues[worker, 3], 0
+        nearest_outside = item(distances, item(bounds.labels, i) * N_COLUMNS + NEAREST_OUTSIDE)
+        to_outsiders = (nearest_outside - item(bounds.upper, i)) * (1 - PADDING)
+        to_neighbors = item(lower, position)
+        put(lower, position, to_outsiders if to_outsiders < to_neighbors else to_neighbors)
     for position in range(len(rows)):
         i = item(rows, position)
-        old, new = item(ledger.labels, i), item(found, position)
-        put(ledger.labels, i, new)
-        put(ledger.upper, i, item(above, position))
-        put(ledger.lower, i, item(below, position))
-        put(movers, n_moves, i)
-        put(sources, n_moves, old)
+        put(bounds.upper, i, item(upper, position))
+        put(bounds.lower, i, item(lower, position))
+
+
+@routine
+def _relabel(rows: Array, found: Array, labels: Array, scratch: Scratch, worker: int, changes: Changes) -> None:
+    """Give the rows the labels that were found, and list the moves."""
+    moved_rows = scratch.moved_rows[worker]
+    old_labels = scratch.old_labels[worker]
+    n_moves = 0
+    for position in range(len(rows)):
+        i = item(rows, position)
+        old = item(labels, i)
+        new = item(found, position)
+        put(labels, i, new)
+        put(moved_rows, n_moves, i)  # The next row overwrites one that stayed, which saves a branch.
+        put(old_labels, n_moves, old)
         n_moves += old != new
-    add_to(ledger.counts, _READ, len(rows))
-    start = 3 * add_to(ledger.counts, _MOVED, n_moves)
+    start = add_to(changes.n_moves, 0, n_moves)
     for move in range(n_moves):
-        put(ledger.moves, start + 3 * move, item(movers, move))
-        put(ledger.moves, start + 3 * move + 1, item(sources, move))
-        put(ledger.moves, start + 3 * move + 2, item(ledger.labels, item(movers, move)))
+        i = item(moved_rows, move)
+        put_move(changes.moves, start + move, i, item(old_labels, move), item(labels, i))

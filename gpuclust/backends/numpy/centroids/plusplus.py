@@ -1,8 +1,10 @@
-"""Draws in proportion to the squared distance from a growing set of seeds.
+"""The steps of greedy k-means++ (Arthur and Vassilvitskii, 2007).
 
 Costs are added up over fixed blocks of rows, so a draw picks a block and then a row in it. A step scores all the
-candidates in one pass, and notes which rows each might win. Transposing a tile takes longer than meeting so few
-candidates, so the tiles are kept from step to step where that pays.
+candidates in one pass, and marks the rows that each might win. A candidate's *gain* is how far it would lower the total
+cost. Only the best one's marked rows are read again.
+
+Transposing a tile takes longer than comparing it with so few candidates, so tiles are kept between steps if that pays.
 """
 
 from __future__ import annotations
@@ -12,17 +14,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.numpy import tuning_hamerly as tuning
 from gpuclust.backends.numpy.pairwise.direct import direct, precise, real_of
-from gpuclust.backends.numpy.pairwise.dot_filter import Operands, Product
+from gpuclust.backends.numpy.pairwise.dot_filter import Operands
 from gpuclust.backends.numpy.pairwise.tiles import add_up, pack
 from gpuclust.backends.numpy.runtime.jit import as_index, inline, kernel
 from gpuclust.backends.numpy.runtime.memory import can_spare
-from gpuclust.backends.numpy.runtime.parallel import (
-    Range,
-    parallel_for,
-    parallel_kernel,
-    workers_for,
-)
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
 from gpuclust.backends.numpy.simd.atomics import append_lanes
 from gpuclust.backends.numpy.simd.vector import (
     VECTOR_BYTES,
@@ -43,141 +41,188 @@ from gpuclust.backends.numpy.simd.vector import (
 )
 from gpuclust.backends.protocol import Array
 
-_BLOCK = 1024
-_MOST_TILES = _BLOCK // WIDE_LANES
-_AT_ONCE = 16  # Candidates in one pass over a block.
-_INDICES = np.empty(0, np.int32)  # Tells `on_stack` the dtype.
-_AHEAD = 16  # Rows that are fetched before their turn.
+_BLOCK = 1024  # Rows.
+_MOST_TILES = _BLOCK // WIDE_LANES  # In a block.
+_MOST_CANDIDATES = 16  # In one pass over a block.
+_PREFETCH_ROWS = 16  # Scattered rows are fetched this far ahead of their turn.
+_ALL_LANES = 2**32 - 1
+_INT32 = np.empty(0, np.int32)  # Tells `on_stack` the dtype.
 
 
-def plusplus(x: Array, weights: Array | None, first: int) -> Seeds:
-    return Seeds(x, weights, first)
+def plusplus(x: Array, weights: Array | None, first: int) -> PlusPlusSeeds:
+    return PlusPlusSeeds(x, weights, first)
 
 
-class State(NamedTuple):
-    """For each row, in blocks that are padded with rows of no cost; and for each block, the sum of its costs."""
+class Costs(NamedTuple):
+    """The rows are padded to whole blocks with rows of no cost."""
 
-    closest: Array  # The squared distance to the nearest seed.
+    closest: Array  # Each row's squared distance to the nearest seed.
     weights: Array  # Empty if all are 1.
-    costs: Array
+    by_block: Array  # The total cost of each block.
 
 
-class Seeds:
+class TileCache(NamedTuple):
+    tiles: Array  # For all the rows if they are `kept`, and otherwise one for each worker.
+    kept: bool
+    filled: bool
+
+
+class Scores(NamedTuple):
+    """Each array is indexed by block, and then by candidate."""
+
+    gains: Array  # A lower and an upper bound.
+    marks: Array  # For each tile, a bit for each row that the candidate might win.
+
+
+class PlusPlusSeeds:
     def __init__(self, x: Array, weights: Array | None, first: int) -> None:
-        n, n_blocks = len(x), -(-len(x) // _BLOCK)
-        closest, scaled = np.zeros(n_blocks * _BLOCK, real_of(x)), np.empty(0, real_of(x))
+        n = len(x)
+        n_blocks = -(-n // _BLOCK)
+        closest = np.zeros(n_blocks * _BLOCK, real_of(x))
         closest[:n] = math.inf
+        scaled_weights = np.empty(0, real_of(x))
         if weights is not None:
-            scaled = np.zeros_like(closest)
-            scaled[:n] = weights / weights.max()
-        self.state, self.first, self.n_seeds = State(closest, scaled, np.empty(n_blocks)), first, 1
-        self.loop: Any = direct(x, x)
-        self.tiles: Array = None
-        self._adopt(first, np.full((n_blocks, 1, _MOST_TILES), 2**32 - 1, np.uint32), 0, for_good=True)
+            scaled_weights = np.zeros_like(closest)
+            scaled_weights[:n] = weights / weights.max()
+        self._costs = Costs(closest, scaled_weights, np.empty(n_blocks))
+        self._first = first
+        self._n_seeds = 1
+        self._loop: Any = direct(x, x)
+        self._cache: TileCache | None = None
+        self._workers = 1
+        all_rows = np.full((n_blocks, 1, _MOST_TILES), _ALL_LANES, np.uint32)
+        self._exact_gain(first, all_rows, 0, commit=True)
 
     def draw(self, uniforms: Array) -> Array:
         drawn = np.empty(len(uniforms), np.int32)
-        _draw(uniforms, self.state, self.first, drawn)
+        _draw(uniforms, self._costs, self._first, drawn)
         return drawn
 
     def add_best(self, candidates: Array) -> Array:
-        seeds, wins, (least, most) = candidates.tolist(), *self._score(candidates)
-        bar = max(least)
-        close = {seed: seeds.index(seed) for seed, gain in zip(seeds, most, strict=True) if gain >= bar}
-        if len(close) > 1 and isinstance(self.loop, Product):  # The filter cannot tell these apart.
-            least = [-math.inf] * len(seeds)
-            for seed, c in close.items():
-                least[c] = float(self._adopt(seed, wins, c, for_good=False).sum())
-        best = least.index(max(least))
-        self._adopt(seeds[best], wins, best, for_good=True)
-        self.n_seeds += 1
-        if len(close) > max(2, len(seeds) // 2) and least[best] > 0 and isinstance(self.loop, Product):
-            self.loop, self.tiles = self.loop.exact(), None  # These rows lie too far from the filter's origin.
+        rows = candidates.tolist()
+        scores = self._score(candidates)
+        gains, highest_gains = np.add.reduce(scores.gains).T.tolist()  # They are equal in the direct loop.
+        surest_gain = max(gains)
+        contenders = {rows.index(row) for row, gain in zip(rows, highest_gains, strict=True) if gain >= surest_gain}
+        if self._loop.is_filter() and len(contenders) > 1:
+            gains = [-math.inf] * len(rows)
+            for c in contenders:
+                gains[c] = float(self._exact_gain(rows[c], scores.marks, c, commit=False).sum())
+        best = gains.index(max(gains))
+        self._exact_gain(rows[best], scores.marks, best, commit=True)
+        self._n_seeds += 1
+
+        if self._loop.is_filter() and len(contenders) > max(2, len(rows) // 2) and gains[best] > 0:
+            self._loop = self._loop.exact()  # The rows lie too far from the filter's origin for it to decide much.
+            self._cache = None
         return candidates[best : best + 1]
 
-    def _score(self, candidates: Array) -> tuple[Array, list[list[float]]]:
-        """Return the lanes of each tile that each candidate might win, and bounds below and above on their gains."""
-        (n, d), m, n_blocks = self.loop.exact().x.shape, len(candidates), len(self.state.costs)
-        if fresh := self.tiles is None:
-            many_steps = m >= 4  # Callers try 2 + ln k candidates.
-            if many_steps and self.n_seeds == 1 and d * real_of(self.loop.x).itemsize >= 128 and n >= 512:
-                self.loop = Operands.for_decisions(x := self.loop.x).between(x, x)
-            # Wide rows that outgrow the cache are transposed while they are awaited, so their copy pays back slowly.
-            pays = many_steps and (m > 4 or self.loop.width < 12 or self.loop.x.nbytes < 2**25)
-            pays &= self.loop.exact().x.dtype.kind == "f"  # The tiles would dwarf integers.
-            self.workers, self.keeps = workers_for(n * _work(d, m)), pays and can_spare(self.loop.x.nbytes)
-            columns, n_lanes = self.loop.x.shape[1], VECTOR_BYTES // real_of(self.loop.x).itemsize
-            n_tiles = -(-n // n_lanes) if self.keeps else self.workers
-            self.tiles = aligned(n_tiles * columns, real_of(self.loop.x)).reshape(n_tiles, columns, n_lanes)
-        gains, wins = np.empty((n_blocks, m, 2)), np.empty((n_blocks, m, _MOST_TILES), np.uint32)
-        operands = self.loop, self.state, self.tiles, self.keeps, fresh or not self.keeps, candidates, gains, wins
-        parallel_for(_score, n_blocks, min(n, _BLOCK) * _work(self.loop.width, m), *operands, workers=self.workers)
-        return wins, np.add.reduce(gains).T.tolist()
+    def _score(self, candidates: Array) -> Scores:
+        m = len(candidates)
+        n_blocks = len(self._costs.by_block)
+        cache = self._cache or self._plan(m)
+        scores = Scores(np.empty((n_blocks, m, 2)), np.empty((n_blocks, m, _MOST_TILES), np.uint32))
+        work = min(len(self._loop.x), _BLOCK) * _work_per_row(self._loop.width, m)
+        parallel_for(_score, n_blocks, work, self._loop, self._costs, cache, candidates, scores, workers=self._workers)
+        self._cache = TileCache(cache.tiles, cache.kept, filled=cache.kept)
+        return scores
 
-    def _adopt(self, seed: int, wins: Array, candidate: int, for_good: bool) -> Array:
-        """Return what a candidate gains in each block from the rows that it might win, or hand those over for good."""
-        exact, gains, n_lanes = self.loop.exact(), np.empty(len(wins)), VECTOR_BYTES // real_of(self.loop.x).itemsize
-        work = min(len(exact.x), _BLOCK) * (20 + 15 * (exact.width + 16) / self.n_seeds)
-        parallel_for(_adopt, len(wins), work, exact, self.state, seed, for_good, wins, candidate, n_lanes, gains)
+    def _plan(self, n_candidates: int) -> TileCache:
+        """Choose the loop and the number of workers, and make room for the tiles."""
+        x = self._loop.exact().x
+        n, d = x.shape
+        many_steps = n_candidates >= tuning.PLUSPLUS_MANY_CANDIDATES
+        filter_pays = d * real_of(x).itemsize >= tuning.PLUSPLUS_FILTER_ROW_BYTES and n >= tuning.PLUSPLUS_FILTER_ROWS
+        if many_steps and filter_pays and self._n_seeds == 1:
+            self._loop = Operands.for_decisions(x).between(x, x)
+        self._workers = workers_for(n * _work_per_row(d, n_candidates))
+
+        operand = self._loop.x
+        memory_bound = (
+            self._loop.width >= tuning.PLUSPLUS_WIDE_FEATURES and operand.nbytes >= tuning.PLUSPLUS_CACHE_BYTES
+        )
+        keeping_pays = n_candidates > tuning.PLUSPLUS_MANY_CANDIDATES if memory_bound else many_steps
+        kept = keeping_pays and x.dtype.kind == "f" and can_spare(operand.nbytes)  # Tiles would dwarf integer rows.
+        columns = operand.shape[1]
+        n_tiles = -(-n // self._n_lanes) if kept else self._workers
+        tiles = aligned(n_tiles * columns, real_of(operand)).reshape(n_tiles, columns, self._n_lanes)
+        return TileCache(tiles, bool(kept), filled=False)
+
+    def _exact_gain(self, seed: int, marks: Array, candidate: int, commit: bool) -> Array:
+        """Return each block's gain from the rows that `candidate` marked. To `commit` is to lower their costs too."""
+        exact = self._loop.exact()
+        gains = np.empty(len(marks))
+        work_per_marked_row = 15 * (exact.width + 16)
+        work = min(len(exact.x), _BLOCK) * (20 + work_per_marked_row / self._n_seeds)
+        arguments = exact, self._costs, seed, marks, candidate, self._n_lanes, commit, gains
+        parallel_for(_exact_gains, len(marks), work, *arguments)
         return gains
 
+    @property
+    def _n_lanes(self) -> int:
+        return VECTOR_BYTES // real_of(self._loop.x).itemsize
 
-def _work(width: int, n_candidates: int) -> float:
+
+def _work_per_row(width: int, n_candidates: int) -> float:
     return (width + 4) * (n_candidates + 4)
 
 
 @parallel_kernel
-def _score(
-    part: Range,
-    loop: Any,
-    state: State,
-    tiles: Array,
-    keeps: bool,
-    packs: bool,
-    candidates: Array,
-    gains: Array,
-    wins: Array,
-) -> None:
-    """`tiles` has room for all the rows if it `keeps` them, and otherwise for a tile at each worker."""
+def _score(part: Range, loop: Any, costs: Costs, cache: TileCache, candidates: Array, scores: Scores) -> None:
+    tiles_per_block = _BLOCK // lanes(cache.tiles)
     for block in range(part.start, part.stop):
-        own = tiles[block * (_BLOCK // lanes(tiles)) :] if keeps else tiles[part.worker : part.worker + 1]
-        for done in range(0, len(candidates), _AT_ONCE):
-            some = candidates[done : done + _AT_ONCE]
-            _score_block(loop, state, block * _BLOCK, own, keeps, packs, some, gains[block, done:], wins[block, done:])
+        first_tile = block * tiles_per_block if cache.kept else part.worker
+        for first in range(0, len(candidates), _MOST_CANDIDATES):
+            some = candidates[first : first + _MOST_CANDIDATES]
+            gains = scores.gains[block, first:]
+            marks = scores.marks[block, first:]
+            _score_block(loop, costs, block * _BLOCK, cache, first_tile, some, gains, marks)
 
 
 @inline
 def _score_block(
-    loop: Any, state: State, start: int, tiles: Array, keeps: bool, packs: bool, some: Array, gains: Array, wins: Array
+    loop: Any,
+    costs: Costs,
+    start: int,
+    cache: TileCache,
+    first_tile: int,
+    candidates: Array,
+    gains: Array,
+    marks: Array,
 ) -> None:
-    totals, most, least = on_stack(tiles, _AT_ONCE), on_stack(tiles, _AT_ONCE), on_stack(tiles, _AT_ONCE)
-    rows, n_lanes = on_stack(some, _MOST_TILES)[: min(_BLOCK, len(loop.x) - start)], lanes(tiles)
-    for position in range(len(rows) if packs else 0):
-        put(rows, position, start + position)
-    for c in range(len(some)):
-        store(most, c * n_lanes, fill(tiles, 0))
-        store(least, c * n_lanes, fill(tiles, 0))
+    tiles = cache.tiles
+    n_lanes = lanes(tiles)
+    rows = on_stack(candidates, _MOST_TILES)[: min(_BLOCK, len(loop.x) - start)]
+    if not cache.filled:
+        for position in range(len(rows)):
+            put(rows, position, start + position)
+    totals = on_stack(tiles, _MOST_CANDIDATES)
+    least_gains = on_stack(tiles, _MOST_CANDIDATES)
+    most_gains = on_stack(tiles, _MOST_CANDIDATES)
+    for c in range(len(candidates)):
+        store(least_gains, c * n_lanes, fill(tiles, 0))
+        store(most_gains, c * n_lanes, fill(tiles, 0))
+
     for t in range((len(rows) + n_lanes - 1) // n_lanes):
-        tile = tiles[np.uint64(t * keeps)]
-        if packs:
+        tile = tiles[np.uint64(first_tile + t if cache.kept else first_tile)]
+        if not cache.filled:
             pack(loop.x, rows, t * n_lanes, tile)
-        add_up(loop, tile, some, totals)
-        closest = _load_like(tiles, state.closest, start + t * n_lanes)
-        weights = _load_like(tiles, state.weights, start + t * n_lanes) if len(state.weights) else fill(tiles, 1)
-        for c in range(len(some)):
+        add_up(loop, tile, candidates, totals)
+        closest = _load_like(tiles, costs.closest, start + t * n_lanes)
+        weights = _load_like(tiles, costs.weights, start + t * n_lanes) if len(costs.weights) else fill(tiles, 1)
+        for c in range(len(candidates)):
             at = c * n_lanes
-            low, high = loop.bounds(load(totals, at), tile, as_index(item(some, c)))
+            low, high = loop.bounds(load(totals, at), tile, as_index(item(candidates, c)))
             if loop.is_filter():
-                low, high = (
-                    low - loop.abs_error,
-                    high + loop.abs_error,
-                )  # Squares of float64 rows can vanish in the filter.
-                store(least, at, load(least, at) + weights * max(closest - high, 0))
-            store(most, at, load(most, at) + weights * max(closest - low, 0))
-            put(wins, c * _MOST_TILES + t, bits(low < closest))
-    for c in range(len(some)):
-        put(gains, 2 * c, lane_sum(load(least if loop.is_filter() else most, c * n_lanes)))
-        put(gains, 2 * c + 1, lane_sum(load(most, c * n_lanes)))
+                low = low - loop.abs_error  # Squares of float64 rows can vanish in the filter.
+                high = high + loop.abs_error
+                store(least_gains, at, load(least_gains, at) + weights * max(closest - high, 0))
+            store(most_gains, at, load(most_gains, at) + weights * max(closest - low, 0))
+            put(marks, c * _MOST_TILES + t, bits(low < closest))
+
+    for c in range(len(candidates)):
+        put(gains, 2 * c, lane_sum(load(least_gains if loop.is_filter() else most_gains, c * n_lanes)))
+        put(gains, 2 * c + 1, lane_sum(load(most_gains, c * n_lanes)))
 
 
 @inline
@@ -190,54 +235,91 @@ def _load_like(tiles: Array, values: Array, first: int) -> Vector:
 
 
 @parallel_kernel
-def _adopt(
-    part: Range, loop: Any, state: State, seed: int, for_good: bool, wins: Array, c: int, n_lanes: int, gains: Array
+def _exact_gains(
+    part: Range,
+    loop: Any,
+    costs: Costs,
+    seed: int,
+    marks: Array,
+    candidate: int,
+    n_lanes: int,
+    commit: bool,
+    gains: Array,
 ) -> None:
-    flagged = on_stack(_INDICES, _MOST_TILES)  # Twice the room that a block needs.
+    marked = on_stack(_INT32, _MOST_TILES)  # Twice the room that a block needs.
     for block in range(part.start, part.stop):
-        start, end, count, gain = block * _BLOCK, min(len(loop.x), (block + 1) * _BLOCK), as_index(0), 0.0
-        for t in range((end - start + n_lanes - 1) // n_lanes):
-            first, won = start + t * n_lanes, as_index(item(wins, (block * wins.shape[1] + c) * _MOST_TILES + t))
-            count = append_lanes(flagged, count, first, won & ((1 << min(n_lanes, end - first)) - 1), n_lanes)
+        start = block * _BLOCK
+        count = _list_marked(marks[block, candidate], start, min(len(loop.x), start + _BLOCK), n_lanes, marked)
+        gain = 0.0
         for position in range(count):
-            i, ahead = as_index(item(flagged, position)), as_index(item(flagged, min(position + _AHEAD, count - 1)))
+            ahead = as_index(item(marked, min(position + _PREFETCH_ROWS, count - 1)))
             prefetch(loop.x, ahead * loop.width)
             prefetch(loop.x, (ahead + 1) * loop.width - 1)
-            before = np.float64(item(state.closest, i))
+            i = as_index(item(marked, position))
+            before = np.float64(item(costs.closest, i))
             after = min(before, precise(loop, i, seed))
-            gain += (before - after) * _weight(state, i)
-            if for_good:
-                put(state.closest, i, after)
+            gain += (before - after) * _weight(costs, i)
+            if commit:
+                put(costs.closest, i, after)
         gains[block] = gain
-        if for_good and count:
-            total, ones = fill(gains, 0), fill(gains, 1)
-            for i in range(start, start + _BLOCK, WIDE_LANES):
-                total += load_wide(state.closest, i) * (load_wide(state.weights, i) if len(state.weights) else ones)
-            state.costs[block] = lane_sum(total)
+        if commit and count:
+            costs.by_block[block] = _cost_of_block(costs, start)
 
 
 @inline
-def _weight(state: State, i: int) -> float:
-    return item(state.weights, i) if len(state.weights) else 1.0
+def _list_marked(marks: Array, start: int, stop: int, n_lanes: int, out: Array) -> int:
+    count = as_index(0)
+    for t in range((stop - start + n_lanes - 1) // n_lanes):
+        first = start + t * n_lanes
+        in_range = (1 << min(n_lanes, stop - first)) - 1
+        count = append_lanes(out, count, first, as_index(item(marks, t)) & in_range, n_lanes)
+    return count
+
+
+@inline
+def _cost_of_block(costs: Costs, start: int) -> float:
+    total = fill(costs.by_block, 0)
+    ones = fill(costs.by_block, 1)
+    for i in range(start, start + _BLOCK, WIDE_LANES):
+        total += load_wide(costs.closest, i) * (load_wide(costs.weights, i) if len(costs.weights) else ones)
+    return lane_sum(total)
+
+
+@inline
+def _weight(costs: Costs, i: int) -> float:
+    return item(costs.weights, i) if len(costs.weights) else 1.0
 
 
 @kernel
-def _draw(uniforms: Array, state: State, fallback: int, drawn: Array) -> None:
-    costs, total = state.costs, 0.0
-    for block in range(len(costs)):
-        total += costs[block]
+def _draw(uniforms: Array, costs: Costs, first_seed: int, drawn: Array) -> None:
+    """Where rounding leaves a target past the end, the last block and row with any cost take it."""
+    total = 0.0
+    for block in range(len(costs.by_block)):
+        total += costs.by_block[block]
     for t in range(len(uniforms)):
-        # Where rounding leaves the target past the end, the last block and row with any cost take it.
-        target, start, before = uniforms[t] * total, -1, 0.0
-        for block in range(len(costs)):
-            if costs[block] > 0:
-                target, start, before = target - before, block * _BLOCK, costs[block]
-                if target < before:
-                    break
-        drawn[t] = fallback
-        for i in range(start, start + _BLOCK if start >= 0 else start):
-            cost = item(state.closest, i) * _weight(state, i)
+        block, target = _find_block(costs.by_block, uniforms[t] * total)
+        drawn[t] = first_seed
+        if block < 0:
+            continue
+        for i in range(block * _BLOCK, (block + 1) * _BLOCK):
+            cost = item(costs.closest, i) * _weight(costs, i)
             if cost > 0:
-                target, drawn[t] = target - cost, i
+                drawn[t] = i
+                target -= cost
                 if target < 0:
                     break
+
+
+@inline
+def _find_block(by_block: Array, target: float) -> tuple[int, float]:
+    """Return the block where the running cost passes `target`, or −1, and what is left of `target` at its start."""
+    found = -1
+    previous_cost = 0.0
+    for block in range(len(by_block)):
+        if by_block[block] > 0:
+            found = block
+            target -= previous_cost
+            previous_cost = by_block[block]
+            if target < previous_cost:
+                break
+    return found, target
