@@ -14,10 +14,12 @@ struct Totals {
   const double* weights;
   double scale, weight_scale, radix;
   int limbs;
-  // Each block adds up the first `chip_limbs` in shared memory, in `cells` of (1 + k, chip_limbs, d + 1, copies); later
-  // limbs are mostly zero. Rows with no label go to the first line, which saves a branch. Each of a warp's rows has a
-  // copy of its own, room permitting, so that no two lanes share a bank.
-  unsigned chip_limbs, copies, cells;
+  // Each block adds up the first few limbs in shared memory. Later ones are mostly zero, and go straight to `sums`.
+  unsigned chip_limbs;
+  // Room permitting, each of a warp's rows has a copy of its own there, so that no two lanes share a bank.
+  unsigned copies;
+  // (1 + k) × chip_limbs × (d + 1) × copies. Rows with no label go to a spare first label, which saves a branch.
+  unsigned cells;
 };
 
 // One block's access to the totals. Every thread calls `apply` and `close`.
@@ -26,18 +28,21 @@ struct Ledger {
   const Totals& totals;
   const Rows& x;
   unsigned* words;  // Shared memory: the cells' low words, and then their high words.
-  bool opened = false;
+  bool cleared = false;  // Whether `words` is in use. A block with no moves never touches it.
 
   // Applies `move_at(0)` to `move_at(count - 1)`. Without `Leaves`, no row is in the sums yet. Neighbouring threads
   // take neighbouring features.
   template <bool Leaves, class MoveAt> __device__ __forceinline__ void apply(unsigned count, MoveAt move_at) {
     if (count == 0) return;
-    if (!opened) {
+    if (!cleared) {
       for (unsigned i = threadIdx.x; i < 2 * totals.cells; i += blockDim.x) words[i] = 0;
       __syncthreads();
-      opened = true;
+      cleared = true;
     }
-    const unsigned d = x.features, lanes = min(d, blockDim.x), groups = blockDim.x / lanes, group = threadIdx.x / lanes;
+    const unsigned d = x.features;
+    const unsigned lanes = min(d, blockDim.x);  // The threads of a group, which work on the same rows.
+    const unsigned groups = blockDim.x / lanes;
+    const unsigned group = threadIdx.x / lanes;
 #pragma unroll 1
     for (unsigned f = threadIdx.x - group * lanes; f < d && group < groups; f += lanes) {
 #pragma unroll 1
@@ -59,22 +64,23 @@ struct Ledger {
       }
     }
 #pragma unroll 1
-    for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
+    for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {  // The last column holds the weights.
       const Move move = move_at(i);
       const double weight = weight_of(move);
       transfer<Leaves, 1>(&move, d, &weight, totals.weight_scale, i);
     }
   }
 
+  // Adds the block's sums in shared memory to the global ones.
   __device__ void close() {
-    if (!opened) return;
+    if (!cleared) return;
     __syncthreads();
     const unsigned per_label = totals.chip_limbs * (x.features + 1);
     for (unsigned i = per_label + threadIdx.x; i * totals.copies < totals.cells; i += blockDim.x) {
       unsigned long long sum = 0;
 #pragma unroll 1
       for (unsigned cell = i * totals.copies; cell < (i + 1) * totals.copies; ++cell)
-        sum += (unsigned long long)words[totals.cells + cell] << 32 | words[cell];
+        sum += ((unsigned long long)words[totals.cells + cell] << 32) | words[cell];
       add_to_sums(i / per_label - 1, i % per_label, sum);
     }
   }
@@ -96,44 +102,49 @@ struct Ledger {
     return values;
   }
 
-  // Rounding is symmetric, so the opposite scale gives the opposite digits. `turn` picks the copy.
+  // Rounding is symmetric, so the opposite scale gives the opposite digits. `copy` counts modulo `totals.copies`.
   template <bool Leaves, int N>
   __device__ __forceinline__ void transfer(const Move* moves, unsigned f, const double* values, double scale,
-                                           unsigned turn) {
+                                           unsigned copy) {
 #pragma unroll 1
     for (int leaving = Leaves; leaving >= 0; --leaving) {
       int labels[N];
       double terms[N];
 #pragma unroll
-      for (int b = 0; b < N; ++b) labels[b] = max(leaving ? moves[b].from : moves[b].to, -1), terms[b] = values[b];
-      add(labels, f, terms, leaving ? -scale : scale, turn);
+      for (int b = 0; b < N; ++b) {
+        labels[b] = max(leaving ? moves[b].from : moves[b].to, -1);
+        terms[b] = values[b];
+      }
+      add_digits(labels, f, terms, leaving ? -scale : scale, copy);
     }
   }
 
   template <int N>
-  __device__ __forceinline__ void add(int (&labels)[N], unsigned f, double (&terms)[N], double scale, unsigned turn) {
+  __device__ __forceinline__ void add_digits(int (&labels)[N], unsigned f, double (&terms)[N], double scale,
+                                             unsigned copy) {
     // Adding 1.5 * 2^52 rounds a term to an integer, ties to even, and leaves that integer in the low bits.
     constexpr double kMagic = 0x1.8p52;
-    const unsigned width = x.features + 1, per_label = totals.chip_limbs * width * totals.copies;
+    const unsigned width = x.features + 1;
+    const unsigned per_label = totals.chip_limbs * width * totals.copies;
 #pragma unroll 1
     for (unsigned limb = 0, at = f; limb < totals.limbs; ++limb, at += width, scale = totals.radix) {
       unsigned long long digits[N];
-      bool left = false;
+      bool any_remainder = false;
 #pragma unroll
       for (int b = 0; b < N; ++b) {  // The scales are powers of two, so fusing them changes nothing.
         const double shifted = fma(terms[b], scale, kMagic);
         digits[b] = (unsigned long long)__double_as_longlong(shifted) - __double_as_longlong(kMagic);
         terms[b] = fma(terms[b], scale, kMagic - shifted);
-        left |= terms[b] != 0;
+        any_remainder |= terms[b] != 0;
       }
       if (limb < totals.chip_limbs) {
-        unsigned* const line = words + per_label + at * totals.copies + (turn & totals.copies - 1);
-        add_on_chip([&](int b) { return line + labels[b] * int(per_label); }, digits);
+        unsigned* const of_label_zero = words + per_label + at * totals.copies + (copy & (totals.copies - 1));
+        add_on_chip([&](int b) { return of_label_zero + labels[b] * int(per_label); }, digits);
       } else {
 #pragma unroll
         for (int b = 0; b < N; ++b) add_to_sums(labels[b], at, digits[b]);
       }
-      if (!left) break;  // Most terms have one digit.
+      if (!any_remainder) break;  // Most terms have one digit.
     }
   }
 

@@ -1,52 +1,58 @@
-// The parts of a k-means round around argmin.cu: which rows need a look, and the new centres.
+// The parts of a k-means iteration around argmin.cu: which rows must be searched again (Hamerly, 2010), and the new
+// centres. A row's `gap` is at most how much farther its second nearest centre is than its nearest.
 #include "core/reduce.cuh"
 
-// One warp bounds from above how far one centre moved, and then moves it. `farthest` starts at zero.
-template <class Real> __global__ void drift(int d, Real* centers, float* drifts, float* farthest, const Real* after) {
+// One warp bounds from above how far one centre moved, and then moves it. `max_drift` starts at zero.
+template <class Real>
+__global__ void measure_drifts(int d, Real* centers, float* drifts, float* max_drift, const Real* new_centers) {
   double squares = 0;
   for (long long at = (long long)blockIdx.x * d + threadIdx.x; at < (blockIdx.x + 1LL) * d; at += 32) {
-    const double step = as_real<double>(after[at]) - as_real<double>(centers[at]);
-    squares += step * step, centers[at] = after[at];
+    const double step = as_real<double>(new_centers[at]) - as_real<double>(centers[at]);
+    squares += step * step;
+    centers[at] = new_centers[at];
   }
-  const float moved = rounded_up<float>(sqrt(warp_sum(squares)) * 1.000001);
+  const float drift = rounded_up<float>(sqrt(warp_sum(squares)) * 1.000001);
   if (threadIdx.x != 0) return;
-  drifts[blockIdx.x] = moved;
-  atomicMax(reinterpret_cast<int*>(farthest), __float_as_int(moved));
+  drifts[blockIdx.x] = drift;
+  atomicMax(reinterpret_cast<int*>(max_drift), __float_as_int(drift));  // Positive floats order as their bits do.
 }
 
-constexpr int kScreenRows = 8;  // For each of a block's 256 threads.
+constexpr int kLoosenThreads = 256;
+constexpr int kRowsPerThread = 8;
 
-// Hamerly's test: a row's gap shrinks by at most its own centre's move plus the longest move. Rows whose gap may have
+// Hamerly's test: a row's gap shrinks by at most its own centre's drift plus the largest drift. Rows whose gap may have
 // closed are queued, in an order that varies and does not matter. A block takes its room in the queue all at once.
-KERNEL screen(const int* labels, const float* drifts, const float* farthest, int n, float* gaps, int* queue,
-              int* queue_length) {
-  __shared__ int open_rows[256 * kScreenRows], count, base;
-  if (threadIdx.x == 0) count = 0;
+KERNEL loosen_bounds(const int* labels, const float* drifts, const float* max_drift, int n, float* gaps, int* queue,
+                     int* queue_length) {
+  __shared__ int unsettled[kLoosenThreads * kRowsPerThread], n_unsettled, queue_start;
+  if (threadIdx.x == 0) n_unsettled = 0;
   __syncthreads();
-  const unsigned first = blockIdx.x * 256 * kScreenRows + threadIdx.x;
-  float left[kScreenRows];
+  const unsigned first = blockIdx.x * kLoosenThreads * kRowsPerThread + threadIdx.x;
+  float new_gaps[kRowsPerThread];  // All the loads come first, so that they wait for memory together.
 #pragma unroll
-  for (int i = 0; i < kScreenRows; ++i) {
-    const unsigned row = min(first + i * 256, unsigned(n - 1));
-    left[i] = __fsub_rd(first + i * 256 < n ? gaps[row] : 0, __fadd_ru(drifts[labels[row]], *farthest));
+  for (int i = 0; i < kRowsPerThread; ++i) {
+    const unsigned row = min(first + i * kLoosenThreads, unsigned(n - 1));
+    const float gap = first + i * kLoosenThreads < n ? gaps[row] : 0;
+    new_gaps[i] = __fsub_rd(gap, __fadd_ru(drifts[labels[row]], *max_drift));
   }
 #pragma unroll
-  for (int i = 0; i < kScreenRows; ++i) {
-    const unsigned row = first + i * 256;
+  for (int i = 0; i < kRowsPerThread; ++i) {
+    const unsigned row = first + i * kLoosenThreads;
     if (row >= n) break;
-    if (left[i] > 0) gaps[row] = left[i]; else open_rows[atomicAdd(&count, 1)] = row;
+    if (new_gaps[i] > 0) gaps[row] = new_gaps[i];
+    else unsettled[atomicAdd(&n_unsettled, 1)] = row;
   }
   __syncthreads();
-  if (threadIdx.x == 0) base = atomicAdd(queue_length, count);
+  if (threadIdx.x == 0) queue_start = atomicAdd(queue_length, n_unsettled);
   __syncthreads();
-  for (int i = threadIdx.x; i < count; i += 256) queue[base + i] = open_rows[i];
+  for (int i = threadIdx.x; i < n_unsettled; i += kLoosenThreads) queue[queue_start + i] = unsettled[i];
 }
 
-// One warp divides one centre's sums, rounding exactly as `FixedPoint.decode` does. `moves` gets the centre's squared
+// One warp divides one centre's sums, rounding exactly as `FixedPoint.decode` does. `shifts` gets the centre's squared
 // move, or -1 if it has no weight.
 template <class Real>
 __global__ void means(const long long* sums, int limbs, int bits, double scale, double weight_scale, int d,
-                      const Real* before, Real* after, double* moves) {
+                      const Real* centers, Real* new_centers, double* shifts) {
   const long long* digits = sums + (long long)blockIdx.x * limbs * (d + 1);
   const long long radix = 1LL << bits;
   const auto decoded = [&](int f) {
@@ -63,38 +69,40 @@ __global__ void means(const long long* sums, int limbs, int bits, double scale, 
   double squares = 0;
   for (int f = threadIdx.x; f < d; f += 32) {
     const long long at = (long long)blockIdx.x * d + f;
-    const Real old = before[at], mean = weight > 0 ? Real(decoded(f) / scale / weight) : old;
-    after[at] = mean;
+    const Real old = centers[at];
+    const Real mean = weight > 0 ? Real(decoded(f) / scale / weight) : old;
+    new_centers[at] = mean;
     squares += (double(mean) - old) * (double(mean) - old);
   }
   squares = warp_sum(squares);
-  if (threadIdx.x == 0) moves[blockIdx.x] = weight > 0 ? squares : -1;
+  if (threadIdx.x == 0) shifts[blockIdx.x] = weight > 0 ? squares : -1;
 }
 
-// A mini-batch step, with a block to a centre. The block lists its rows a tile at a time, in order, so that the result
-// is repeatable; then each thread adds up its own features.
+// A mini-batch step (Sculley, 2010), with a block to a centre. The block finds the centre's rows among `blockDim.x` at
+// a time. Then each thread adds up its own features, in the rows' order, so that the result is repeatable.
 template <class Real>
-__global__ void nudge(Rows x, const double* weights, const int* labels, Real* centers, double* counts) {
+__global__ void minibatch_update(Rows x, const double* weights, const int* labels, Real* centers, double* counts) {
   __shared__ unsigned members[32];  // A mask for each warp's rows.
   const int j = blockIdx.x;
+  const auto weight_of = [&](long long row) { return weights ? weights[row] : 1.0; };
   double count = counts[j];
   for (long long first = 0; first < x.count; first += blockDim.x) {
     const long long mine = first + threadIdx.x;
     const bool member = mine < x.count && labels[mine] == j;
-    const double gained = block_sum(!member ? 0 : weights ? weights[mine] : 1);  // Its barriers guard `members` too.
+    const double gained = block_sum(member ? weight_of(mine) : 0);  // Its barriers guard `members` too.
     const unsigned mask = __ballot_sync(kWholeWarp, member);
     if (threadIdx.x % 32 == 0) members[threadIdx.x / 32] = mask;
     __syncthreads();
     count += gained;
     for (int f = threadIdx.x; f < x.features && gained > 0; f += blockDim.x) {
       Real& center = centers[(long long)j * x.features + f];
-      double pull = 0;
+      double residual = 0;
       for (unsigned warp = 0; warp < blockDim.x / 32; ++warp)
         for (unsigned left = members[warp]; left; left &= left - 1) {
           const int row = first + 32 * warp + __ffs(left) - 1;
-          pull += (weights ? weights[row] : 1) * (x.value(row, f) - center);
+          residual += weight_of(row) * (x.value(row, f) - center);
         }
-      center += pull / count;
+      center += residual / count;
     }
   }
   if (threadIdx.x == 0) counts[j] = count;

@@ -1,35 +1,39 @@
 // The steps of greedy k-means++. Each reads its inputs from device memory, so the host never waits.
 //
-// `closest` holds each row's reference sum to its nearest seed. `trial` prices the candidates in one pass, and marks
-// the rows that each might win; `adopt` then reads only the cheapest one's marked rows. The filter's prices are rough,
-// so after it `reprice` measures the candidates that it could not tell apart. Every sum is taken in a fixed order.
+// A candidate's *potential* is the rows' total cost once it is added. `score_candidates` finds all the potentials in one
+// pass, and marks the rows that each candidate might win. `add_best` then reads only the best one's marked rows. The
+// filter's potentials are rough, so after it `rescore_candidates` measures those that it could not tell apart.
+// Every sum is taken in a fixed order.
 #include "core/loops.cuh"
 
-// Mirrors `Costs` in seeding.py.
+constexpr int kSegment = 1024;  // Rows.
+constexpr int kDrawThreads = 128;
+
+// Mirrors `Costs` in plusplus.py.
 struct Costs {
-  double* closest;
+  double* closest;  // Each row's reference sum to its nearest seed.
   const double* weights;
-  double* by_segment;  // The total cost of each `kSegment` rows.
+  double* by_segment;  // The total cost of each segment.
   int n;
 
   __device__ double weighted(int row, double sum) const { return weights ? weights[row] * sum : sum; }
 };
 
-constexpr int kSegment = 1024, kDrawThreads = 128;
-
-// Mirrors `Marks` in seeding.py.
+// Mirrors `Marks` in plusplus.py.
 struct Marks {
   unsigned* words;  // (tiles of candidates, n), with a bit for each candidate of the tile.
   int candidates, tile_columns;
 };
 
-// The candidates are the columns, and blockIdx.y picks one tile of them. `partial` is (candidates, gridDim.x) prices;
-// the filter follows them with as many bounds on their errors. Sums run down columns, so this is no `Reduction`.
-TILE_KERNEL trial(Pairs pairs, Costs costs, Marks marks, double* partial) {
+// The candidates are the columns, and blockIdx.y picks one tile of them. `partial` is (candidates, gridDim.x) sums; the
+// filter follows them with as many bounds on their errors. Sums run down columns, so this is no `Reduction`.
+TILE_KERNEL score_candidates(Pairs pairs, Costs costs, Marks marks, double* partial) {
   using Real = typename Loop::Real;
   static_assert(Loop::kColumns <= 32, "a row's marks fit one word");
-  const int tile = blockIdx.y, columns_left = pairs.y.count - tile * Loop::kColumns;
-  double prices[Loop::kMyColumns] = {}, errors[Loop::kMyColumns] = {};
+  const int tile = blockIdx.y;
+  const int columns_left = pairs.y.count - tile * Loop::kColumns;
+  double potentials[Loop::kMyColumns] = {};
+  double errors[Loop::kMyColumns] = {};
   for_each_tile<Loop>(pairs, [&](unsigned first) {
     Loop loop(pairs, first, {tile, tile + 1});
     double closest[Loop::kMyRows];  // Asked for now, so that they arrive during the sweep.
@@ -48,15 +52,18 @@ TILE_KERNEL trial(Pairs pairs, Costs costs, Marks marks, double* partial) {
 #pragma unroll
       for (int c = 0; c < Loop::kMyColumns; ++c) {
         if (Loop::my_column(c) >= columns_left) break;
-        if (loop.value(r, c) <= cutoff) mark |= 1u << Loop::my_column(c), errors[c] += error;
-        prices[c] += weight * min(closest[r], double(loop.value(r, c)));
+        if (loop.value(r, c) <= cutoff) {
+          mark |= 1u << Loop::my_column(c);
+          errors[c] += error;
+        }
+        potentials[c] += weight * min(closest[r], double(loop.value(r, c)));
       }
       mark = across_lanes<Loop::kLanes>(mark, [](unsigned a, unsigned b) { return a | b; });
       if (live && threadIdx.x % Loop::kLanes == 0) marks.words[(long long)tile * costs.n + row] = mark;
     }
   });
 
-  const auto write = [&](const double (&mine)[Loop::kMyColumns], int first_line) {
+  const auto write_block_sums = [&](const double (&mine)[Loop::kMyColumns], int first_row) {
     __shared__ double by_thread[Loop::kColumns][Loop::kThreads / Loop::kLanes + 1];
     __syncthreads();
 #pragma unroll
@@ -65,14 +72,14 @@ TILE_KERNEL trial(Pairs pairs, Costs costs, Marks marks, double* partial) {
     if (threadIdx.x >= min(Loop::kColumns, columns_left)) return;
     double total = 0;
     for (int i = 0; i < Loop::kThreads / Loop::kLanes; ++i) total += by_thread[threadIdx.x][i];
-    partial[(long long)(first_line + tile * Loop::kColumns + threadIdx.x) * gridDim.x + blockIdx.x] = total;
+    partial[(long long)(first_row + tile * Loop::kColumns + threadIdx.x) * gridDim.x + blockIdx.x] = total;
   };
-  write(prices, 0);
-  if constexpr (Loop::kFilters) write(errors, marks.candidates);
+  write_block_sums(potentials, 0);
+  if constexpr (Loop::kFilters) write_block_sums(errors, marks.candidates);
 }
 
-// A block to a line.
-KERNEL add_lines(const double* partial, int length, double* totals) {
+// A block adds up one row of `partial`.
+KERNEL add_partial_sums(const double* partial, int length, double* totals) {
   double total = 0;
   for (int i = threadIdx.x; i < length; i += blockDim.x) total += partial[(long long)blockIdx.x * length + i];
   total = block_sum(total);
@@ -83,18 +90,20 @@ KERNEL add_lines(const double* partial, int length, double* totals) {
 // to match unless it is null. The marked rows are gathered first, so that all lanes are busy with reference sums.
 // With no marks, the seed is the first and every row is measured.
 __device__ inline double cost_with(const Rows& x, const Costs& costs, Marks marks, int c, int seed, double* after) {
-  __shared__ int marked[kSegment], count;
+  __shared__ int marked[kSegment], n_marked;
   __shared__ double closest[kSegment];
-  const int first = blockIdx.x * kSegment, size = min(kSegment, costs.n - first);
+  const int first = blockIdx.x * kSegment;
+  const int size = min(kSegment, costs.n - first);
   const unsigned* words = marks.words ? marks.words + (long long)(c / marks.tile_columns) * costs.n + first : nullptr;
-  if (threadIdx.x == 0) count = 0;
+  const unsigned my_bit = 1u << (c % marks.tile_columns);
+  if (threadIdx.x == 0) n_marked = 0;
   __syncthreads();
   for (int i = threadIdx.x; i < size; i += blockDim.x) {
     closest[i] = words ? costs.closest[first + i] : infinity<double>();
-    if (!words || words[i] >> c % marks.tile_columns & 1) marked[atomicAdd(&count, 1)] = i;
+    if (!words || (words[i] & my_bit)) marked[atomicAdd(&n_marked, 1)] = i;
   }
   __syncthreads();
-  for (int m = threadIdx.x; m < count; m += blockDim.x) {
+  for (int m = threadIdx.x; m < n_marked; m += blockDim.x) {
     const int i = marked[m];
     closest[i] = min(closest[i], squared_reference(x, first + i, x, seed));
     if (after) after[first + i] = closest[i];
@@ -105,25 +114,28 @@ __device__ inline double cost_with(const Rows& x, const Costs& costs, Marks mark
   return block_sum(total);
 }
 
-// A block to a segment. `rough` is the prices and then their errors. `partial` is (candidates, gridDim.x), and gets
-// infinity for a candidate that cannot be the cheapest, zero for one that must be, and otherwise its true price.
-KERNEL reprice(Rows x, Costs costs, Marks marks, const double* rough, double* partial, const int* candidates) {
-  const auto bound = [&](int c, int side) {  // The factor covers the rounding of the sums.
-    return rough[c] + side * (rough[marks.candidates + c] + 0x1p-30 * fabs(rough[c]));
+// A block to a segment. `rough` is the potentials and then their errors. `partial` is (candidates, gridDim.x), and gets
+// infinity for a candidate that cannot be the best, zero for one that must be, and otherwise the segment's true cost.
+KERNEL rescore_candidates(Rows x, Costs costs, Marks marks, const double* rough, double* partial,
+                          const int* candidates) {
+  const auto error = [&](int c) {  // The second term covers the rounding of the sums.
+    return rough[marks.candidates + c] + 0x1p-30 * fabs(rough[c]);
   };
-  double bar = infinity<double>();
-  int contenders = 0;
-  for (int c = 0; c < marks.candidates; ++c) bar = min(bar, bound(c, 1));
-  for (int c = 0; c < marks.candidates; ++c) contenders += bound(c, -1) <= bar;
+  double least_high = infinity<double>();
+  for (int c = 0; c < marks.candidates; ++c) least_high = min(least_high, rough[c] + error(c));
+  const auto contends = [&](int c) { return rough[c] - error(c) <= least_high; };
+  int n_contenders = 0;
+  for (int c = 0; c < marks.candidates; ++c) n_contenders += contends(c);
+
   for (int c = 0; c < marks.candidates; ++c) {
-    double price = bound(c, -1) <= bar ? 0 : infinity<double>();
-    if (price == 0 && contenders > 1) price = cost_with(x, costs, marks, c, candidates[c], nullptr);
-    if (threadIdx.x == 0) partial[(long long)c * gridDim.x + blockIdx.x] = price;
+    double cost = infinity<double>();
+    if (contends(c)) cost = n_contenders > 1 ? cost_with(x, costs, marks, c, candidates[c], nullptr) : 0;
+    if (threadIdx.x == 0) partial[(long long)c * gridDim.x + blockIdx.x] = cost;
   }
 }
 
-// A block to a segment. `seed` gets the cheapest candidate's row. A lone candidate needs no price.
-KERNEL adopt(Rows x, Costs costs, Marks marks, const double* prices, const int* candidates, int* seed) {
+// A block to a segment. `seed` gets the row of the candidate of least potential. A lone candidate needs none.
+KERNEL add_best(Rows x, Costs costs, Marks marks, const double* prices, const int* candidates, int* seed) {
   int best = 0;
   for (int c = 1; c < marks.candidates; ++c) best = prices[c] < prices[best] ? c : best;
   const double total = cost_with(x, costs, marks, best, candidates[best], costs.closest);
@@ -134,38 +146,46 @@ KERNEL adopt(Rows x, Costs costs, Marks marks, const double* prices, const int* 
 
 // Returns the item of [begin, end) where the running cost first passes `target`, and takes the cost before it off
 // `target`. If rounding leaves the sum short, it is the last item of any cost; if none has any, it is -1.
-template <class Cost> __device__ int walk(int begin, int end, double& target, Cost cost) {
+template <class Cost> __device__ int thread_search(int begin, int end, double& target, Cost cost_of) {
   int found = -1;
   double before = 0, running = 0;
-  for (int i = begin; i < end && running <= target; ++i)
-    if (const double next = cost(i); next > 0) found = i, before = running, running += next;
+  for (int i = begin; i < end && running <= target; ++i) {
+    const double cost = cost_of(i);
+    if (cost > 0) {
+      found = i;
+      before = running;
+      running += cost;
+    }
+  }
   target -= before;
   return found;
 }
 
-// As `walk` over [0, count), with the block adding up a share each first. Every thread gets the same answer.
-template <class Cost> __device__ int find(int count, double& target, bool as_fraction, Cost cost) {
-  __shared__ double shares[kDrawThreads];
-  const int share = (count - 1) / kDrawThreads + 1;
+// The same over [0, count). Each thread first adds up one range of the items. They all get the same answer.
+template <class Cost> __device__ int block_search(int count, double& target, bool target_is_fraction, Cost cost_of) {
+  __shared__ double by_thread[kDrawThreads];
+  const int per_thread = (count - 1) / kDrawThreads + 1;
   double mine = 0;
-  for (int i = threadIdx.x * share; i < min(count, int(threadIdx.x + 1) * share); ++i) mine += cost(i);
+  for (int i = threadIdx.x * per_thread; i < min(count, int(threadIdx.x + 1) * per_thread); ++i) mine += cost_of(i);
   __syncthreads();
-  shares[threadIdx.x] = mine;
+  by_thread[threadIdx.x] = mine;
   __syncthreads();
-  if (as_fraction) target *= block_sum(mine);
-  const int owner = walk(0, kDrawThreads, target, [&](int i) { return shares[i]; });
-  return owner < 0 ? -1 : walk(owner * share, min(count, (owner + 1) * share), target, cost);
+  if (target_is_fraction) target *= block_sum(mine);
+  const int owner = thread_search(0, kDrawThreads, target, [&](int i) { return by_thread[i]; });
+  if (owner < 0) return -1;
+  return thread_search(owner * per_thread, min(count, (owner + 1) * per_thread), target, cost_of);
 }
 
 // One block takes one draw: it finds the segment, then the row.
 KERNEL draw(Costs costs, const double* uniforms, int first_seed, int* drawn) {
   double target = uniforms[blockIdx.x];
-  const int segment = find((costs.n - 1) / kSegment + 1, target, true, [&](int i) { return costs.by_segment[i]; });
+  const int n_segments = (costs.n - 1) / kSegment + 1;
+  const int segment = block_search(n_segments, target, true, [&](int i) { return costs.by_segment[i]; });
   int row = first_seed;
   if (segment >= 0) {
     const int first = segment * kSegment;
-    row = first + find(min(kSegment, costs.n - first), target, false,
-                       [&](int i) { return costs.weighted(first + i, costs.closest[first + i]); });
+    const auto cost_of_row = [&](int i) { return costs.weighted(first + i, costs.closest[first + i]); };
+    row = first + block_search(min(kSegment, costs.n - first), target, false, cost_of_row);
   }
   if (threadIdx.x == 0) drawn[blockIdx.x] = row;
 }

@@ -1,4 +1,4 @@
-"""The sums family."""
+"""Sums of rows by label, in the protocol's fixed-point format, which loses no digits."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import Extent, FixedPoint
 
-BY_LABEL = Kernel("centroids/fixed_sums.cu", "by_label")
+SUMS_BY_LABEL = Kernel("centroids/fixed_sums.cu", "sums_by_label")
 
-_LABEL_THREADS = 1024  # As in fixed_sums.cu.
+_THREADS = 1024  # As in fixed_sums.cu.
 
 
 def new_totals(device: Device, k: int, d: int, weights: Array | None, fixed: FixedPoint) -> Totals:
@@ -22,10 +22,11 @@ def new_totals(device: Device, k: int, d: int, weights: Array | None, fixed: Fix
 
 
 def add_by_label(device: Device, rows: Rows, labels: Array, totals: Totals) -> None:
-    size = rows.n * rows.features
-    blocks = min(-(-size // (4 * _LABEL_THREADS)), device.multiprocessors)
-    totals = totals.on_chip(min(device.shared_limit, 8 * size // max(blocks, 1)))  # No more cells than terms.
-    device.launch(BY_LABEL, blocks, _LABEL_THREADS, rows, labels, totals, shared=totals.shared_bytes)
+    n_terms = rows.n * rows.features
+    grid = min(-(-n_terms // (4 * _THREADS)), device.multiprocessors)
+    useful_bytes = 8 * n_terms // max(grid, 1)  # A block gains nothing by having more cells than terms.
+    totals = totals.on_chip(min(device.shared_limit, useful_bytes))
+    device.launch(SUMS_BY_LABEL, grid, _THREADS, rows, labels, totals, shared=totals.shared_bytes)
 
 
 def sums_by_label(device: Device, x: Array, weights: Array | None, labels: Array, k: int, fixed: FixedPoint) -> Array:
@@ -34,9 +35,10 @@ def sums_by_label(device: Device, x: Array, weights: Array | None, labels: Array
     return totals.sums
 
 
-@BY_LABEL.probed_by
-def _probe_by_label(probe: Probe) -> None:
-    x, labels = probe.rows(300, 3), probe.upload(np.arange(300) % 2, np.int32)
+@SUMS_BY_LABEL.probed_by
+def _probe_sums_by_label(probe: Probe) -> None:
+    x = probe.rows(300, 3)
+    labels = probe.upload(np.arange(300) % 2, np.int32)
     fixed = FixedPoint.covering(len(x), Extent(3, 1), precision=24)
     sums = sums_by_label(probe.device, probe.upload(x), None, labels, 2, fixed)
     probe.expect("sums", fixed.decode(sums.get())[0], [x[::2].sum(axis=0), x[1::2].sum(axis=0)])

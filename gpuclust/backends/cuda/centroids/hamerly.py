@@ -1,6 +1,12 @@
-"""The lloyd family. A round is a few launches and one read-back of k numbers, in `means`."""
+"""Each row's nearest centre, kept up to date as the centres move (Hamerly, "Making k-means even faster", 2010).
+
+Hamerly's two bounds are kept as one number, the row's *gap*: the lower bound on its distance to every other centre,
+minus the upper bound on the distance to its own. An iteration is a few launches, and `means` reads back k numbers.
+"""
 
 from __future__ import annotations
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,89 +22,115 @@ from gpuclust.backends.protocol.centroids import Means
 from gpuclust.backends.protocol.fixed_point import FixedPoint
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 
-DRIFT = Kernel("centroids/hamerly.cu", "drift", REALS)
-SCREEN = Kernel("centroids/hamerly.cu", "screen")
+MEASURE_DRIFTS = Kernel("centroids/hamerly.cu", "measure_drifts", REALS)
+LOOSEN_BOUNDS = Kernel("centroids/hamerly.cu", "loosen_bounds")
 MEANS = Kernel("centroids/hamerly.cu", "means", REALS)
-NUDGE = Kernel("centroids/hamerly.cu", "nudge", REALS)
+MINIBATCH_UPDATE = Kernel("centroids/hamerly.cu", "minibatch_update", REALS)
 
-_SCREEN_THREADS, _SCREEN_ROWS = 256, 2048  # For each block, as in hamerly.cu.
+_WARP = 32
+_THREADS = 256  # As in hamerly.cu,
+_ROWS_PER_THREAD = 8  # and so is this.
 
 
-class CudaAssignment:
-    """Keeps each row's label, and a bound on how much farther its second centre is."""
+class Iteration(NamedTuple):
+    """The launches of every iteration but the first."""
 
+    measure_drifts: Step  # Takes the new centres, and copies them over the old.
+    assign: list[Step]
+
+
+class HamerlyAssignment:
     def __init__(self, device: Device, x: Array, weights: Array | None, fixed: FixedPoint) -> None:
-        self._device, self._source, self._weights, self._fixed = device, Source(device, x), weights, fixed
-        self.labels, self._gaps = device.xp.empty(len(x), np.int32), device.xp.empty(len(x), np.float32)
-        self._centers: Array | None = None  # A copy that stays in place, so that later rounds launch the same steps.
+        xp = device.xp
+        self.labels = xp.empty(len(x), np.int32)
+        self._gaps = xp.empty(len(x), np.float32)
+        self._device = device
+        self._source = Source(device, x)
+        self._weights = weights
+        self._fixed = fixed
         self._totals = Totals()
-        self._steps: list[Step] = []
-        self._counters = counters = device.xp.empty(3, np.int32)  # Side by side, so that one call clears them.
-        self._n_unsettled, self._n_doubtful, self._farthest = counters[:1], counters[1:2], counters[2:].view(np.float32)
+        self._centers: Array | None = None  # A copy that stays in place, so that the same launches serve again.
+        self._iteration: Iteration | None = None
+
+        self._counters = xp.empty(3, np.int32)  # Side by side, so that one call clears them.
+        self._n_queued = self._counters[0:1]
+        self._n_doubtful = self._counters[1:2]
+        self._max_drift = self._counters[2:3].view(np.float32)
 
     def update(self, centers: Array) -> Array:
-        kept, self._centers = self._centers, None  # An interrupted update leaves nothing to build on.
+        kept = self._centers
+        self._centers = None  # An interrupted update leaves nothing to build on.
         self._counters.fill(0)
-        if kept is None or (kept.shape, kept.dtype) != (centers.shape, centers.dtype):
-            kept, self._steps = centers.copy(), []
-            self._start(kept)
+        if kept is None or kept.shape != centers.shape or kept.dtype != centers.dtype:
+            kept = centers.copy()
+            self._iteration = None
+            self._assign_all(kept)
         else:
-            drift, *others = self._steps = self._steps or self._later_round(kept)
-            drift(centers)
-            for step in others:
+            self._iteration = self._iteration or self._prepare_iteration(kept)
+            self._iteration.measure_drifts(centers)
+            for step in self._iteration.assign:
                 step()
         self._centers = kept
         return self._totals.sums
 
-    def _start(self, centers: Array) -> None:
+    def _assign_all(self, centers: Array) -> None:
         k, d = centers.shape
         sweep = Sweep.plan(NEAREST, self._source, centers, SQEUCLIDEAN, repeated=True)
         self._totals = new_totals(self._device, k, d, self._weights, self._fixed)
-        # The filter does not read the rows themselves, so their sums gain nothing by sharing its kernel.
-        assign(sweep, self._verdicts(Totals() if sweep.filters else self._totals))
-        if sweep.filters:
+        if sweep.filters:  # The filter does not read the rows themselves, so their sums get a kernel of their own.
+            assign(sweep, self._outputs(Totals()))
             add_by_label(self._device, self._source.rows, self.labels, self._totals)
+        else:
+            assign(sweep, self._outputs(self._totals))
 
-    def _later_round(self, centers: Array) -> list[Step]:
-        """Return a round's steps. The first takes the new centres, and moves `centers` there."""
-        device, n, (k, d) = self._device, len(self.labels), centers.shape
-        drifts, queue = device.xp.empty(k, np.float32), Queue(device.xp.empty(n, np.int32), self._n_unsettled)
-        moves = drifts, self._farthest
-        screened = self.labels, *moves, np.int32(n), self._gaps, *queue
+    def _prepare_iteration(self, centers: Array) -> Iteration:
+        device = self._device
+        n = len(self.labels)
+        k, d = centers.shape
+        drifts = device.xp.empty(k, np.float32)
+        queue = Queue(device.xp.empty(n, np.int32), self._n_queued)
         sweep = Sweep.plan(NEAREST, self._source, centers, SQEUCLIDEAN, repeated=True)
-        return [
-            device.prepare(DRIFT, k, 32, np.int32(d), centers, *moves, variant=real(centers)),
-            device.prepare(SCREEN, -(-n // _SCREEN_ROWS), _SCREEN_THREADS, *screened),
-            *([self._source.packing(centers, sweep.pairs.packed_y)] if sweep.filters else []),
-            *assigning(sweep, self._verdicts(self._totals), queue),
-        ]
 
-    def _verdicts(self, totals: Totals) -> Verdicts:
-        return Verdicts(self.labels, self._gaps, self._device.xp.empty_like(self.labels), self._n_doubtful, totals)
+        measure_drifts = device.prepare(
+            MEASURE_DRIFTS, k, _WARP, np.int32(d), centers, drifts, self._max_drift, variant=real(centers)
+        )
+        grid = -(-n // (_THREADS * _ROWS_PER_THREAD))
+        arguments = self.labels, drifts, self._max_drift, np.int32(n), self._gaps, *queue
+        steps = [device.prepare(LOOSEN_BOUNDS, grid, _THREADS, *arguments)]
+        if sweep.filters:
+            steps.append(self._source.packing(centers, sweep.pairs.packed_y))
+        steps += assigning(sweep, self._outputs(self._totals), queue)
+        return Iteration(measure_drifts, steps)
+
+    def _outputs(self, totals: Totals) -> Verdicts:
+        doubtful = self._device.xp.empty_like(self.labels)
+        return Verdicts(self.labels, self._gaps, doubtful, self._n_doubtful, totals)
 
 
-def assignment(device: Device, x: Array, weights: Array | None, fixed: FixedPoint) -> CudaAssignment:
-    return CudaAssignment(device, x, weights, fixed)
+def assignment(device: Device, x: Array, weights: Array | None, fixed: FixedPoint) -> HamerlyAssignment:
+    return HamerlyAssignment(device, x, weights, fixed)
 
 
 def means(device: Device, sums: Array, fixed: FixedPoint, centers: Array) -> Means:
     k, d = centers.shape
-    moved, moves = device.xp.empty_like(centers), device.xp.empty(k, np.float64)
-    scales = np.float64(fixed.scale), np.float64(fixed.weight_scale)
-    arguments = sums, np.int32(fixed.limbs), np.int32(fixed.bits), *scales, np.int32(d), centers, moved, moves
-    device.launch(MEANS, k, 32, *arguments, variant=real(centers))
-    moves = moves.get()
-    return Means(moved, float(moves[moves > 0].sum()), int(np.count_nonzero(moves < 0)))
+    moved = device.xp.empty_like(centers)
+    shifts = device.xp.empty(k, np.float64)
+    layout = np.int32(fixed.limbs), np.int32(fixed.bits), np.float64(fixed.scale), np.float64(fixed.weight_scale)
+    device.launch(MEANS, k, _WARP, sums, *layout, np.int32(d), centers, moved, shifts, variant=real(centers))
+    shifts = shifts.get()
+    return Means(moved, shift=float(shifts[shifts > 0].sum()), n_empty=int(np.count_nonzero(shifts < 0)))
 
 
 def minibatch_update(
     device: Device, x: Array, weights: Array | None, labels: Array, centers: Array, counts: Array
 ) -> None:
-    device.launch(NUDGE, len(centers), 256, Rows.of(x), weights, labels, centers, counts, variant=real(centers))
+    arguments = Rows.of(x), weights, labels, centers, counts
+    device.launch(MINIBATCH_UPDATE, len(centers), _THREADS, *arguments, variant=real(centers))
 
 
 @MEANS.probed_by
 def _probe_means(probe: Probe) -> None:
     fixed = FixedPoint(scale=1.0, weight_scale=1.0, bits=40, limbs=1)
-    sums, centers = probe.upload([[[6, -3, 3]], [[0, 0, 0]]], np.int64), probe.upload(np.ones((2, 2)), probe.dtype)
+    sums = probe.upload([[[6, -3, 3]], [[0, 0, 0]]], np.int64)
+    centers = probe.upload(np.ones((2, 2)), probe.dtype)
     probe.expect("means", means(probe.device, sums, fixed, centers).centers, [[2, -1], [1, 1]])
