@@ -1,4 +1,9 @@
-"""The principal axes of rows in chunks: the quickest method that resolves the axes asked for."""
+"""The principal axes of rows in chunks, by the quickest method that resolves the axes asked for.
+
+For centred rows X, they come from the scatter matrix XᵀX, from the Gram matrix XXᵀ if that is smaller, from Lanczos
+with neither matrix, or from the SVD of X. The first three multiply X by itself, which loses the digits of small axes.
+So their answers are checked, and worked out again more precisely if need be.
+"""
 
 from __future__ import annotations
 
@@ -8,21 +13,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust import tuning_hamerly as tuning
 from gpuclust.backends import to_host
 from gpuclust.backends.blas import blas_for_side, single_threaded_blas
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
-from gpuclust.decomposition.forecast import Forecast
-from gpuclust.decomposition.small_eigenpairs import Split, faint_products, with_faint_axes
+from gpuclust.decomposition.small_eigenpairs import SplitBasis, refine_small_eigenpairs, scatter_in_basis
 from gpuclust.execution.job import Job
 from gpuclust.execution.rows import Chunk, Rows
-from gpuclust.linalg.lanczos import Accuracy, iterating_pays, leading_eigenpairs
+from gpuclust.linalg.lanczos import Accuracy, block_size, iterating_pays, leading_eigenpairs
 
 # Products square the spread of the singular values. Below this share of the largest, an eigenvalue of products that
 # were rounded to each dtype keeps fewer than three digits for sure.
 _RESOLUTION: dict[type, float] = {np.float32: 1e-4, np.float64: 1e-12}
-_FREE_DOUBLES = 32  # Up to this many features, float64 products take little longer than float32 ones.
-_SLAB_VALUES = 2**21
+_BLOCK_VALUES = 2**21
 
 
 class Axes(NamedTuple):
@@ -34,8 +39,14 @@ def principal_axes(job: Job, rows: Rows, count: int, n_kept: Callable[[Array], i
     """Return the first `count` axes. `n_kept(squares)` says how many of them must be accurate."""
     n, d = rows.n_rows, rows.n_features
     rank = min(n - 1, int((rows.variances > 0).sum()))  # Later axes are known to hold nothing.
-    svd = svd or (n < d and count > n // 2)
-    if svd or (axes := _without_svd(rows, count, lambda squares: min(n_kept(squares), rank))) is None:
+
+    def resolved(squares: Array, dtype: type = np.float64) -> bool:
+        n_accurate = min(n_kept(squares[:count]), rank)
+        return n_accurate == 0 or squares[n_accurate - 1] >= _RESOLUTION[dtype] * squares[0]
+
+    most_of_wide_rows = n < d and count > n // 2
+    axes = None if svd or most_of_wide_rows else _without_svd(rows, count, resolved)
+    if axes is None:
         way_out = 'Lower n_components to at most the rank of X, with svd_solver="auto".'
         job.require(32 * min(n, d) * d, f"The singular value decomposition of {n:,} × {d:,} values", way_out)
         axes = by_svd(rows, count)
@@ -43,71 +54,92 @@ def principal_axes(job: Job, rows: Rows, count: int, n_kept: Callable[[Array], i
     return axes
 
 
-def _without_svd(rows: Rows, count: int, n_kept: Callable[[Array], int]) -> Axes | None:
-    """Take products in the least precision that will do. None says that they miss faint axes of wide, distant rows."""
+def _without_svd(rows: Rows, count: int, resolved: Callable[..., bool]) -> Axes | None:
+    """Take products in the least precision that will do.
+
+    Returns None if they miss small axes of wide rows that are not all at hand.
+    """
     n, d = rows.n_rows, rows.n_features
-    forecast = Forecast(rows, count)
-
-    def resolved(squares: Array, dtype: type = np.float64) -> bool:
-        last = n_kept(squares[:count]) - 1
-        return last < 0 or squares[last] >= _RESOLUTION[dtype] * squares[0]
-
-    if rows.center_dtype == np.float32 and d > _FREE_DOUBLES and resolved(forecast.squares, np.float32):
-        axes = by_products(rows, count, np.float32, forecast.passes_pay(np.float32))
+    iterate = _passes_pay(n, d, count)
+    float32_pays = rows.center_dtype == np.float32 and d > tuning.PCA_FLOAT64_FEATURES
+    # The columns' variances are a free guess at the axes'. A wrong one costs time, and no digits.
+    if float32_pays and resolved(n * np.sort(rows.variances)[::-1], np.float32):
+        axes = by_products(rows, count, np.float32, iterate)
         if resolved(axes.squares, np.float32):
             return axes
-    iterate = forecast.passes_pay(np.float64)
+
     if n >= d or iterate or rows.at_hand() is None:
         axes = by_products(rows, count, np.float64, iterate)
         if resolved(axes.squares):
             return axes
         if n >= d:
-            return Axes(*with_faint_axes(rows.backend, partial(rows.total, faint_products, rows.means), *axes))
+            in_basis = partial(rows.total, scatter_in_basis, rows.means)
+            return Axes(*refine_small_eigenpairs(rows.backend, in_basis, axes.squares, axes.directions))
     whole = rows.at_hand()
-    return None if whole is None else _by_row_products(whole, rows.means, count, np.float64, resolved)
+    return None if whole is None else _by_gram_matrix(whole, rows.means, count, np.float64, resolved)
+
+
+def _passes_pay(n: int, d: int, count: int) -> bool:
+    """Tell whether Lanczos on the rows is likely to take less time than making their scatter or Gram matrix."""
+    work_of_matrix = min(n, d) / 2  # Both are in multiply-adds for each value.
+    work_of_pass = 2 * block_size(count) + tuning.PCA_CENTERING_WORK
+    return iterating_pays(min(n, d), count) and tuning.PCA_EXPECTED_PASSES * work_of_pass <= work_of_matrix
 
 
 def by_products(rows: Rows, count: int, dtype: type, iterate: bool = False) -> Axes:
-    """Take the eigenvectors of the products of the columns, or of the rows if they are fewer.
+    """Take the eigenvectors of the scatter matrix, or of the Gram matrix if that is smaller.
 
     To `iterate` is to multiply by the rows again and again, with neither matrix.
     """
-    backend, d, mean = rows.backend, rows.n_features, rows.means
+    backend = rows.backend
+    d = rows.n_features
     if rows.n_rows >= d and not iterate:
-        squares, directions = top_eigenpairs(backend, rows.total(_scatter, mean, dtype), count, dtype)
+        squares, directions = top_eigenpairs(backend, rows.total(_scatter, rows.means, dtype), count, dtype)
     elif not iterate and (whole := rows.at_hand()) is not None:
-        return _by_row_products(whole, mean, count, dtype)
+        return _by_gram_matrix(whole, rows.means, count, dtype)
     else:
-        times = partial(rows.total, _scatter_times, mean, dtype)
-        with single_threaded_blas():  # After the search's small products, its threads would spin through each pass.
-            squares, directions = leading_eigenpairs(backend, times, d, count, Accuracy.of(dtype))
+        operator = partial(rows.total, _scatter_matmul, rows.means, dtype)
+        with single_threaded_blas():  # After Lanczos's small products, its threads would spin through each pass.
+            squares, directions = leading_eigenpairs(backend, operator, d, count, Accuracy.of(dtype))
     return Axes(np.maximum(squares, 0), directions)
 
 
-def _by_row_products(
+def _by_gram_matrix(
     whole: Chunk, mean: Array, count: int, dtype: type, resolved: Callable[[Array], bool] | None = None
 ) -> Axes:
-    """Find the axes of the transposed rows, each of which mixes the rows into one of their own axes."""
-    backend, xp = whole.backend, whole.backend.xp
+    """Find the left singular vectors, each of which combines the rows into one of their axes."""
+    backend = whole.backend
     centered = backend.linalg.center(whole.x, mean, dtype)
-    products = backend.linalg.lapack(xp.matmul, centered, centered.T).astype(np.float64, copy=False)
-    squares, mixes = top_eigenpairs(backend, products, count, dtype)
+    gram = backend.linalg.matmul(centered, centered.T).astype(np.float64, copy=False)
+    squares, left_vectors = top_eigenpairs(backend, gram, count, dtype)
     if resolved and not resolved(squares):
-        mixes = with_faint_axes(backend, partial(_faint_row_products, backend, centered), squares, mixes)[1]
-    return _decomposed(backend, mixes.astype(dtype) @ centered, count)
+        in_basis = partial(_gram_in_basis, backend, centered)
+        _, left_vectors = refine_small_eigenpairs(backend, in_basis, squares, left_vectors)
+    return _singular_axes(backend, left_vectors.astype(dtype) @ centered, count)
 
 
-def _faint_row_products(backend: Backend, centered: Array, split: Split) -> Array:
-    """Transpose a slab of columns at a time, which spares a second copy of them all."""
+def _gram_in_basis(backend: Backend, centered: Array, basis: SplitBasis) -> Array:
+    """This is the transpose's scatter matrix. Transposing a block of columns at a time spares a second copy."""
     n, d = centered.shape
-    width = max(2 * n, _SLAB_VALUES // n)
-    slabs = (Chunk(backend, backend.asarray(centered[:, i : i + width].T), None) for i in range(0, d, width))
-    return sum(faint_products(slab, backend.xp.zeros(n), split) for slab in slabs)
+
+    def of_columns(block: slice) -> Array:
+        transposed = Chunk(backend, backend.asarray(centered[:, block].T), None)
+        return scatter_in_basis(transposed, backend.xp.zeros(n), basis)
+
+    return sum(map(of_columns, blocks(d, max(2 * n, _BLOCK_VALUES // n))))
 
 
 def by_svd(rows: Rows, count: int) -> Axes:
     """Take the singular vectors of the centred rows, which keeps twice the digits of the smallest axes."""
-    return _decomposed(rows.backend, rows.backend.asarray(rows.total(_triangle, rows.means).rows), count)
+    r_factor = rows.total(_r_factor, rows.means)
+    return _singular_axes(rows.backend, rows.backend.asarray(r_factor.rows), count)
+
+
+def _singular_axes(backend: Backend, matrix: Array, count: int) -> Axes:
+    tall = matrix.T.astype(np.float64, copy=False)  # LAPACK is quicker on that than on a wide one.
+    with blas_for_side(min(tall.shape)):
+        columns, singular_values, _ = backend.linalg.svd(tall)
+    return Axes(to_host(singular_values[:count]) ** 2, columns.T[:count])
 
 
 def top_eigenpairs(backend: Backend, matrix: Array, count: int, dtype: type) -> tuple[Array, Array]:
@@ -121,45 +153,40 @@ def top_eigenpairs(backend: Backend, matrix: Array, count: int, dtype: type) -> 
 
 def signs(backend: Backend, vectors: Array) -> Array:
     """Return the column of ±1 that makes each row's largest entry positive, as scikit-learn has it."""
-    xp = backend.xp
-    return xp.where(vectors.max(axis=1) >= -vectors.min(axis=1), 1.0, -1.0)[:, None]
-
-
-def _decomposed(backend: Backend, matrix: Array, count: int) -> Axes:
-    tall = matrix.T.astype(np.float64, copy=False)  # LAPACK is quicker on that than on a wide one.
-    with blas_for_side(min(tall.shape)):
-        columns, singular, _ = backend.linalg.lapack(backend.xp.linalg.svd, tall, full_matrices=False)
-    return Axes(to_host(singular[:count]) ** 2, columns.T[:count])
+    return backend.xp.where(vectors.max(axis=1) >= -vectors.min(axis=1), 1.0, -1.0)[:, None]
 
 
 # Steps that run on one chunk.
 
 
-class _Triangle(NamedTuple):
+class _RFactor(NamedTuple):
     """At most d rows with the same singular values and axes as some centred rows: the R of their QR."""
 
     rows: Array
 
-    def __add__(self, other: _Triangle) -> _Triangle:  # type: ignore[override]
-        return _Triangle(np.linalg.qr(np.concatenate([to_host(self.rows), to_host(other.rows)]), mode="r"))
+    def __add__(self, other: _RFactor) -> _RFactor:  # type: ignore[override]
+        return _RFactor(np.linalg.qr(np.concatenate([to_host(self.rows), to_host(other.rows)]), mode="r"))
+
+
+def _r_factor(chunk: Chunk, mean: Array) -> _RFactor:
+    backend = chunk.backend
+    n, d = chunk.x.shape
+    mean = backend.asarray(mean)
+    reduced = backend.xp.zeros((0, d))
+    for block in blocks(n, max(8 * d, _BLOCK_VALUES // d)):
+        centered = backend.linalg.center(chunk.x[block], mean, np.float64)
+        reduced = backend.xp.concatenate([reduced, centered]) if len(reduced) else centered
+        if len(reduced) > d:
+            reduced = backend.linalg.qr(reduced, "r")
+    return _RFactor(reduced)
 
 
 def _scatter(chunk: Chunk, mean: Array, dtype: type) -> Array:
     return chunk.backend.linalg.scatter(chunk.x, chunk.backend.asarray(mean), dtype)
 
 
-def _scatter_times(chunk: Chunk, mean: Array, dtype: type, vectors: Array) -> Array:
+def _scatter_matmul(chunk: Chunk, mean: Array, dtype: type, vectors: Array) -> Array:
     backend = chunk.backend
-    mean, vectors = backend.asarray(mean), backend.asarray(vectors, dtype)
-    return backend.linalg.total(lambda rows: rows.T @ (rows @ vectors), vectors.shape, chunk.x, mean, dtype)
-
-
-def _triangle(chunk: Chunk, mean: Array) -> _Triangle:
-    xp, (n, d), mean = chunk.backend.xp, chunk.x.shape, chunk.backend.asarray(mean)
-    height, reduced = max(8 * d, _SLAB_VALUES // d), xp.zeros((0, d))
-    for start in range(0, n, height):
-        block = chunk.backend.linalg.center(chunk.x[start : start + height], mean, np.float64)
-        reduced = xp.concatenate([reduced, block]) if start else block
-        if len(reduced) > d:
-            reduced = chunk.backend.linalg.lapack(xp.linalg.qr, reduced, mode="r")
-    return _Triangle(reduced)
+    mean = backend.asarray(mean)
+    vectors = backend.asarray(vectors, dtype)
+    return backend.linalg.sum_over_blocks(lambda rows: rows.T @ (rows @ vectors), vectors.shape, chunk.x, mean, dtype)

@@ -11,6 +11,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags
 
 from gpuclust.backends import to_host
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.decomposition.axes import principal_axes, signs
 from gpuclust.decomposition.rank import likeliest_rank, rank_for_share
@@ -24,6 +25,7 @@ from gpuclust.inputs.host_metrics import made_dense
 from gpuclust.inputs.parameters import check_choice, check_flag, check_number
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
+_BLOCK_VALUES = 2**20
 
 
 class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
@@ -89,12 +91,15 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def fit_transform(self, X: Any, y: Any = None) -> Array:
         """Fit, and return the rows' (n, n_components) coordinates."""
         job, rows = self._fit(X)
-        each = rows.dtype, (self.n_components_,)
-        return job.deliver(rows.join(_project, rows.means, self._axes(self.components_), rows.dtype, each=each))
+        axes = self._axes(self.components_)
+        row_type = rows.dtype, (self.n_components_,)
+        return job.deliver(rows.join(_project, rows.means, axes, rows.dtype, each=row_type))
 
     def transform(self, X: Any) -> Array:
         """Return the rows' (n, n_components) coordinates."""
-        x, job, mean, components = self._start(X)
+        x = new_rows(self, made_dense(X), chunked=True)
+        mean, components = self._subspace(x.shape[1])
+        job = Job(x, x.size * len(components))
         dtype = result_dtype(x, components)
         return rowwise(job, x, (dtype, (len(components),)), _coordinates, mean, self._axes(components), dtype)
 
@@ -104,30 +109,34 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         z = as_rows(X, chunked=True)
         if z.shape[1] != len(components):
             raise ValueError(f"X has {z.shape[1]} columns, but the model has {len(components)} components.")
-        job, dtype = Job(z, len(z) * components.size), result_dtype(z, components)
         n, d = len(z), len(mean)
-        job.require_answers(
-            n * d * np.dtype(dtype).itemsize, f"A matrix of {n:,} × {d:,} values", "Work on slices of X."
-        )
+        job = Job(z, n * components.size)
+        dtype = result_dtype(z, components)
+        n_bytes = n * d * np.dtype(dtype).itemsize
+        job.require_answers(n_bytes, f"A matrix of {n:,} × {d:,} values", "Work on slices of X.")
         axes = to_host(components) * self._scales(components)[:, None] if self.whiten else to_host(components)
         return rowwise(job, z, (dtype, (d,)), _restored, mean, axes.astype(dtype, copy=False))
 
     def get_covariance(self) -> Array:
         """Return the (d, d) covariance of the probabilistic model (Tipping and Bishop, 1999)."""
         _, components = self._subspace()
-        return _spectral(components, *self._model_variances(components))
+        along, noise = self._model_variances(components)
+        return _from_spectrum(components, along, noise)
 
     def get_precision(self) -> Array:
         """Return the inverse of `get_covariance()`."""
         _, components = self._subspace()
         along, noise = self._invertible_variances(components)
-        return _spectral(components, 1 / along, 1 / noise)
+        return _from_spectrum(components, 1 / along, 1 / noise)
 
     def score_samples(self, X: Any) -> Array:
         """Return each row's log-likelihood under the probabilistic model."""
-        x, job, mean, components = self._start(X)
+        x = new_rows(self, made_dense(X), chunked=True)
+        d = x.shape[1]
+        mean, components = self._subspace(d)
+        job = Job(x, x.size * len(components))
+        dtype = result_dtype(x, components)
         along, noise = self._invertible_variances(components)
-        d, dtype = x.shape[1], result_dtype(x, components)
         log_volume = np.log(along).sum() + (d - len(along)) * math.log(noise) + d * math.log(2 * math.pi)
         return rowwise(job, x, dtype, _log_densities, mean, components, along, noise, log_volume, dtype)
 
@@ -146,23 +155,28 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
 
     def _fit(self, X: Any) -> tuple[Job, Rows]:
         x = training_rows(self, made_dense(X), chunked=True)
-        (n, d), solver = x.shape, check_choice(self.svd_solver, "svd_solver", _SOLVERS)
+        n, d = x.shape
+        solver = check_choice(self.svd_solver, "svd_solver", _SOLVERS)
         check_flag(self.whiten, "whiten")
         if n < 2:
             raise ValueError("PCA needs at least 2 rows to measure a variance; got 1 sample.")
-        count, job = self._n_to_find(n, d), Job(x, x.size * min(n, d) / 2)
+        count = self._n_to_find(n, d)
+        job = Job(x, x.size * min(n, d) / 2)
         job.require(32 * count * d, f"Finding {count:,} components of {d:,} features", "Lower n_components.")
         rows = in_chunks(job, x)
 
         def n_kept(squares: Array) -> int:
-            if self.n_components is None or isinstance(self.n_components, Integral):
-                return count if self.n_components is None else int(self.n_components)
+            if self.n_components is None:
+                return count
+            if isinstance(self.n_components, Integral):
+                return int(self.n_components)
             if isinstance(self.n_components, str):
                 return likeliest_rank(squares, n)
             return rank_for_share(squares, self.n_components)
 
         squares, directions = principal_axes(job, rows, count, n_kept, svd=solver == "full")
-        k, total = n_kept(squares), n * float(rows.variances.sum())
+        k = n_kept(squares)
+        total = n * float(rows.variances.sum())
         left_out = squares[k:].sum() if count == min(n, d) else max(total - squares[:k].sum(), 0.0)
 
         def delivered(values: Array, dtype: type = rows.dtype) -> Array:
@@ -173,12 +187,16 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         self.explained_variance_ratio_ = delivered(squares[:k] / (total or 1.0))
         self.singular_values_ = delivered(np.sqrt(squares[:k]))
         self.noise_variance_ = float(left_out / (n - 1) / max(min(n, d) - k, 1))
-        self.mean_, self.n_components_, self.n_samples_ = job.deliver(rows.means), k, n
+        self.mean_ = job.deliver(rows.means)
+        self.n_components_ = k
+        self.n_samples_ = n
         self.backend_ = rows.backend_name
         return job, rows
 
     def _n_to_find(self, n: int, d: int) -> int:
-        wanted, most = self.n_components, min(n, d)
+        """Check `n_components`. A share, or Minka's choice, needs the whole spectrum."""
+        wanted = self.n_components
+        most = min(n, d)
         if isinstance(wanted, Integral) and not isinstance(wanted, bool) and 0 <= int(wanted) <= most:
             return max(int(wanted), 1)
         if isinstance(wanted, str) and wanted == "mle":
@@ -196,11 +214,6 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         components = fitted_array(self, "components_", None, n_features)
         return fitted_array(self, "mean_", components.shape[1]).astype(np.float64, copy=False), components
 
-    def _start(self, X: Any) -> tuple[Array, Job, Array, Array]:
-        x = new_rows(self, made_dense(X), chunked=True)
-        mean, components = self._subspace(x.shape[1])
-        return x, Job(x, x.size * len(components)), mean, components
-
     def _axes(self, components: Array) -> Array:
         """Return, as rows, what centred rows are multiplied by."""
         return to_host(components) / self._scales(components)[:, None] if self.whiten else to_host(components)
@@ -211,10 +224,12 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         if not spreads.any():
             return np.ones_like(spreads)
         # A value rounds by a share of its column's size, so an axis gets the rounding of the columns that it mixes.
-        shares, mixes = spreads / spreads[0], to_host(components) ** 2
-        crowding = 1 + math.sqrt(mixes.shape[1] / self.n_samples_)  # How far the strongest axis of noise stands out.
-        rounding = np.finfo(mixes.dtype).eps * crowding * np.sqrt(mixes @ (shares**2 @ mixes))
-        return np.where(shares > np.maximum(rounding, 8 * np.finfo(np.float64).eps), spreads, spreads[0])
+        relative_spreads = spreads / spreads[0]
+        loadings = to_host(components) ** 2
+        column_variances = relative_spreads**2 @ loadings
+        top_of_noise = 1 + math.sqrt(loadings.shape[1] / self.n_samples_)  # The edge of the Marchenko–Pastur law.
+        rounding = np.finfo(loadings.dtype).eps * top_of_noise * np.sqrt(loadings @ column_variances)
+        return np.where(relative_spreads > np.maximum(rounding, 8 * np.finfo(np.float64).eps), spreads, spreads[0])
 
     def _model_variances(self, components: Array) -> tuple[Array, float]:
         """Return the model's variance along each component, and across all of them."""
@@ -231,8 +246,10 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return along, noise
 
 
-def _spectral(components: Array, along: Array, across: float) -> Array:
-    job, d = Job(components, work=0), components.shape[1]
+def _from_spectrum(components: Array, along: Array, across: float) -> Array:
+    """Return the symmetric matrix whose eigenvalues are `along` on the components, and `across` on all other axes."""
+    job = Job(components, work=0)
+    d = components.shape[1]
     job.require(3 * 8 * d * d, f"A matrix of {d:,} × {d:,} features", "Work with components_ instead.")
     axes = job.move(components, np.float64)
     matrix = (axes.T * job.move(along - across)) @ axes + across * job.backend.xp.eye(d)
@@ -254,7 +271,8 @@ def _coordinates(job: Job, x: Array, mean: Array, axes: Array, dtype: type) -> A
 
 def _restored(job: Job, z: Array, mean: Array, axes: Array) -> Array:
     """The mean joins the product as one more axis, which saves a pass over the result."""
-    xp, z = job.backend.xp, job.move(job.place(z, "X")[0], axes.dtype)
+    xp = job.backend.xp
+    z = job.move(job.place(z, "X")[0], axes.dtype)
     axes = xp.concatenate([job.move(axes), job.move(mean, axes.dtype)[None]])
     return xp.concatenate([z, xp.ones((len(z), 1), z.dtype)], axis=1) @ axes
 
@@ -262,11 +280,14 @@ def _restored(job: Job, z: Array, mean: Array, axes: Array) -> Array:
 def _log_densities(
     job: Job, x: Array, mean: Array, axes: Array, along: Array, noise: float, log_volume: float, dtype: type
 ) -> Array:
-    x, (mean, axes, along) = job.place(x, "X")[0], (job.move(part, np.float64) for part in (mean, axes, along))
-    xp, height, parts = job.backend.xp, max(1, 2**20 // len(mean)), []
-    for start in range(0, len(x), height):
-        rest = job.backend.linalg.center(x[start : start + height], mean, np.float64)
-        coordinates = rest @ axes.T
-        rest -= coordinates @ axes
-        parts.append((coordinates * coordinates) @ (1 / along) + xp.square(rest, out=rest).sum(axis=1) / noise)
-    return (-0.5 * (xp.concatenate(parts) + float(log_volume))).astype(dtype)
+    xp = job.backend.xp
+    x = job.place(x, "X")[0]
+    mean, axes, along = (job.move(array, np.float64) for array in (mean, axes, along))
+    mahalanobis = []
+    for block in blocks(len(x), _BLOCK_VALUES // len(mean)):
+        residuals = job.backend.linalg.center(x[block], mean, np.float64)
+        coordinates = residuals @ axes.T
+        residuals -= coordinates @ axes
+        in_subspace = (coordinates * coordinates) @ (1 / along)
+        mahalanobis.append(in_subspace + xp.square(residuals, out=residuals).sum(axis=1) / noise)
+    return (-0.5 * (xp.concatenate(mahalanobis) + float(log_volume))).astype(dtype)

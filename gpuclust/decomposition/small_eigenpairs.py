@@ -1,7 +1,8 @@
-"""Axes that a steep spectrum, dependent columns or a far outlier leave too faint for products of the rows to resolve.
+"""Eigenpairs that are too small, beside the largest, for a float64 scatter matrix to resolve.
 
-One more pass multiplies only the rows' faint parts, which then round about as they would in an SVD. The first pass left
-a trace of the clear axes in those parts, which is measured and taken out (a Schur complement).
+A steep spectrum, dependent columns or a far outlier make them. One more pass multiplies only the rows' parts along the
+small eigenvectors, which then round about as they would in an SVD. The first pass left a trace of the large
+eigenvectors in those parts. It is measured and taken out, as a Schur complement.
 """
 
 from __future__ import annotations
@@ -18,67 +19,80 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
 from gpuclust.execution.rows import Chunk
 
-_CLEAR = 1e-8  # Axes with this share of the largest one's squares keep eight digits in float64 products.
-_ROUNDING = 1e-14  # Parts that are all fainter than this keep their digits in any basis.
+_LARGE = 1e-8  # Eigenvalues with this share of the largest keep eight digits in float64 products.
+_ROUNDING = 1e-14  # Those below this share are all rounding, and keep their digits in any basis.
 
 
-class Split(NamedTuple):
-    basis: Array  # Orthonormal columns: first the clear axes, and then the faint ones.
-    n_clear: int
-    graded: bool  # Whether the faint axes stand out from rounding, so that their products must be kept apart.
+class SplitBasis(NamedTuple):
+    columns: Array  # Orthonormal: first the large eigenvectors, and then the small ones.
+    n_large: int
+    graded: bool  # Whether the small eigenvalues stand out from rounding, so that their products must be kept apart.
 
 
-def with_faint_axes(
-    backend: Backend, measure: Callable[[Split], Array], squares: Array, directions: Array, floor: float = 0.0
+def refine_small_eigenpairs(
+    backend: Backend, in_basis: Callable[[SplitBasis], Array], values: Array, vectors: Array, noise: float = 0.0
 ) -> tuple[Array, Array]:
-    """Find again the faint ones among the leading eigenpairs of float64 products, and return them all.
+    """Find again the small ones among the leading eigenpairs of a matrix A of products, and return them all.
 
-    `measure` returns `basis.T @ products @ basis[:, n_clear:]`. Squares under `floor` are the first pass's rounding.
+    `in_basis` returns `columns.T @ A @ columns[:, n_large:]`. Values under `noise` are the first pass's rounding.
     """
-    xp, (count, d), floor = backend.xp, directions.shape, floor or _ROUNDING * squares[0]
-    n_clear = int((squares > _CLEAR * squares[0]).sum())
-    if n_clear == count or squares[0] <= floor:
-        return squares, directions
+    xp = backend.xp
+    count, d = vectors.shape
+    noise = noise or _ROUNDING * values[0]
+    n_large = int((values > _LARGE * values[0]).sum())
+    if n_large == count or values[0] <= noise:
+        return values, vectors
+
     with blas_for_side(d):
         if count < d:
-            complete = backend.linalg.lapack(xp.linalg.qr, directions.T, mode="complete")[0]
-            directions = xp.concatenate([directions, complete.T[count:]])
-        clear, faint = directions[:n_clear], directions[n_clear:]
-        products = backend.asarray(measure(Split(directions.T, n_clear, bool(squares[n_clear] > floor))))
-        traces = products[:n_clear] / backend.asarray(squares[:n_clear, None])
-        rest = products[n_clear:] - products[:n_clear].T @ traces
+            completed, _ = backend.linalg.qr(vectors.T, "complete")
+            vectors = xp.concatenate([vectors, completed.T[count:]])
+        large = vectors[:n_large]
+        small = vectors[n_large:]
+        products = backend.asarray(in_basis(SplitBasis(vectors.T, n_large, graded=bool(values[n_large] > noise))))
+        coupling = products[:n_large]
+        leaks = coupling / backend.asarray(values[:n_large, None])  # How much of each large vector the small ones hold.
+        complement = products[n_large:] - coupling.T @ leaks
+
         # Its rows fall in size, and each kept its own digits. So the same step on this matrix needs no further pass.
-        values, mixes = backend.linalg.eigenpairs(rest, count - n_clear)
-        values, mixes = with_faint_axes(backend, partial(_of_matrix, rest), to_host(values), mixes, floor)
-        directions = xp.concatenate([clear + traces @ faint, mixes @ faint - (mixes @ traces.T) @ clear])
-    # Rounding may swap two equal values at the seam.
-    return np.minimum.accumulate(np.concatenate([squares[:n_clear], np.maximum(values, 0)])), directions
+        small_values, rotation = backend.linalg.eigenpairs(complement, count - n_large)
+        small_values, rotation = refine_small_eigenpairs(
+            backend, partial(_matrix_in_basis, complement), to_host(small_values), rotation, noise
+        )
+        vectors = xp.concatenate([large + leaks @ small, rotation @ small - (rotation @ leaks.T) @ large])
+    values = np.concatenate([values[:n_large], np.maximum(small_values, 0)])
+    return np.minimum.accumulate(values), vectors  # Rounding may swap two equal values where large and small join.
 
 
-def _of_matrix(matrix: Array, split: Split) -> Array:
-    return split.basis.T @ (matrix @ split.basis[:, split.n_clear :])
+def _matrix_in_basis(matrix: Array, basis: SplitBasis) -> Array:
+    return basis.columns.T @ (matrix @ basis.columns[:, basis.n_large :])
 
 
 # A step that runs on one chunk.
 
 
-def faint_products(chunk: Chunk, mean: Array, split: Split) -> Array:
-    """Measure the rows for `with_faint_axes`. Where the clear axes are few, subtracting them is the quicker way."""
-    backend, xp, (basis, n_clear, graded) = chunk.backend, chunk.backend.xp, split
-    mean, clear, faint = map(backend.asarray, (mean, basis[:, :n_clear], basis[:, n_clear:]))
-    d, n_faint = faint.shape
+def scatter_in_basis(chunk: Chunk, mean: Array, basis: SplitBasis) -> Array:
+    """Return what `refine_small_eigenpairs` asks of the rows' scatter matrix, without forming that."""
+    backend = chunk.backend
+    xp = backend.xp
+    n_large = basis.n_large
+    mean = backend.asarray(mean)
+    large = backend.asarray(basis.columns[:, :n_large])
+    small = backend.asarray(basis.columns[:, n_large:])
+    d, n_small = small.shape
 
-    def of_parts(rows: Array) -> Array:
-        parts = rows @ faint
-        coupling = (rows @ clear).T @ parts if n_clear < n_faint else clear.T @ (rows.T @ parts)
+    def by_projecting(rows: Array) -> Array:
+        parts = rows @ small
+        coupling = (rows @ large).T @ parts if n_large < n_small else large.T @ (rows.T @ parts)
         return xp.concatenate([coupling, parts.T @ parts])
 
-    def of_remainders(rows: Array) -> Array:
-        coordinates = rows @ clear
-        rows -= coordinates @ clear.T
+    def by_subtracting(rows: Array) -> Array:
+        coordinates = rows @ large
+        rows -= coordinates @ large.T
         return xp.concatenate([coordinates.T @ rows, rows.T @ rows])
 
-    if graded or 4 * n_clear > d:
-        return backend.linalg.total(of_parts, (d, n_faint), chunk.x, mean, np.float64)
-    products = backend.linalg.total(of_remainders, (n_clear + d, d), chunk.x, mean, np.float64) @ faint
-    return xp.concatenate([products[:n_clear], faint.T @ products[n_clear:]])
+    few_are_large = 4 * n_large <= d  # Subtracting those is then less work than projecting on the rest.
+    if basis.graded or not few_are_large:
+        return backend.linalg.sum_over_blocks(by_projecting, (d, n_small), chunk.x, mean, np.float64)
+    products = backend.linalg.sum_over_blocks(by_subtracting, (n_large + d, d), chunk.x, mean, np.float64) @ small
+    return xp.concatenate([products[:n_large], small.T @ products[n_large:]])

@@ -1,13 +1,15 @@
-"""The leading eigenpairs of a symmetric operator, by block Lanczos with thick restarts."""
+"""The leading eigenpairs of a symmetric operator, by block Lanczos with thick restarts (Wu and Simon, 2000)."""
 
 from __future__ import annotations
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
+from gpuclust import tuning_hamerly as tuning
 from gpuclust.backends import to_host
 from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array
@@ -15,7 +17,9 @@ from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.linalg import Operator
 from gpuclust.warn import warn
 
-MOST_ROUNDS = 1000
+MAX_ITER = 1000
+_CLUSTERED = 1e-3  # Eigenvalues that are closer than this share of their size may have copies that went unseen.
+_LEAST_NEW_SQUARE = 0.01  # A unit vector with less than this outside the basis came from rounding.
 
 
 class Accuracy(NamedTuple):
@@ -24,11 +28,12 @@ class Accuracy(NamedTuple):
     tol: float
     roundoff: float
     norm: float = 0.0  # Of what was rounded, where that exceeds the operator's own.
-    max_iter: int = MOST_ROUNDS
+    max_iter: int = MAX_ITER
 
     @classmethod
     def of(cls, dtype: type, tol: float = 0.0) -> Accuracy:
-        return cls(max(tol, 1e-10 if dtype == np.float64 else 1e-5), float(np.finfo(dtype).eps))
+        attainable = 1e-10 if dtype == np.float64 else 1e-5
+        return cls(max(tol, attainable), float(np.finfo(dtype).eps))
 
     def rounding(self, values: Array) -> float:
         """Return about how far rounding moves an eigenvalue of the operator that has these."""
@@ -36,97 +41,134 @@ class Accuracy(NamedTuple):
 
 
 def block_size(count: int) -> int:
-    """A few spare vectors widen the gap that sets the pace. A pass costs about the same for 1 vector as for 8."""
-    return (count + max(3, count // 5) + 7) // 8 * 8
+    """Add a few spare vectors to those wanted. They widen the spectral gap that sets the pace."""
+    spare = max(3, count // 5)
+    return tuning.LANCZOS_VECTORS_PER_PASS * math.ceil((count + spare) / tuning.LANCZOS_VECTORS_PER_PASS)
 
 
 def iterating_pays(size: int, count: int) -> bool:
-    """Tell whether some twenty products with a stored matrix take less time than reducing all of it."""
-    return size >= 48 + 18 * block_size(count)
+    """Tell whether Lanczos on a stored matrix takes less time than decomposing all of it."""
+    return size >= tuning.LANCZOS_LEAST_SIZE + tuning.LANCZOS_SIZE_PER_VECTOR * block_size(count)
 
 
 def leading_eigenpairs(
-    backend: Backend, times: Operator, size: int, count: int, accuracy: Accuracy
+    backend: Backend, operator: Operator, size: int, count: int, accuracy: Accuracy
 ) -> tuple[Array, Array]:
     """Return the `count` largest eigenvalues, falling and on the host, and their float64 vectors as rows.
 
-    `times` multiplies a (size, width) block. A narrow one takes far fewer products in all, but sees no more than
+    `operator` multiplies a (size, width) block. A narrow one takes far fewer products in all, but sees no more than
     `width` copies of an eigenvalue. So if that many are close together, the search is repeated at the full width.
     """
     block = block_size(count)
-    width = min(block, 16 * -(-block // 64))
-    values, vectors = _search(_Subspace(backend, times, size, block, width), count, accuracy)
-    firsts, lasts, rounding = values[: max(0, count - width)], values[width - 1 : -1], accuracy.rounding(values)
-    if ((firsts - lasts < max(1e-3, 10 * accuracy.tol) * firsts + 4 * rounding) & (lasts > 2 * rounding)).any():
-        return _search(_Subspace(backend, times, size, block, block), count, accuracy)
+    width = min(block, 16 * math.ceil(block / 64))  # About a quarter.
+    values, vectors = _iterate(_KrylovSpace(backend, operator, size, block, width), count, accuracy)
+    if _has_cluster(values, width, accuracy):
+        return _iterate(_KrylovSpace(backend, operator, size, block, block), count, accuracy)
     return values, vectors
 
 
-class _Subspace:
-    """An orthonormal basis, of which the first `used` rows count, and the operator in that basis.
-
-    The basis holds the images of all its blocks but the newest. What that one's have outside is `reach.T @ leads`.
-    """
-
-    def __init__(self, backend: Backend, times: Operator, size: int, block: int, width: int) -> None:
-        self.backend, self.times, self.block, self.width = backend, times, block, width
-        capacity = min(size, max(3 * (block + width), 80))
-        self.basis, self.projected, self.used = backend.xp.empty((capacity, size)), np.zeros((capacity, capacity)), 0
-        self.leads, self.reach = self.basis[:0], np.zeros((0, 0))
-        self.rng = np.random.default_rng(0)  # Any start leads to the same answer, and this makes every fit repeatable.
-
-    def grow(self, steps: int) -> None:
-        """Add the leads, then those of their images, and so on. Random vectors stand in where they run out.
-
-        The random start does not count towards a whole block: it meets a faint axis so weakly as to seem converged.
-        """
-        backend, size = self.backend, self.basis.shape[1]
-        while self.used < len(self.basis) and (steps > 0 or self.used < self.width + self.block):
-            fresh = self._orthonormal(self.leads) if self.used else self.leads
-            while not len(fresh):
-                draws = self.rng.standard_normal((min(self.width, size - self.used), size))
-                fresh = self._orthonormal(backend.asarray(draws))
-            new = slice(self.used, self.used + len(fresh))
-            self.basis[new], images, self.used = fresh, self.times(fresh.T), new.stop
-            basis = self.basis[: self.used]
-            self.projected[new, : self.used] = to_host(overlaps := images.T @ basis.T)
-            outside = images.T - overlaps @ basis
-            with single_threaded_blas():  # Its threads would meet once for each column.
-                leads, reach = backend.linalg.lapack(backend.xp.linalg.qr, outside.T)
-            self.leads, self.reach, steps = leads.T, to_host(reach), steps - 1
-
-    def make_room(self, values: Array, mixes: Array, steps: int) -> None:
-        """Keep only the best vectors, if these steps would not fit."""
-        capacity, size = self.basis.shape
-        if capacity < size and self.used + steps * self.width > capacity:
-            kept = capacity // 2
-            self.basis[:kept] = self.backend.asarray(mixes[:kept]) @ self.basis[: self.used]
-            self.projected[:kept, :kept], self.used = np.diag(values[:kept]), kept
-
-    def _orthonormal(self, vectors: Array) -> Array:
-        """Return orthonormal rows for these vectors' parts outside the basis. A lead with little there was rounding."""
-        basis = self.basis[: self.used]
-        vectors = vectors - (vectors @ basis.T) @ basis
-        squares, mixes = np.linalg.eigh(to_host(vectors @ vectors.T))
-        kept = squares > 0.01
-        return self.backend.asarray((mixes[:, kept] / np.sqrt(squares[kept])).T) @ vectors
+def _has_cluster(values: Array, width: int, accuracy: Accuracy) -> bool:
+    """Tell whether any `width` eigenvalues in a row, before the last, are close together and clear of zero."""
+    firsts = values[: max(0, len(values) - width)]
+    lasts = values[width - 1 : -1]
+    rounding = accuracy.rounding(values)
+    close = firsts - lasts < max(_CLUSTERED, 10 * accuracy.tol) * firsts + 4 * rounding
+    return bool((close & (lasts > 2 * rounding)).any())
 
 
-def _search(space: _Subspace, count: int, accuracy: Accuracy) -> tuple[Array, Array]:
+def _iterate(space: _KrylovSpace, count: int, accuracy: Accuracy) -> tuple[Array, Array]:
     steps = 1
-    for done in itertools.count(1):
-        space.grow(steps)
-        values, mixes = np.linalg.eigh(space.projected[: space.used, : space.used])  # It reads the lower triangle.
-        values, mixes = values[::-1], mixes.T[::-1]
-        residuals = np.hypot.reduce(mixes[:count, -len(space.reach) :] @ space.reach.T, axis=1)  # Squares may not fit.
-        n_open = np.count_nonzero(residuals > accuracy.tol * abs(values[:count]) + 4 * accuracy.rounding(values))
-        if not n_open or space.used == space.basis.shape[1]:
+    for iteration in itertools.count(1):
+        space.extend(steps)
+        values, coordinates = space.ritz_pairs()
+        allowed = accuracy.tol * abs(values[:count]) + 4 * accuracy.rounding(values)
+        n_unconverged = int(np.count_nonzero(space.residual_norms(coordinates[:count]) > allowed))
+        if n_unconverged == 0 or space.n_vectors == space.size:
             break
-        if done == accuracy.max_iter:
-            message = f"The eigenvectors had not converged after {done} rounds. Raise max_iter or tol."
+        if iteration == accuracy.max_iter:
+            message = f"The eigenvectors had not converged after {iteration} rounds. Raise max_iter or tol."
             warn(message, ConvergenceWarning)
             break
-        # A slow search stops less often to look, since that costs as much as a product with a small matrix.
-        steps = max(-(-int(n_open) // space.width), min(3, 1 + done // 4))
-        space.make_room(values, mixes, steps)
-    return values[:count], space.backend.asarray(mixes[:count]) @ space.basis[: space.used]
+        unchecked = min(tuning.LANCZOS_MOST_STEPS_UNCHECKED, 1 + iteration // 4)  # A slow search is checked less often.
+        steps = max(math.ceil(n_unconverged / space.width), unchecked)
+        space.restart_if_full(values, coordinates, steps)
+    return values[:count], space.vectors(coordinates[:count])
+
+
+class _KrylovSpace:
+    """An orthonormal basis, of which the first `n_vectors` rows count, and the operator projected on it.
+
+    The basis spans the images of all its blocks but the newest. The part of that one's image which lies outside is
+    `coupling.T @ next_block`.
+    """
+
+    def __init__(self, backend: Backend, operator: Operator, size: int, block: int, width: int) -> None:
+        self.size = size
+        self.width = width
+        self.n_vectors = 0
+        self._backend = backend
+        self._operator = operator
+        self._block = block
+        self._capacity = min(size, max(3 * (block + width), tuning.LANCZOS_LEAST_BASIS))
+        self._basis = backend.xp.empty((self._capacity, size))
+        self._projected = np.zeros((self._capacity, self._capacity))  # Only its lower triangle is filled in.
+        self._next_block = self._basis[:0]
+        self._coupling = np.zeros((0, 0))
+        self._rng = np.random.default_rng(0)  # Any start leads to the same answer, and this makes every fit repeatable.
+
+    def extend(self, steps: int) -> None:
+        """Take Lanczos steps, and at first as many as fill a whole block.
+
+        The random start does not count: it has so little of a small eigenvalue's vector as to seem converged.
+        """
+        while self.n_vectors < self._capacity and (steps > 0 or self.n_vectors < self.width + self._block):
+            self._step()
+            steps -= 1
+
+    def ritz_pairs(self) -> tuple[Array, Array]:
+        """Return the projected operator's eigenvalues, falling, and as rows their vectors' coordinates."""
+        values, coordinates = np.linalg.eigh(self._projected[: self.n_vectors, : self.n_vectors], UPLO="L")
+        return values[::-1], coordinates.T[::-1]
+
+    def residual_norms(self, coordinates: Array) -> Array:
+        in_newest_block = coordinates[:, -len(self._coupling) :]
+        return np.hypot.reduce(in_newest_block @ self._coupling.T, axis=1)  # Squares could overflow.
+
+    def vectors(self, coordinates: Array) -> Array:
+        return self._backend.asarray(coordinates) @ self._basis[: self.n_vectors]
+
+    def restart_if_full(self, values: Array, coordinates: Array, steps: int) -> None:
+        """Keep only the leading Ritz vectors, if these steps would not fit."""
+        if self._capacity < self.size and self.n_vectors + steps * self.width > self._capacity:
+            kept = self._capacity // 2
+            self._basis[:kept] = self.vectors(coordinates[:kept])
+            self._projected[:kept, :kept] = np.diag(values[:kept])
+            self.n_vectors = kept
+
+    def _step(self) -> None:
+        """Add the next block to the basis, or random vectors if nothing is left of it. Then find the one after."""
+        block = self._orthonormalized(self._next_block) if self.n_vectors else self._next_block
+        while not len(block):
+            draws = self._rng.standard_normal((min(self.width, self.size - self.n_vectors), self.size))
+            block = self._orthonormalized(self._backend.asarray(draws))
+        new = slice(self.n_vectors, self.n_vectors + len(block))
+        self._basis[new] = block
+        self.n_vectors = new.stop
+
+        basis = self._basis[: self.n_vectors]
+        images = self._operator(block.T).T
+        overlaps = images @ basis.T
+        self._projected[new, : self.n_vectors] = to_host(overlaps)
+        outside = images - overlaps @ basis
+        with single_threaded_blas():  # Its threads would wait for one another at each column.
+            q, r = self._backend.linalg.qr(outside.T, "reduced")
+        self._next_block = q.T
+        self._coupling = to_host(r)
+
+    def _orthonormalized(self, vectors: Array) -> Array:
+        """Return orthonormal rows that span these vectors' parts outside the basis."""
+        basis = self._basis[: self.n_vectors]
+        vectors = vectors - (vectors @ basis.T) @ basis
+        squares, combinations = np.linalg.eigh(to_host(vectors @ vectors.T))
+        kept = squares > _LEAST_NEW_SQUARE
+        return self._backend.asarray((combinations[:, kept] / np.sqrt(squares[kept])).T) @ vectors

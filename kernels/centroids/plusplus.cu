@@ -1,7 +1,7 @@
 // The steps of greedy k-means++. Each reads its inputs from device memory, so the host never waits.
 //
-// A candidate's *potential* is the rows' total cost once it is added. `score_candidates` finds all the potentials in one
-// pass, and marks the rows that each candidate might win. `add_best` then reads only the best one's marked rows. The
+// A candidate's *potential* is the rows' total cost once it is added. `score_candidates` finds them all in one pass,
+// and marks the rows that each candidate might win. `add_best` then reads only the best one's marked rows. The
 // filter's potentials are rough, so after it `rescore_candidates` measures those that it could not tell apart.
 // Every sum is taken in a fixed order.
 #include "core/loops.cuh"

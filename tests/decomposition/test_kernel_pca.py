@@ -11,8 +11,8 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpuclust import KernelPCA
-from gpuclust.backends.cuda.linalg import products
-from gpuclust.backends.protocol.linalg import Form, Similarity
+from gpuclust.backends.cuda import tuning_hamerly as tuning
+from gpuclust.backends.protocol.linalg import KernelFunction, KernelKind
 from tests.samples import sample
 
 
@@ -22,8 +22,10 @@ def stretched(n, d, dtype=np.float64, seed=0):
 
 
 def assert_same_embedding(x, new, tolerance, **options):
-    ours, theirs = KernelPCA(**options), sklearn.decomposition.KernelPCA(**{**options, "eigen_solver": "dense"})
-    found, expected = ours.fit_transform(x), theirs.fit_transform(x.astype(float))
+    ours = KernelPCA(**options)
+    theirs = sklearn.decomposition.KernelPCA(**{**options, "eigen_solver": "dense"})
+    found = ours.fit_transform(x)
+    expected = theirs.fit_transform(x.astype(float))
     assert found.dtype == x.dtype
     assert_allclose(ours.eigenvalues_, theirs.eigenvalues_, rtol=tolerance)
     assert_allclose(found, expected, atol=tolerance * abs(expected).max())
@@ -35,8 +37,11 @@ def assert_same_embedding(x, new, tolerance, **options):
 @pytest.mark.parametrize(("n", "d"), [(40, 3), (200, 3), (200, 20)])
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "linear", "cosine"])
 def test_equals_a_dense_decomposition(backend, kernel, n, d, dtype):
-    x, new, tolerance = stretched(n, d, dtype), stretched(9, d, dtype, seed=1), 3e-4 if dtype == np.float32 else 1e-8
-    assert assert_same_embedding(x, new, tolerance, n_components=3, kernel=kernel)[0].backend_ == backend.name
+    x = stretched(n, d, dtype)
+    new = stretched(9, d, dtype, seed=1)
+    tolerance = 3e-4 if dtype == np.float32 else 1e-8
+    model, _ = assert_same_embedding(x, new, tolerance, n_components=3, kernel=kernel)
+    assert model.backend_ == backend.name
 
 
 @pytest.mark.parametrize(
@@ -62,27 +67,30 @@ def test_precomputed(backend, n):
 
 
 def test_many_components_and_restarts():
-    assert_same_embedding(
-        sample("normal", 1000, 30), sample("normal", 5, 30, seed=1), 1e-6, n_components=12, kernel="rbf"
-    )
+    x = sample("normal", 1000, 30)
+    assert_same_embedding(x, sample("normal", 5, 30, seed=1), 1e-6, n_components=12, kernel="rbf")
 
 
-@pytest.mark.parametrize(("d", "form", "name"), [(3, 0, "rbf"), (20, 0, "rbf"), (3, 1, "poly")])
-def test_tiles_that_do_not_fit_are_worked_out_again(backend, monkeypatch, d, form, name):
-    monkeypatch.setattr(products, "BLOCK_VALUES", 20_000)
+@pytest.mark.parametrize(("d", "name"), [(3, "rbf"), (20, "rbf"), (3, "poly")])
+def test_blocks_that_do_not_fit_are_worked_out_again(backend, monkeypatch, d, name):
+    monkeypatch.setattr(tuning, "LINALG_BLOCK_VALUES", 20_000)
     n = 1001 if backend.name == "numpy" else 300
-    x, vectors, results = stretched(n, d), sample("normal", n, 10), []
-    for room in 0, 4 * n * n, 2**30:
-        with backend.linalg.kernel_operator(backend.asarray(x), Similarity(Form(form), 1 / d, 3, 1), room) as times:
-            results += [backend.to_host(times(backend.asarray(vectors))) for _ in range(2)]
+    x = stretched(n, d)
+    vectors = sample("normal", n, 10)
+    kind = KernelKind.GAUSSIAN if name == "rbf" else KernelKind.POLYNOMIAL
+    function = KernelFunction(kind, gamma=1 / d, degree=3, coef0=1)
+    results = []
+    for cache_bytes in 0, 4 * n * n, 2**30:
+        with backend.linalg.kernel_operator(backend.asarray(x), function, cache_bytes) as operator:
+            results += [backend.to_host(operator(backend.asarray(vectors))) for _ in range(2)]
     assert len({result.tobytes() for result in results}) == 1
     assert_allclose(results[0], pairwise_kernels(x, metric=name) @ vectors, rtol=1e-8, atol=1e-8)
 
 
-def test_little_memory_tiles_the_matrix_and_refuses_to_decompose_all_of_it(monkeypatch):
+def test_little_memory_takes_the_matrix_in_blocks_and_refuses_to_decompose_all_of_it(monkeypatch):
     x = stretched(2500, 2)
     roomy = KernelPCA(2, kernel="rbf").fit_transform(x)
-    monkeypatch.setattr("gpuclust.backends.numpy.NumpyBackend.free_memory", lambda self: 10**7)
+    monkeypatch.setattr("gpuclust.backends.numpy.backend.NumpyBackend.free_memory", lambda self: 10**7)
     assert_array_equal(KernelPCA(2, kernel="rbf").fit_transform(x), roomy)
     with pytest.raises(MemoryError, match=r"0\.20 GB.*n_landmarks"):
         KernelPCA(kernel="rbf").fit(x)
@@ -145,14 +153,15 @@ def test_more_landmarks_come_closer_in_float32():
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "cosine"])
 def test_inverse_transform(backend, kernel):
-    x, options = stretched(60, 3), {"n_components": 3, "kernel": kernel, "alpha": 0.1, "fit_inverse_transform": True}
+    x = stretched(60, 3)
+    options = {"n_components": 3, "kernel": kernel, "alpha": 0.1, "fit_inverse_transform": True}
     ours, theirs = assert_same_embedding(x, x[:5], 1e-8, **options)
     assert_allclose(ours.inverse_transform(ours.transform(x)), theirs.inverse_transform(theirs.transform(x)), atol=1e-7)
     with pytest.raises(NotFittedError, match="fit_inverse_transform=True"):
         KernelPCA(2).fit(x).inverse_transform(x[:, :2])
 
 
-def test_too_few_rounds_warn():
+def test_too_few_iterations_warn():
     with pytest.warns(ConvergenceWarning, match="after 1 rounds"):
         KernelPCA(2, kernel="rbf", max_iter=1).fit(stretched(300, 3))
 

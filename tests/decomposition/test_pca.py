@@ -13,7 +13,6 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from gpuclust import PCA
 from gpuclust.decomposition.axes import by_products, by_svd
-from gpuclust.decomposition.forecast import Forecast
 from gpuclust.execution.rows import Chunk, Rows
 from tests.samples import sample
 
@@ -21,7 +20,8 @@ ATTRIBUTES = "components_ explained_variance_ explained_variance_ratio_ singular
 
 
 def decaying(n, d, dtype=np.float64, rate=0.8):
-    rng, rank = np.random.default_rng(0), min(n, d, 40)
+    rng = np.random.default_rng(0)
+    rank = min(n, d, 40)
     signal = rng.normal(size=(n, rank)) * rate ** np.arange(rank) @ np.linalg.qr(rng.normal(size=(d, rank)))[0].T
     return (signal + 1e-3 * rng.normal(size=(n, d)) + 3).astype(dtype)
 
@@ -29,9 +29,9 @@ def decaying(n, d, dtype=np.float64, rate=0.8):
 def with_spectrum(n, d, singular):
     rng = np.random.default_rng(0)
     scores = rng.normal(size=(n, len(singular)))
-    return (
-        np.linalg.qr(scores - scores.mean(axis=0)).Q * singular @ np.linalg.qr(rng.normal(size=(d, len(singular)))).Q.T
-    )
+    left = np.linalg.qr(scores - scores.mean(axis=0)).Q
+    right = np.linalg.qr(rng.normal(size=(d, len(singular)))).Q
+    return left * singular @ right.T
 
 
 def singular_values(x):
@@ -49,7 +49,8 @@ def assert_same_fit(ours, x, tolerance, **options):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(("n", "d"), [(1100, 5), (300, 33), (150, 64), (300, 210), (20, 90)])
 def test_equals_a_full_decomposition(backend, n, d, dtype):
-    x, tolerance = decaying(n, d, dtype), 2e-4 if dtype == np.float32 else 1e-8
+    x = decaying(n, d, dtype)
+    tolerance = 2e-4 if dtype == np.float32 else 1e-8
     model = PCA(4)
     coordinates = model.fit_transform(x)
     theirs = assert_same_fit(model, x, tolerance, n_components=4)
@@ -102,32 +103,32 @@ def test_choosing_the_number_of_components(backend, solver, options):
 
 
 @pytest.mark.parametrize("count", [7, 9])
-@pytest.mark.parametrize("faint", [0, 1e-11, 1e-7])
-def test_faint_axes_keep_their_digits_without_an_svd(backend, monkeypatch, faint, count):
+@pytest.mark.parametrize("small", [0, 1e-11, 1e-7])
+def test_small_axes_keep_their_digits_without_an_svd(backend, monkeypatch, small, count):
     rng = np.random.default_rng(0)
-    spreads = [1, 0.5, 0.1, 0.01, 0.002, *faint * np.array([1, 0.5, 0.2, 0.1])]
+    spreads = [1, 0.5, 0.1, 0.01, 0.002, *small * np.array([1, 0.5, 0.2, 0.1])]
     x = rng.normal(size=(400, 9)) * spreads @ np.linalg.qr(rng.normal(size=(9, 9))).Q
     _, singular, directions = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
     monkeypatch.delattr("gpuclust.decomposition.axes.by_svd")
     model = PCA(count).fit(x)
     assert_allclose(model.singular_values_, singular[:count], rtol=1e-9, atol=2e-15 * singular[0])
     assert_allclose(model.components_ @ model.components_.T, np.eye(count), atol=1e-13)
-    real = count if faint else 5
+    real = count if small else 5
     assert_allclose(abs(model.components_ @ directions.T)[:real, :real], np.eye(real), atol=1e-4)
 
 
 def test_ctrl_c_does_not_wait_for_lapack(monkeypatch, request):
     # A shell starts a background job with the signal ignored.
-    request.addfinalizer(
-        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
-    )
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(partial(signal.signal, signal.SIGINT, previous))
 
     def endless(matrix):
         callers.append(threading.current_thread())
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         over.wait(20)
 
-    over, callers = threading.Event(), []
+    over = threading.Event()
+    callers = []
     monkeypatch.setattr("gpuclust.backends.blas.SLOW_VALUES", 100)
     monkeypatch.setattr(np.linalg, "eigh", endless)
     with pytest.raises(KeyboardInterrupt):
@@ -149,13 +150,15 @@ def test_the_likeliest_rank_is_scikit_learns():
 )
 def test_units_do_not_matter(dtype, unit):
     x = decaying(400, 220, dtype)
-    plain, scaled = PCA(2).fit(x), PCA(2).fit(x * unit)
+    plain = PCA(2).fit(x)
+    scaled = PCA(2).fit(x * unit)
     assert_allclose(scaled.explained_variance_, plain.explained_variance_.astype(float) * unit**2, rtol=1e-5)
     assert_allclose(scaled.components_, plain.components_, atol=1e-4)
 
 
 def test_all_components_of_wide_rows_are_orthonormal(backend):
-    model = PCA().fit(x := sample("normal", 8, 30))
+    x = sample("normal", 8, 30)
+    model = PCA().fit(x)
     assert_allclose(model.components_ @ model.components_.T, np.eye(8), atol=1e-12)
     assert_allclose(model.inverse_transform(model.transform(x)), x, atol=1e-12)
 
@@ -187,7 +190,8 @@ def test_axes_past_the_rank_of_the_shape_hold_nothing(dtype):
 @pytest.mark.parametrize("k", [2, 6])
 def test_the_probabilistic_model(backend, k):
     x = decaying(200, 6)
-    model, theirs = PCA(k).fit(x), sklearn.decomposition.PCA(k).fit(x)
+    model = PCA(k).fit(x)
+    theirs = sklearn.decomposition.PCA(k).fit(x)
     assert_allclose(model.get_covariance(), theirs.get_covariance(), atol=1e-10)
     assert_allclose(model.get_precision(), theirs.get_precision(), atol=1e-8)
     expected = scipy.stats.multivariate_normal(model.mean_, model.get_covariance()).logpdf(x)
@@ -213,7 +217,8 @@ def test_rows_in_chunks_give_the_same_axes(backend, method):
 
 
 def test_the_same_bytes_at_any_thread_count(monkeypatch):
-    x, results = decaying(40_000, 24, np.float32), set()
+    x = decaying(40_000, 24, np.float32)
+    results = set()
     for threads in "1", "3":
         monkeypatch.setenv("OMP_NUM_THREADS", threads)
         results.add(PCA(3).fit_transform(x).tobytes())
@@ -251,7 +256,7 @@ def test_scikit_learns_checks():
 
 @pytest.mark.parametrize(("n", "d", "count"), [(400, 12, 12), (400, 60, 12), (400, 60, 60), (30, 200, 12)])
 @pytest.mark.parametrize(("first", "last"), [(0.1, 1e-13), (9e-6, 1e-11), (9e-10, 1e-13)])
-def test_faint_axes_of_many_sizes_keep_their_digits(backend, monkeypatch, first, last, n, d, count):
+def test_small_axes_of_many_sizes_keep_their_digits(backend, monkeypatch, first, last, n, d, count):
     singular = np.r_[1, np.geomspace(first, last, 11)]
     monkeypatch.delattr("gpuclust.decomposition.axes.by_svd")
     model = PCA(count).fit(with_spectrum(n, d, singular))
@@ -261,50 +266,53 @@ def test_faint_axes_of_many_sizes_keep_their_digits(backend, monkeypatch, first,
 
 
 @pytest.mark.parametrize(
-    ("n", "d", "singular", "count", "route"),
+    ("n", "d", "singular", "count", "expected"),
     [
-        (6000, 200, 0.7 ** np.arange(40), 20, (np.float64, False)),
-        (4000, 500, 1 / np.arange(1, 501), 500, (np.float64, False)),
-        (900, 800, 0.7 ** np.arange(40), 2, (np.float32, True)),
+        (6000, 200, 0.7 ** np.arange(40), 4, [(np.float32, False)]),
+        (6000, 200, 0.7 ** np.arange(40), 20, [(np.float32, False), (np.float64, False)]),
+        (4000, 500, 1 / np.arange(1, 501), 500, [(np.float32, False), (np.float64, False)]),
+        (900, 800, 0.7 ** np.arange(40), 2, [(np.float32, True)]),
     ],
 )
-def test_the_first_method_tried_suits_the_spectrum(monkeypatch, n, d, singular, count, route):
+def test_the_methods_tried_suit_the_shape_and_the_spectrum(monkeypatch, n, d, singular, count, expected):
     def spy(rows, count, *how):
         routes.append(how)
         return by_products(rows, count, *how)
 
-    x, routes = with_spectrum(n, d, singular).astype(np.float32), []
+    x = with_spectrum(n, d, singular).astype(np.float32)
+    routes = []
     monkeypatch.setattr("gpuclust.decomposition.axes.by_products", spy)
     assert_allclose(PCA(count).fit(x).singular_values_, singular_values(x)[:count], rtol=1e-4)
-    assert routes == [route]
+    assert routes == expected
 
 
-@pytest.mark.parametrize(("n", "d", "count"), [(600, 600, 2), (50, 80_000, 12)])
-def test_the_forecast_is_near_the_spectrum(backend, n, d, count):
-    if d > n and backend.name != "numpy":
-        pytest.skip("too large to emulate")
-    singular = 0.5 ** np.arange(10)
-    x = backend.asarray(with_spectrum(n, d, singular))
-    forecast = Forecast(Rows([Chunk(backend, x, None)], backend.linalg.extent(x), np.float64), count)
-    assert_allclose(np.sqrt(forecast.squares[:10]), singular, rtol=0.5)
+def test_columns_of_very_different_sizes_go_straight_to_float64(monkeypatch):
+    def spy(rows, count, dtype, iterate):
+        assert dtype == np.float64
+        return by_products(rows, count, dtype, iterate)
+
+    x = (sample("normal", 500, 40) * 0.7 ** np.arange(40)).astype(np.float32)
+    monkeypatch.setattr("gpuclust.decomposition.axes.by_products", spy)
+    assert_allclose(PCA(20).fit(x).singular_values_, singular_values(x)[:20], rtol=1e-4)
 
 
-def test_a_wrong_forecast_costs_no_digits(backend, monkeypatch):
-    monkeypatch.setattr("gpuclust.decomposition.forecast.Forecast.squares", np.ones(40))
+def test_trying_float32_first_costs_no_digits(backend):
+    """The columns' variances are all alike, and hide the steep spectrum."""
     x = with_spectrum(300, 40, 0.6 ** np.arange(40)).astype(np.float32)
     assert_allclose(PCA(25).fit(x).singular_values_, singular_values(x)[:25], rtol=1e-5)
 
 
-def test_faint_axes_of_tiny_rows():
+def test_small_axes_of_tiny_rows():
     singular = 1e-135 * 0.3 ** np.arange(40)
     model = PCA(20).fit(with_spectrum(500, 220, singular))
     assert_allclose(model.singular_values_, singular[:20], rtol=1e-4)
     assert_allclose(model.components_ @ model.components_.T, np.eye(20), atol=1e-12)
 
 
-def test_faint_axes_of_wide_rows_take_one_copy(monkeypatch):
-    monkeypatch.setattr("gpuclust.decomposition.axes._SLAB_VALUES", 2**14)
-    x, model = with_spectrum(60, 10_000, [1, 1e-9, 1e-10]), PCA(3)
+def test_small_axes_of_wide_rows_take_one_copy(monkeypatch):
+    monkeypatch.setattr("gpuclust.decomposition.axes._BLOCK_VALUES", 2**14)
+    x = with_spectrum(60, 10_000, [1, 1e-9, 1e-10])
+    model = PCA(3)
     assert_allclose(model.fit(x).singular_values_, [1, 1e-9, 1e-10], rtol=1e-4)
     tracemalloc.start()
     model.fit(x)
@@ -314,8 +322,9 @@ def test_faint_axes_of_wide_rows_take_one_copy(monkeypatch):
 
 
 def test_an_svd_that_would_not_fit_is_refused(monkeypatch, tmp_path):
-    np.save(path := tmp_path / "wide.npy", with_spectrum(60, 10_000, [2, 1]))
-    monkeypatch.setattr("gpuclust.backends.numpy.NumpyBackend.free_memory", lambda self: 3 * 10**6)
+    path = tmp_path / "wide.npy"
+    np.save(path, with_spectrum(60, 10_000, [2, 1]))
+    monkeypatch.setattr("gpuclust.backends.numpy.backend.NumpyBackend.free_memory", lambda self: 3 * 10**6)
     x = np.load(path, mmap_mode="r")
     assert_allclose(PCA(2).fit(x).singular_values_, [2, 1])
     with pytest.raises(MemoryError, match=r"decomposition of 60 × 10,000 .* 0\.02 GB.*n_components"):

@@ -22,13 +22,14 @@ SPECTRA = {
 @pytest.mark.parametrize("name", SPECTRA)
 def test_finds_every_leading_eigenvalue(backend, name, dtype):
     basis = np.linalg.qr(np.random.default_rng(1).normal(size=(SIZE, SIZE))).Q
-    matrix, tolerance = basis * SPECTRA[name] @ basis.T, 1e-4 if dtype == np.float32 else 1e-9
+    matrix = basis * SPECTRA[name] @ basis.T
+    tolerance = 1e-4 if dtype == np.float32 else 1e-9
     placed = backend.asarray(matrix, dtype)
 
-    def times(block):
+    def operator(block):
         return (placed @ block.astype(dtype)).astype(np.float64)
 
-    values, vectors = leading_eigenpairs(backend, times, SIZE, COUNT, Accuracy.of(dtype))
+    values, vectors = leading_eigenpairs(backend, operator, SIZE, COUNT, Accuracy.of(dtype))
     vectors = backend.to_host(vectors)
     assert_allclose(values, np.sort(SPECTRA[name])[::-1][:COUNT], atol=tolerance)
     assert_allclose(vectors @ vectors.T, np.eye(COUNT), atol=1e-9)

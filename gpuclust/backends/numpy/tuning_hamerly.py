@@ -48,4 +48,4 @@ BLAS_LEAST_THREADED_WORK = 2**16  # BLAS starts no threads for less, and the pro
 CENTERING_NARROW_FEATURES = 256  # Narrower rows are centred several at a time, to fill the vectors.
 EIGH_SUBSET_LEAST_ROWS = 64  # A smaller matrix is decomposed in full sooner than SciPy is called.
 EIGH_SUBSET_ROWS_PER_PAIR = 6  # For more eigenpairs than that allows, divide and conquer finds them all in less time.
-KERNEL_MATRIX_TILES_AT_ONCE = 128  # Their products wait to be added in order. These keep all the threads busy.
+KERNEL_MATRIX_BLOCKS_AT_ONCE = 128  # Their products wait to be added in order. These keep all the threads busy.

@@ -1,11 +1,11 @@
-"""Products of centred rows and of kernel matrices, and passes over columns."""
+"""Dense linear algebra: passes over columns, products of centred rows, LAPACK's solvers, and kernel matrices."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from enum import IntEnum
-from typing import Any, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from numpy.typing import DTypeLike
 
@@ -15,27 +15,26 @@ from gpuclust.backends.protocol.fixed_point import Extent
 Operator = Callable[[Array], Array]
 """Multiplies a symmetric matrix by a block of column vectors."""
 
+QrMode = Literal["reduced", "complete", "r"]
 
-class Form(IntEnum):
+
+class KernelKind(IntEnum):
     GAUSSIAN = 0  # exp(−gamma |a − b|²)
     POLYNOMIAL = 1  # (gamma a·b + coef0)^degree
     SIGMOID = 2  # tanh(gamma a·b + coef0)
 
 
-class Similarity(NamedTuple):
-    """The kernel function of kernel PCA. A polynomial may overflow, which the caller looks for."""
+class KernelFunction(NamedTuple):
+    """The kernel of kernel PCA. A polynomial may overflow, which the caller looks for."""
 
-    form: Form
+    kind: KernelKind
     gamma: float
     degree: float = 1.0
     coef0: float = 0.0
 
 
 class Linalg(Protocol):
-    """`mean` is float64, and is subtracted in float64 before anything is rounded to `dtype`.
-
-    Kernel matrices are float64 if `x` is, and otherwise float32. What they multiply, and the product, is float64.
-    """
+    # Passes over columns.
 
     def extent(self, values: Array) -> Extent:
         """Measure an array of any shape and any of the row dtypes. It need not be finite or moderate."""
@@ -43,37 +42,53 @@ class Linalg(Protocol):
     def column_moments(self, x: Array, pivot: Array) -> tuple[Array, Array]:
         """Return the float64 column sums of `x - pivot` and of its square. `pivot` is float64, of shape (d,)."""
 
+    # Products of centred rows. `mean` is float64, and is subtracted in float64 before anything is rounded to `dtype`.
+
     def center(self, x: Array, mean: Array, dtype: DTypeLike) -> Array:
         """Return `x - mean`."""
-
-    def scatter(self, x: Array, mean: Array, dtype: DTypeLike) -> Array:
-        """Return `(x - mean).T @ (x - mean)` in float64. Only short runs of rows are summed in `dtype`."""
-
-    def total(
-        self, product: Callable[[Array], Array], shape: tuple[int, int], x: Array, mean: Array, dtype: DTypeLike
-    ) -> Array:
-        """Add up `product(block)` in float64, over blocks of `x - mean` in `dtype`, which it may overwrite.
-
-        It returns an array of this `shape`, and takes about a multiply-add for each entry and row.
-        """
 
     def project(self, x: Array, mean: Array, axes: Array) -> Array:
         """Return `(x - mean) @ axes`, in the dtype of `axes`, which may be in Fortran order."""
 
-    def lapack(self, function: Callable[..., Any], matrix: Array, *args: Any, **options: Any) -> Any:
-        """Call `xp.matmul` or a function of `xp.linalg`. A solver that fails raises `LinAlgError`, a `ValueError`."""
+    def scatter(self, x: Array, mean: Array, dtype: DTypeLike) -> Array:
+        """Return `(x - mean).T @ (x - mean)` in float64. Only short runs of rows are summed in `dtype`."""
+
+    def sum_over_blocks(
+        self, product: Callable[[Array], Array], shape: tuple[int, int], x: Array, mean: Array, dtype: DTypeLike
+    ) -> Array:
+        """Add up `product(block)` in float64, over blocks of the rows of `x - mean` in `dtype`.
+
+        `product` may overwrite its block. It returns an array of this `shape`, and takes about a multiply-add for each
+        entry and row.
+        """
+
+    # BLAS and LAPACK. Unlike `xp`'s own functions, these heed Ctrl-C, and raise `LinAlgError` if a solver fails.
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """Return `a @ b`."""
+
+    def solve(self, a: Array, b: Array) -> Array:
+        """Return the x for which `a @ x == b`."""
+
+    def qr(self, matrix: Array, mode: QrMode) -> Array:
+        """Return what `numpy.linalg.qr` does: Q and R, or R alone."""
+
+    def svd(self, matrix: Array) -> tuple[Array, Array, Array]:
+        """Return the thin singular value decomposition: U, the singular values, falling, and V transposed."""
 
     def eigenpairs(self, matrix: Array, count: int) -> tuple[Array, Array]:
         """Return a symmetric matrix's `count` largest eigenvalues, falling, and their vectors as rows."""
 
-    def kernel_matrix(self, x: Array, y: Array, similarity: Similarity) -> Array:
+    # Kernel matrices. They are float64 if `x` is, and otherwise float32. `vectors` and products are float64.
+
+    def kernel_matrix(self, x: Array, y: Array, function: KernelFunction) -> Array:
         """Return the (n, m) kernel matrix."""
 
-    def kernel_times(self, x: Array, y: Array, similarity: Similarity, vectors: Array) -> Array:
-        """Return `kernel_matrix(x, y, similarity) @ vectors`, a tile at a time."""
+    def kernel_matmul(self, x: Array, y: Array, function: KernelFunction, vectors: Array) -> Array:
+        """Return `kernel_matrix(x, y, function) @ vectors`, without storing the matrix."""
 
-    def kernel_operator(self, x: Array, similarity: Similarity, room: int) -> AbstractContextManager[Operator]:
-        """Yield `kernel_times` of `x` with itself, as a function of the vectors.
+    def kernel_operator(self, x: Array, function: KernelFunction, cache_bytes: int) -> AbstractContextManager[Operator]:
+        """Yield `kernel_matmul` of `x` with itself, as a function of the vectors.
 
-        It keeps up to `room` bytes of tiles between calls, and works out the others again, with the same result.
+        It keeps up to `cache_bytes` of the matrix between calls, and works out the rest again, with the same result.
         """

@@ -25,7 +25,8 @@ def test_eigenpairs_ask_for_errors_and_explain_a_refusal(gpu, monkeypatch, statu
 
 @pytest.mark.parametrize("name", ["svd", "qr", "solve"])
 def test_every_other_solver_asks_for_errors(gpu, monkeypatch, name):
-    solver, settings = getattr(cp.linalg, name), []
+    solver = getattr(cp.linalg, name)
+    settings = []
 
     def watched(*args, **options):
         settings.append(strict_cupyx.settings["linalg"])

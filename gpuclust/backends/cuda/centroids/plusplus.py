@@ -100,7 +100,9 @@ class PlusPlusSeeds:
         x = self._source.x
         m = len(candidates)
         filter_pays = x.size >= tuning.PLUSPLUS_FILTER_VALUES and m >= tuning.PLUSPLUS_MANY_CANDIDATES
-        sweep = Sweep.plan(SCORE_CANDIDATES, self._source, x.take(candidates, axis=0), SQEUCLIDEAN, repeated=filter_pays)
+        sweep = Sweep.plan(
+            SCORE_CANDIDATES, self._source, x.take(candidates, axis=0), SQEUCLIDEAN, repeated=filter_pays
+        )
         tile = sweep.tile
         pairs = sweep.pairs._replace(limit=len(x))
         gathers = [(x, pairs.y.data)]
@@ -117,7 +119,12 @@ class PlusPlusSeeds:
         by_block = xp.empty((2 * m if sweep.filters else m, n_blocks))
         arguments = pairs, self._costs, marks, by_block
         score = device.prepare(
-            SCORE_CANDIDATES, (n_blocks, n_tiles), tile.threads, *arguments, variant=sweep.loop, shared=tile.shared_bytes
+            SCORE_CANDIDATES,
+            (n_blocks, n_tiles),
+            tile.threads,
+            *arguments,
+            variant=sweep.loop,
+            shared=tile.shared_bytes,
         )
         rescore = add_rescored = None
         if sweep.filters:

@@ -1,1 +1,1 @@
-"""Products of centred rows and of kernel matrices, and passes over columns."""
+"""Dense linear algebra: passes over columns, products of centred rows, LAPACK's solvers, and kernel matrices."""

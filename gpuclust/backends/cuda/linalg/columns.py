@@ -12,45 +12,48 @@ from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import Extent
 
-_BITS = {2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}
+_UNSIGNED = {2: "unsigned short", 4: "unsigned", 8: "unsigned long long"}  # By itemsize.
 
-EXTENT = Kernel("linalg/columns.cu", "extent", tuple(_BITS.values()))
+EXTENT = Kernel("linalg/columns.cu", "extent", tuple(_UNSIGNED.values()))
+COLUMN_MOMENTS = Kernel("linalg/columns.cu", "column_moments")
 
-MOMENTS = Kernel("linalg/columns.cu", "moments")
-
-_THREADS = 256
+_THREADS = 256  # As in columns.cu.
 
 
 def extent(device: Device, values: Array) -> Extent:
-    size, found = values.itemsize, device.xp.zeros(2, np.uint64)
-    bits, grid = values.reshape(-1).view(f"u{size}"), device.blocks(values.size, 8 * _THREADS)
-    device.launch(EXTENT, grid, _THREADS, bits, np.int64(values.size), found, variant=_BITS[size])
-    magnitudes = found.get().astype(f"u{size}")
-    magnitudes[1:] = -magnitudes[1:]
+    unsigned = f"u{values.itemsize}"
+    found = device.xp.zeros(2, np.uint64)
+    arguments = values.reshape(-1).view(unsigned), np.int64(values.size), found
+    grid = device.blocks(values.size, 8 * _THREADS)
+    device.launch(EXTENT, grid, _THREADS, *arguments, variant=_UNSIGNED[values.itemsize])
+    magnitudes = found.get().astype(unsigned)
+    magnitudes[1:] = -magnitudes[1:]  # The kernel negates the bits of the least, to find it as a maximum.
     largest, smallest = magnitudes.view(values.dtype).tolist()
     return Extent(largest, smallest or math.inf)
 
 
 def column_moments(device: Device, x: Array, pivot: Array) -> tuple[Array, Array]:
     n, d = x.shape
-    columns = min(d, _THREADS)
-    across = -(-d // columns)
-    down = -(-device.blocks(n * across, 16 * (_THREADS // columns)) // across)
-    partial = device.xp.empty((down, 2, d), np.float64)
-    device.launch(MOMENTS, (down, across), _THREADS, Rows.of(x), pivot, np.int32(columns), partial)
-    totals = partial.sum(axis=0)
+    columns_per_block = min(d, _THREADS)
+    rows_at_once = _THREADS // columns_per_block
+    blocks_across = -(-d // columns_per_block)
+    blocks_down = -(-device.blocks(n * blocks_across, 16 * rows_at_once) // blocks_across)
+    by_block = device.xp.empty((blocks_down, 2, d), np.float64)
+    arguments = Rows.of(x), pivot, np.int32(columns_per_block), by_block
+    device.launch(COLUMN_MOMENTS, (blocks_down, blocks_across), _THREADS, *arguments)
+    totals = by_block.sum(axis=0)
     return totals[0], totals[1]
 
 
 @EXTENT.probed_by
 def _probe_extent(probe: Probe) -> None:
-    (size,) = (size for size, bits in _BITS.items() if bits == probe.variant)
-    values = probe.upload(probe.rows(300, 3), f"f{size}")
+    (itemsize,) = (itemsize for itemsize, name in _UNSIGNED.items() if name == probe.variant)
+    values = probe.upload(probe.rows(300, 3), f"f{itemsize}")
     probe.expect("extents", np.array(extent(probe.device, values)), [3, 1])
 
 
-@MOMENTS.probed_by
-def _probe_moments(probe: Probe) -> None:
+@COLUMN_MOMENTS.probed_by
+def _probe_column_moments(probe: Probe) -> None:
     x = probe.rows(300, 3)
     _, squares = column_moments(probe.device, probe.upload(x), probe.xp.zeros(3))
     probe.expect("moments", squares, (x**2).sum(axis=0))

@@ -7,71 +7,76 @@ import math
 import numpy as np
 
 from gpuclust.backends.numpy.pairwise.direct import frozen
-from gpuclust.backends.numpy.runtime.parallel import (
-    Range,
-    parallel_for,
-    parallel_kernel,
-    workers_for,
-)
-from gpuclust.backends.numpy.simd.vector import (
-    fill,
-    item,
-    lane_max,
-    lane_sum,
-    lanes,
-    load,
-    put,
-    where,
-)
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
+from gpuclust.backends.numpy.simd.vector import fill, item, lane_max, lane_sum, lanes, load, where
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import Extent
+
+# These fix the blocks of `column_moments`, and so its rounding.
+_VALUES_AT_ONCE = 64  # Narrow rows are read several at a time, to fill the vectors.
+_BLOCK_VALUES = 2**16
+_FEWEST_ROWS = 64
+_MOST_BLOCKS = 256
 
 
 def extent(values: Array) -> Extent:
     if values.dtype.kind != "f":
         largest = max(float(values.max()), -float(values.min()))
         return Extent(largest, 1.0 if largest else math.inf)
-    flat, work = frozen(values.reshape(-1)), 2 * values.itemsize
-    found = np.zeros((workers := workers_for(len(flat) * work), 2))
-    found[:, 1] = math.inf
-    parallel_for(_extent, len(flat), work, flat, found, workers=workers)
-    highs, lows = found.T.tolist()
-    return Extent(max(highs), min(lows))
+    work = 2 * values.itemsize
+    workers = workers_for(values.size * work)
+    highs = np.zeros(workers)
+    lows = np.full(workers, math.inf)
+    parallel_for(_extent, values.size, work, frozen(values.reshape(-1)), highs, lows, workers=workers)
+    return Extent(max(highs.tolist()), min(lows.tolist()))
+
+
+@parallel_kernel
+def _extent(part: Range, all_values: Array, highs: Array, lows: Array) -> None:
+    values = all_values[part.start : part.stop]
+    whole = len(values) - len(values) % lanes(values)
+    lane_highs = fill(values, 0)
+    lane_lows = fill(values, math.inf)
+    lane_faults = fill(values, 0)  # Zero times a value that is not finite is NaN, which then stays.
+    for start in range(0, whole, lanes(values)):
+        sizes = abs(load(values, start))
+        lane_highs = max(sizes, lane_highs)
+        lane_lows = min(where(sizes > 0, sizes, math.inf), lane_lows)
+        lane_faults += sizes * 0
+
+    high = np.float64(lane_max(lane_highs))
+    low = np.float64(-lane_max(-lane_lows))
+    fault = np.float64(lane_sum(lane_faults))
+    for i in range(whole, len(values)):
+        size = np.float64(abs(values[i]))
+        high = max(high, size)
+        low = min(low, where(size > 0, size, math.inf))
+        fault += size * 0
+    highs[part.worker] = max(highs[part.worker], where(fault == 0, high, math.inf))
+    lows[part.worker] = min(lows[part.worker], low)
 
 
 def column_moments(x: Array, pivot: Array) -> tuple[Array, Array]:
-    (n, d), x = x.shape, frozen(x)
-    fold = max(1, 64 // d)  # Narrow rows are read several at a time, to fill the vectors.
-    height = max(64, 2**16 // d, n // 256)
-    totals, pivots = np.zeros((-(-n // height), 2, fold * d)), pivot[None].repeat(fold, 0).reshape(-1)
-    parallel_for(_moments, len(totals), min(n, height) * d * 10, x.reshape(-1), height * d, pivots, totals)
-    first, second = totals.reshape(-1, 2, fold, d).sum((0, 2))
-    return first, second
+    n, d = x.shape
+    rows_at_once = max(1, _VALUES_AT_ONCE // d)
+    pivots = pivot[None].repeat(rows_at_once, 0).reshape(-1)
+    height = max(_FEWEST_ROWS, _BLOCK_VALUES // d, n // _MOST_BLOCKS)
+    n_blocks = -(-n // height)
+    by_block = np.zeros((n_blocks, 2, rows_at_once * d))
+    work = 10 * min(n, height) * d
+    parallel_for(_column_moments, n_blocks, work, frozen(x).reshape(-1), height * d, pivots, by_block)
+    sums, squares = by_block.reshape(-1, 2, rows_at_once, d).sum((0, 2))
+    return sums, squares
 
 
 @parallel_kernel
-def _extent(part: Range, everything: Array, found: Array) -> None:
-    values = everything[part.start : part.stop]
-    whole = len(values) - len(values) % lanes(values)
-    highs, lows, zeros = fill(values, 0), fill(values, math.inf), fill(values, 0)
-    for start in range(0, whole, lanes(values)):
-        sizes = abs(load(values, start))
-        highs, lows = max(sizes, highs), min(where(sizes > 0, sizes, math.inf), lows)
-        zeros += sizes * 0  # NaN from here on if a value is not finite.
-    high, low, zero = np.float64(lane_max(highs)), np.float64(-lane_max(-lows)), np.float64(lane_sum(zeros))
-    for start in range(whole, len(values)):
-        size = np.float64(abs(values[start]))
-        high, low, zero = max(high, size), min(low, where(size > 0, size, math.inf)), zero + size * 0
-    put(found, 2 * part.worker, max(item(found, 2 * part.worker), where(zero == 0, high, math.inf)))
-    put(found, 2 * part.worker + 1, min(item(found, 2 * part.worker + 1), low))
-
-
-@parallel_kernel
-def _moments(part: Range, values: Array, block_size: int, pivots: Array, totals: Array) -> None:
+def _column_moments(part: Range, values: Array, block_size: int, pivots: Array, by_block: Array) -> None:
     for block in range(part.start, part.stop):
-        first, second, stop = totals[block, 0], totals[block, 1], min(len(values), (block + 1) * block_size)
+        sums = by_block[block, 0]
+        squares = by_block[block, 1]
+        stop = min(len(values), (block + 1) * block_size)
         for start in range(block * block_size, stop, len(pivots)):
             for f in range(min(len(pivots), stop - start)):
                 gap = item(values, start + f) - pivots[f]
-                first[f] += gap
-                second[f] += gap * gap
+                sums[f] += gap
+                squares[f] += gap * gap
