@@ -20,20 +20,29 @@ import joblib
 import numpy as np
 from threadpoolctl import LibController, ThreadpoolController
 
+from gpuclust.backends.numpy import tuning
+
 Result = TypeVar("Result")
 
 SLOW_VALUES = 2**21  # Factoring a matrix of this size takes about half a second.
-_WHEEL_BUFFER, _OTHER_BUFFER = 33 * 2**20, 129 * 2**20  # What OpenBLAS maps for each thread that is in it, and keeps.
+# What OpenBLAS maps for each thread that is in it, and keeps: as NumPy's and SciPy's wheels build it, and as others do.
+_WHEEL_BUFFER_BYTES = 33 * 2**20
+_OTHER_BUFFER_BYTES = 129 * 2**20
 _THREAD_BYTES = 160 * 2**20  # The address space of a new thread's stack and heap.
 _MOST_OPENBLAS_THREADS = 64  # In NumPy's wheels.
+
+
+class _Setting(NamedTuple):
+    library: LibController
+    threads: int
 
 
 class _Libraries(NamedTuple):
     controller: ThreadpoolController
     shared: list[LibController]  # The BLAS libraries with one limit for the whole process,
     local: list[LibController]  # and those with one for each thread.
-    defaults: list[tuple[LibController, int]]  # Where a user's limit shows, and the threads that it starts with.
-    buffer: int  # The bytes that OpenBLAS wants for a caller, or 0.
+    defaults: list[_Setting]  # Where a user's limit shows, and the threads that it starts with.
+    buffer_bytes: int  # What OpenBLAS wants for a caller, or 0.
 
 
 class _Hold(NamedTuple):
@@ -46,7 +55,7 @@ class _Hold(NamedTuple):
 
 _lock = Lock()
 _holds: dict[int, _Hold] = {}  # By thread.
-_lowered: dict[str, tuple[LibController, int]] = {}  # By file: the shared libraries that they changed, and from what.
+_lowered: dict[str, _Setting] = {}  # By file: what the shared libraries had before the holds.
 
 
 @contextmanager
@@ -56,7 +65,8 @@ def single_threaded_blas() -> Iterator[None]:
     Where the limit is the whole process's, the first of the calls that overlap sets it and the last lifts it.
     """
     reserve_buffers()
-    call, thread = object(), get_ident()
+    call = object()
+    thread = get_ident()
     hold = _holds.get(thread) or _Hold(set(), users_limit(), ExitStack())
     try:
         with _lock:
@@ -80,7 +90,7 @@ def _lower(undo: ExitStack) -> None:
     undo.enter_context(local.limit(limits=1))
     for library in libraries.shared:
         if (before := library.num_threads) != 1:
-            _lowered[library.filepath] = library, before
+            _lowered[library.filepath] = _Setting(library, before)
             _set(library, 1)
 
 
@@ -94,16 +104,21 @@ def _lift_unless_held() -> None:
 
 def _set(library: LibController, threads: int) -> None:
     """threadpoolctl obeys only the thread that first set OpenBLAS's limit, and the last call may end in another."""
-    getattr(library, "_real_set_num_threads", library.set_num_threads)(threads)
+    if not hasattr(library, "clear_controlling_thread"):
+        library.set_num_threads(threads)
+        return
+    library.clear_controlling_thread(force=True)
+    try:
+        library.set_num_threads(threads)
+    finally:
+        library.clear_controlling_thread()
 
 
 def blas_for_side(side: int) -> AbstractContextManager[object]:
-    """Its threads gain nothing in factoring a small matrix, and then spin for a while on the cores that ours need.
-
-    It starts none for a tiny one, which takes less time than saying so.
-    """
+    """Return the context in which to factor a matrix of this side: on one thread if it is small."""
     reserve_buffers()
-    return single_threaded_blas() if 32 < side <= 400 else nullcontext()
+    is_small = tuning.BLAS_TINY_SIDE < side <= tuning.BLAS_SMALL_SIDE
+    return single_threaded_blas() if is_small else nullcontext()
 
 
 def users_limit() -> float:
@@ -112,7 +127,8 @@ def users_limit() -> float:
         return hold.users_limit
     limit = math.inf
     for library, default in _libraries().defaults:
-        _, threads = _lowered.get(library.filepath) or (library, library.num_threads)
+        before = _lowered.get(library.filepath)
+        threads = before.threads if before else library.num_threads
         if threads and threads < default:
             limit = min(limit, threads)
     return limit
@@ -132,7 +148,7 @@ def under_same_limits(function: Callable[..., Result]) -> Callable[..., Result]:
 
 def most_callers(wanted: int) -> int:
     """Return how many threads may work on this one's tasks. If they call BLAS, each must find room for a buffer."""
-    if get_ident() in _holds and (buffer := _libraries().buffer):
+    if get_ident() in _holds and (buffer := _libraries().buffer_bytes):
         while wanted > 1 and not can_map((wanted - 1) * (buffer + _THREAD_BYTES)):
             wanted //= 2
     return wanted
@@ -147,7 +163,7 @@ def reserve_buffers() -> None:
 
 @cache
 def _reserve(cholesky: Callable[[Any], Any]) -> None:
-    if (buffer := _libraries().buffer) and not can_map(buffer):
+    if (buffer := _libraries().buffer_bytes) and not can_map(buffer):
         raise MemoryError(f"BLAS needs {buffer / 1e6:.0f} MB to work in, and there is less. Raise the memory limit.")
     with _lock:
         for library in _libraries().shared:  # A fork stops its own threads. They must take their buffers back first.
@@ -187,18 +203,20 @@ def _find_libraries(*imported: bool) -> _Libraries:
     controller = ThreadpoolController()
     shared: list[LibController] = []
     local: list[LibController] = []
-    defaults, buffer = [], 0
+    defaults = []
+    buffer = 0
     for library in controller.lib_controllers:
         layer = getattr(library, "threading_layer", None)
         if library.user_api == "openmp":
-            defaults.append((library, _default_threads(library.filepath, "OMP")))
+            defaults.append(_Setting(library, _default_threads(library.filepath, "OMP")))
         elif library.user_api == "blas":
-            (local if library.internal_api == "mkl" or layer == "openmp" else shared).append(library)
+            is_local = library.internal_api == "mkl" or layer == "openmp"
+            (local if is_local else shared).append(library)
         if library.internal_api == "openblas":
-            buffer = max(buffer, _WHEEL_BUFFER if library.prefix == "libscipy_openblas" else _OTHER_BUFFER)
+            buffer = max(buffer, _WHEEL_BUFFER_BYTES if library.prefix == "libscipy_openblas" else _OTHER_BUFFER_BYTES)
             if layer == "pthreads":  # It may be the only library that was loaded when the user set the limit.
                 default = _default_threads(library.filepath, "OPENBLAS", "GOTO", "OMP")
-                defaults.append((library, min(default, _MOST_OPENBLAS_THREADS)))
+                defaults.append(_Setting(library, min(default, _MOST_OPENBLAS_THREADS)))
     return _Libraries(controller, shared, local, defaults, buffer)
 
 

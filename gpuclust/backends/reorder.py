@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 
-_STRIPS, _NARROWEST_STRIP = 16, 8
+_N_BLOCKS = 16  # So the scratch space is about a sixteenth of the rows.
+_LEAST_COLUMNS = 8
 
 
 def reorder_in_place(x: Array, order: Array) -> Array:
-    """Make `x` hold `x[order]`, a strip of columns at a time, and return it."""
-    width = max(_NARROWEST_STRIP, x.shape[1] // _STRIPS)
-    for start in range(0, x.shape[1], width):
-        strip = x[:, start : start + width]
-        strip[...] = strip[order]
+    """Make `x` hold `x[order]`, a block of columns at a time, and return it."""
+    d = x.shape[1]
+    for columns in blocks(d, max(_LEAST_COLUMNS, d // _N_BLOCKS)):
+        block = x[:, columns]
+        block[...] = block[order]
     return x

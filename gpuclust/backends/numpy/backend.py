@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gpuclust.backends.blocks import blocks
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
-
-_COPIED_AT_ONCE = 2**17  # Values.
 
 
 class NumpyBackend(Backend):
     name = "numpy"
     row_dtypes: tuple[type, ...] = (np.float32, np.float64)
-    block_side = 256  # Two blocks stay in cache.
+    block_side = tuning.TRANSPOSE_BLOCK_SIDE
     xp: Any = np
 
     def asarray(self, array: Array, dtype: DTypeLike | None = None) -> NDArray[Any]:
-        if isinstance(array, np.ndarray) and array.size > _COPIED_AT_ONCE:
+        if isinstance(array, np.ndarray) and array.size > tuning.COPY_BLOCK_VALUES:
             array = _copied_in_blocks(array, dtype)
         array = np.asarray(array, dtype, order="C")
         return array if array.flags.aligned else array.copy()
@@ -47,19 +47,16 @@ class NumpyBackend(Backend):
 
 def _copied_in_blocks(array: NDArray[Any], dtype: DTypeLike | None) -> NDArray[Any]:
     """Convert on all the cores, if there is need. Rows from a data frame are transposed much sooner in cache."""
-    from gpuclust.backends.blocks import blocks
-    from gpuclust.backends.numpy.runtime.parallel import (
-        parallel_map,
-    )
+    from gpuclust.backends.numpy.runtime.parallel import parallel_map  # Numba is slow to import.
 
     if array.flags.c_contiguous and (dtype is None or array.dtype == dtype):
         return array
     out = np.empty(array.shape, array.dtype if dtype is None else dtype)
-    height = max(32, _COPIED_AT_ONCE * len(array) // array.size)
-    parallel_map(lambda part: np.copyto(out[part], array[part], "unsafe"), blocks(len(array), height))
+    height = max(tuning.COPY_BLOCK_LEAST_ROWS, tuning.COPY_BLOCK_VALUES * len(array) // array.size)
+    parallel_map(lambda block: np.copyto(out[block], array[block], "unsafe"), blocks(len(array), height))
     return out
 
 
-# glibc returns freed memory to the system until it has seen one large block freed. Each round would then fault its
-# scratch space in afresh, which can take as long as the round. This block is never touched.
+# glibc returns freed memory to the system until it has seen one large block freed. Each iteration would then fault
+# its scratch space in afresh, which can take as long as its work. This block is never touched.
 np.empty(2**24, np.uint8)

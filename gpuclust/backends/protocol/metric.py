@@ -1,4 +1,15 @@
-"""A metric as the backends see it: a sum over the features, and a function of that sum."""
+"""A metric as the backends see it: a sum over the features, and a function of that sum.
+
+A metric that is one of these after a change of coordinates, as cosine is, needs only a name in `gpuclust.inputs`.
+A new kind of sum needs:
+
+1. a member of `Core`, here;
+2. a subclass of `Direct` with its `term`, and a line in `_LOOPS`, in `numpy/pairwise/direct.py`;
+3. in `kernels/core/`, a member of `Core` and a branch of the reference sum (metric.cuh), and a branch of
+   `add_features` (direct.cuh).
+
+The loops' error bounds take each term to be non-negative, and right to three roundings.
+"""
 
 from __future__ import annotations
 

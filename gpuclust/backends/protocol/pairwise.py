@@ -40,4 +40,4 @@ class Pairwise(Protocol):
         """
 
     def nearest_cluster_distances(self, x: Array, y: Array, starts: Array, metric: Metric, dtype: DTypeLike) -> Array:
-        """Return each row's least mean distance to a cluster of `y`, whose dtype is that of `x`. The rest is alike."""
+        """Return each row's least mean distance to a cluster of `y`, as above. `x` and `y` have the same dtype."""

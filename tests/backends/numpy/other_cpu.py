@@ -9,16 +9,16 @@ other CPU's instructions. Processes that a test starts have this CPU's own width
 import os
 from unittest import mock
 
-from numba.core import codegen
+import numba
 
-from gpuclust.backends.numpy.runtime.caching import Cache
+from gpuclust.backends.numpy.runtime.numba_internals import Cache
 from tests.backends.numpy.cpus import CPUS
 
 features, register_bytes = CPUS[os.environ["OTHER_CPU"]]
 own_key = Cache._index_key
 Cache._index_key = lambda *arguments: (*own_key(*arguments), features)  # Each width has its own machine code.
 
-with mock.patch.object(codegen, "get_host_cpu_features", return_value=features):
+with mock.patch.object(numba.config, "CPU_FEATURES", features):
     from gpuclust.backends.numpy.simd import vector
 
 assert register_bytes == vector.REGISTER_BYTES

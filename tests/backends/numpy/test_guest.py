@@ -16,9 +16,7 @@ from threadpoolctl import ThreadpoolController, threadpool_info, threadpool_limi
 import gpuclust
 from gpuclust.backends import blas
 from gpuclust.backends.numpy.runtime import jit, memory
-from gpuclust.backends.numpy.runtime.parallel import (
-    parallel_map,
-)
+from gpuclust.backends.numpy.runtime.parallel import parallel_map
 from gpuclust.backends.numpy.runtime.pool import n_threads
 from tests.samples import sample
 

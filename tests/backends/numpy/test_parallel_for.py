@@ -11,12 +11,7 @@ import numpy as np
 import pytest
 
 from gpuclust.backends.numpy.runtime import pool
-from gpuclust.backends.numpy.runtime.parallel import (
-    parallel_for,
-    parallel_kernel,
-    parallel_map,
-    workers_for,
-)
+from gpuclust.backends.numpy.runtime.parallel import parallel_for, parallel_kernel, parallel_map, workers_for
 from gpuclust.backends.numpy.simd.atomics import add_to
 
 
@@ -25,13 +20,16 @@ def visit(part, visits, takers, sizes, occupants, clashes):
     add_to(clashes, 0, add_to(occupants, part.worker, 1))
     for i in range(part.start, part.stop):
         add_to(visits, i, 1)
-        takers[i], sizes[i] = part.worker, (part.stop - part.start) * (i == part.start)
+        takers[i] = part.worker
+        sizes[i] = part.stop - part.start if i == part.start else 0
     add_to(occupants, part.worker, -1)
 
 
 def survey(n, work, **options):
     workers = workers_for(n * work)
-    (visits, takers, sizes), occupants, clashes = np.zeros((3, n), int), np.zeros(workers, int), np.zeros(1, int)
+    visits, takers, sizes = np.zeros((3, n), int)
+    occupants = np.zeros(workers, int)
+    clashes = np.zeros(1, int)
     parallel_for(visit, n, work, visits, takers, sizes, occupants, clashes, workers=workers, **options)
     assert (visits == 1).all()
     assert takers.max() < workers
@@ -49,9 +47,30 @@ def random_surveys(seed):
 
 
 @pytest.mark.parametrize("cores", ["1", "2", "5"])
-def test_each_item_is_visited_once_and_no_seat_is_shared(cores, monkeypatch):
+def test_each_item_is_visited_once_and_no_two_threads_share_a_worker_number(cores, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", cores)
     random_surveys(0)
+
+
+def test_kernels_of_one_signature_keep_their_own_code_in_the_cache(tmp_path):
+    """Each is compiled first in a process of its own, where Numba gives it the same serial number."""
+    body = "@parallel_kernel\ndef {}(part, out):\n    for i in range(part.start, part.stop): out[i] = {}\n"
+    source = "from gpuclust.backends.numpy.runtime.parallel import parallel_for, parallel_kernel\n"
+    (tmp_path / "twins.py").write_text(source + body.format("ones", 1) + body.format("twos", 2))
+    script = """if True:
+        import sys, numpy as np, twins
+        for name in sys.argv[1:]:
+            kernel, out = getattr(twins, name), np.zeros(1000, int)
+            twins.parallel_for(kernel, len(out), 1e5, out)
+            print(out.sum(), len(kernel.stats.cache_hits))"""
+    variables = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(Path(__file__).parents[3])]), "OMP_NUM_THREADS": "2"}
+
+    def run(*names):
+        command = [sys.executable, "-c", script, *names]
+        return subprocess.check_output(command, env=os.environ | variables, text=True).splitlines()
+
+    assert run("ones") + run("twos") == ["1000 0", "2000 0"]
+    assert run("ones", "twos", "ones") == ["1000 1", "2000 1", "1000 1"]
 
 
 def test_callers_on_several_threads_and_inside_tasks(monkeypatch):

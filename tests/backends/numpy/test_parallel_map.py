@@ -12,10 +12,7 @@ import pytest
 
 from gpuclust import KMeans
 from gpuclust.backends.numpy.runtime import pool
-from gpuclust.backends.numpy.runtime.parallel import (
-    parallel_map,
-    split,
-)
+from gpuclust.backends.numpy.runtime.parallel import parallel_map, split
 from tests.samples import sample
 
 
@@ -24,14 +21,14 @@ def fit(seed=0):
 
 
 @pytest.mark.parametrize("cores", ["1", "3", "16"])
-def test_pieces_cover_the_range_once(cores, monkeypatch):
+def test_ranges_cover_the_range_once(cores, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", cores)
     rng = np.random.default_rng(0)
     for _ in range(200):
         n, most, multiple = rng.integers(1, 10**5), rng.integers(100, 10**5), rng.choice([1, 16])
-        pieces = split(int(n), 10 ** rng.uniform(0, 7), most, multiple)
-        assert [piece.start for piece in pieces] + [n] == [0] + [piece.stop for piece in pieces]
-        assert all(piece.start % multiple == 0 < piece.stop - piece.start <= most + 2 * multiple for piece in pieces)
+        ranges = split(int(n), 10 ** rng.uniform(0, 7), most, multiple)
+        assert [block.start for block in ranges] + [n] == [0] + [block.stop for block in ranges]
+        assert all(block.start % multiple == 0 < block.stop - block.start <= most + 2 * multiple for block in ranges)
 
 
 def test_results_keep_their_order_and_errors_come_through(monkeypatch):

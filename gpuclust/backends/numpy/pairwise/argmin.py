@@ -8,104 +8,115 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.blocks import blocks
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.pairwise.direct import direct, pair_work, precise, precise_error, real_of, reference
 from gpuclust.backends.numpy.pairwise.dot_filter import Operands
 from gpuclust.backends.numpy.pairwise.tiles import indices, new_panels, sweep
 from gpuclust.backends.numpy.runtime.jit import as_index, compiled, inline, kernel, routine
-from gpuclust.backends.numpy.runtime.parallel import (
-    Range,
-    parallel_for,
-    parallel_kernel,
-    parallel_map,
-    workers_for,
-)
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, parallel_map, workers_for
 from gpuclust.backends.numpy.runtime.pool import n_threads
-from gpuclust.backends.numpy.simd.vector import VECTOR_BYTES, Vector, bits, fill, item, lanes, lowest, store, where
+from gpuclust.backends.numpy.simd.vector import MOST_LANES, Vector, bits, fill, item, lanes, lowest, store, where
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Core, Metric
 
-_DEFERRED = -1
-_SLAB = 8192
-_MOST_ROWS = 2**13  # In one search of `nearest`.
-_LANES = VECTOR_BYTES // 4
+_DEFERRED = -1  # In place of a label: the filter left too many candidates, so the direct loop must search the row.
+_MOST_OTHERS = 8192  # In one search, which keeps a vector for each.
+_MOST_FLOAT_LABELS = 2**24  # Labels are held in float32 lanes, which count no higher.
 
 
 class Searcher(NamedTuple):
-    """Space for searches, with a row of each array for each worker."""
+    """Results and scratch space for searches. Each array but the last has a row for each worker."""
 
     labels: Array  # For each row searched: its nearest,
     above: Array  # a bound above the sum to that one,
     below: Array  # and a bound below the sums to the others.
     panels: Array  # Each is followed by a vector for each row of `y`.
     exact_panels: Array  # The same, for `loop.exact()`.
-    everyone: Array
+    everyone: Array  # The numbers of the rows of `y`.
 
     @classmethod
     def for_loop(cls, loop: Any, n: int, workers: int) -> Searcher:
         """Make room for `n` rows at each worker, in loops of the same shape as `loop`."""
-        m, exact, shape = len(loop.y), loop.exact(), (workers, n + 2 * _LANES)  # Whole vectors are written.
+        m = len(loop.y)
+        exact = loop.exact()
+        shape = workers, n + 2 * MOST_LANES  # Whole vectors are written.
         panels = new_panels(loop, workers, extra=m)
-        found = np.empty(shape, np.int32), np.empty(shape, real_of(exact.x)), np.empty(shape, real_of(exact.x))
         return cls(
-            *found, panels, panels if exact is loop else new_panels(exact, workers, extra=m), indices(slice(0, m))
+            labels=np.empty(shape, np.int32),
+            above=np.empty(shape, real_of(exact.x)),
+            below=np.empty(shape, real_of(exact.x)),
+            panels=panels,
+            exact_panels=panels if exact is loop else new_panels(exact, workers, extra=m),
+            everyone=indices(slice(0, m)),
         )
 
 
 def filter_pays(x: Array, m: int) -> bool:
-    """Tell whether rows like these are worth rewriting for a product loop, to meet `m` others each."""
-    return x.shape[1] * real_of(x).itemsize >= 56 and m >= 48
+    """Tell whether rows like these are worth rewriting for a dot-product loop, against `m` others each."""
+    return x.shape[1] * real_of(x).itemsize >= tuning.FILTER_LEAST_ROW_BYTES and m >= tuning.FILTER_LEAST_OTHERS
 
 
 def argmin(x: Array, y: Array, metric: Metric) -> Array:
-    if len(y) <= _SLAB:
-        return _nearest_in_slab(x, y, metric)
-    # A search keeps a vector for each of the others, so many are met a slab at a time.
-    labels, sums, slabs = np.empty(len(x), np.int32), np.full(len(x), math.inf), blocks(len(y), _SLAB)
-    source = direct(x, y, metric)
-    for wave in blocks(len(slabs), n_threads() if len(x) < 1024 else 1):
-        found = parallel_map(lambda slab: _nearest_in_slab(source.x, source.y[slab], metric) + slab.start, slabs[wave])
-        for winners in found:
-            _keep_nearer(source, winners, labels, sums)
+    if len(y) <= _MOST_OTHERS:
+        return _argmin_in_block(x, y, metric)
+    loop = direct(x, y, metric)
+    labels = np.empty(len(x), np.int32)
+    sums = np.full(len(x), math.inf)
+
+    def nearest_in(block: slice) -> Array:
+        return _argmin_in_block(loop.x, loop.y[block], metric) + block.start
+
+    y_blocks = blocks(len(y), _MOST_OTHERS)
+    at_once = n_threads() if len(x) < tuning.ARGMIN_FEW_ROWS else 1
+    for batch in blocks(len(y_blocks), at_once):
+        for candidates in parallel_map(nearest_in, y_blocks[batch]):
+            _keep_nearer(loop, candidates, labels, sums)
     return labels
 
 
 @kernel
-def _keep_nearer(loop: Any, winners: Array, labels: Array, sums: Array) -> None:
+def _keep_nearer(loop: Any, candidates: Array, labels: Array, sums: Array) -> None:
     for i in range(len(labels)):
-        total = reference(loop, i, winners[i])
+        total = reference(loop, i, candidates[i])
         if total < sums[i]:
-            labels[i], sums[i] = winners[i], total
+            labels[i] = candidates[i]
+            sums[i] = total
 
 
-def _nearest_in_slab(x: Array, y: Array, metric: Metric) -> Array:
-    source, labels = direct(x, y, metric), np.empty(len(x), np.int32)
-    filtered = metric.core == Core.SQUARED and filter_pays(x, len(y)) and filter_pays(x, len(x))
-    operands = Operands.for_decisions(y) if filtered else None
-    y_operand = operands.write(y) if operands else None
-    work, searchers = (pair_work(source) + 4) * (len(y) + 16), {}
-    workers, most = workers_for(len(x) * work), min(len(x), _MOST_ROWS)
-    # Rows are rewritten for the filter a few at a time, so that they are still in cache for the search.
-    for part in blocks(len(x), workers * max(256, 2**20 // x.shape[1]) if operands else max(1, len(x))):
-        loop: Any = direct(source.x[part], y) if operands else source
-        if operands:
-            loop = operands.loop(operands.write(loop.x), y_operand, loop)
-        if type(loop) not in searchers:
-            searchers[type(loop)] = Searcher.for_loop(loop, most, workers)
-        searcher = searchers[type(loop)]
-        parallel_for(
-            _label, len(loop.x), work, loop, searcher, labels[part], workers=workers, most=most, multiple=_LANES
-        )
+def _argmin_in_block(x: Array, y: Array, metric: Metric) -> Array:
+    source = direct(x, y, metric)
+    labels = np.empty(len(x), np.int32)
+    work_each = (pair_work(source) + 4) * (len(y) + 16)
+    workers = workers_for(len(x) * work_each)
+    most = min(len(x), tuning.ARGMIN_BLOCK_ROWS)
+    scratch: dict[type, Searcher] = {}  # By loop: rows that would overflow the filter fall back to the direct one.
+
+    def label(loop: Any, out: Array) -> None:
+        if type(loop) not in scratch:
+            scratch[type(loop)] = Searcher.for_loop(loop, most, workers)
+        arguments = loop, scratch[type(loop)], out
+        parallel_for(_label, len(out), work_each, *arguments, workers=workers, most=most, multiple=MOST_LANES)
+
+    if metric.core == Core.SQUARED and filter_pays(x, min(len(x), len(y))):
+        operands = Operands.for_decisions(y)
+        y_operand = operands.write(y)
+        height = workers * max(tuning.ARGMIN_OPERAND_LEAST_ROWS, tuning.ARGMIN_OPERAND_VALUES // x.shape[1])
+        for block in blocks(len(x), height):
+            exact = direct(source.x[block], y)
+            label(operands.loop(operands.write(exact.x), y_operand, exact), labels[block])
+    else:
+        label(source, labels)
     return labels
 
 
 @parallel_kernel
-def _label(span: Range, loop: Any, searcher: Searcher, labels: Array) -> None:
-    rows = labels[span.start : span.stop]  # They hold the rows' own numbers until the search is over.
+def _label(part: Range, loop: Any, searcher: Searcher, labels: Array) -> None:
+    rows = labels[part.start : part.stop]  # They hold the rows' own numbers until the search is over.
     for position in range(len(rows)):
-        rows[position] = span.start + position
-    search_all(loop, searcher, span.worker, rows, 0)
+        rows[position] = part.start + position
+    search_all(loop, searcher, part.worker, rows, 0)
     for position in range(len(rows)):
-        rows[position] = searcher.labels[span.worker, position]
+        rows[position] = searcher.labels[part.worker, position]
 
 
 @inline
@@ -113,84 +124,93 @@ def search_all(loop: Any, searcher: Searcher, worker: int, rows: Array, offset: 
     """Search all of `loop.y` for each of `loop.x[rows]`, and write what is found from `offset` on."""
     offset = as_index(offset)
     search(loop, searcher.panels[worker], searcher, worker, rows, searcher.everyone, offset)
-    for first in range(0, len(rows) if loop.is_filter() else 0, _LANES):
-        tile, deferred = rows[first : first + _LANES], False
-        for lane in range(len(tile)):
-            deferred |= searcher.labels[worker, offset + first + lane] == _DEFERRED
-        if deferred:
-            search(
-                loop.exact(), searcher.exact_panels[worker], searcher, worker, tile, searcher.everyone, offset + first
-            )
+    if not loop.is_filter():
+        return
+    for first in range(0, len(rows), MOST_LANES):
+        tile_rows = rows[first : first + MOST_LANES]
+        any_deferred = False
+        for lane in range(len(tile_rows)):
+            any_deferred |= searcher.labels[worker, offset + first + lane] == _DEFERRED
+        if any_deferred:
+            panel = searcher.exact_panels[worker]
+            search(loop.exact(), panel, searcher, worker, tile_rows, searcher.everyone, offset + first)
 
 
 @routine
 def search(loop: Any, panel: Array, searcher: Searcher, worker: int, rows: Array, others: Array, offset: int) -> None:
     """Search the sorted `others`. What lies past the results, up to a whole vector, is overwritten."""
-    # One recheck costs some four times as much as a pair in the direct loop, which takes the rows that need many.
-    patience = max(4, len(others) // 4) if loop.is_filter() else len(others)
+    most_rechecks = max(4, len(others) // tuning.ARGMIN_RECHECK_COST) if loop.is_filter() else len(others)
     lows = panel[0, loop.x.shape[1] :]
-    reduction = Nearest(searcher.labels[worker], searcher.above[worker], searcher.below[worker], offset, lows, patience)
-    sweep(loop, reduction, rows, others, panel, len(others))
+    labels, above, below = searcher.labels[worker], searcher.above[worker], searcher.below[worker]
+    sweep(loop, Nearest(labels, above, below, offset, lows, most_rechecks), rows, others, panel, len(others))
 
 
 @compiled
 class Nearest(NamedTuple):
+    """Keeps each row's two least lower bounds, its least upper bound, and the label of the least lower one."""
+
     labels: Array
     above: Array
     below: Array
     offset: int
     lows: Array  # Of the tile in hand, for the recheck.
-    patience: int
+    most_rechecks: int
 
     def start(self, loop: Any, rows: Array, first: int) -> Any:
-        far = fill(self.lows, math.inf)
-        return far, far, far, fill(self.lows, 0)
+        infinity = fill(self.lows, math.inf)
+        return infinity, infinity, infinity, fill(self.lows, 0)
 
     def add(self, loop: Any, state: Any, position: int, j: int, low: Vector, high: Vector) -> Any:
-        best, second, least_high, label = state
+        least_low, second_low, least_high, label = state
         store(self.lows, position * lanes(low), low)
-        return min(low, best), min(max(low, best), second), min(high, least_high), where(low < best, j, label)
+        label = where(low < least_low, j, label)
+        second_low = min(max(low, least_low), second_low)
+        return min(low, least_low), second_low, min(high, least_high), label
 
     def finish(self, loop: Any, state: Any, rows: Array, first: int, others: Array) -> None:
-        _, second, least_high, label = state
+        _, second_low, least_high, label = state
         at = self.offset + first
         store(self.labels, at, label)
         store(self.above, at, least_high * (1 + loop.rel_error) + loop.abs_error)
-        store(self.below, at, second * (1 - loop.rel_error) - loop.abs_error)
-        # Whatever has a low above this ceiling is farther than the one with the least high.
-        ceiling = least_high * (1 + 3 * loop.rel_error) + 3 * loop.abs_error
-        doubtful = bits(second <= ceiling) & ((1 << min(lanes(label), len(rows) - first)) - 1)
-        if len(loop.y) > 2**24:  # Float32 lanes cannot count that high.
-            doubtful = (1 << min(lanes(label), len(rows) - first)) - 1
+        store(self.below, at, second_low * (1 - loop.rel_error) - loop.abs_error)
+
+        # Whatever has a low above this cutoff is farther than the one with the least high.
+        cutoff = least_high * (1 + 3 * loop.rel_error) + 3 * loop.abs_error
+        live_lanes = (1 << min(lanes(label), len(rows) - first)) - 1
+        doubtful = live_lanes if len(loop.y) > _MOST_FLOAT_LABELS else live_lanes & bits(second_low <= cutoff)
         while doubtful:
             lane = lowest(doubtful)
             doubtful &= doubtful - 1
-            row = as_index(rows[first + lane])
-            found = _recheck(loop.exact(), row, others, self.lows, lane, ceiling[lane], self.patience)
-            self.labels[at + lane], self.above[at + lane] = found[0], found[1] * (1 + loop.rel_error) + loop.abs_error
-            self.below[at + lane] = found[2] * (1 - loop.rel_error) - loop.abs_error
+            i = as_index(rows[first + lane])
+            j, least, second = _recheck(loop.exact(), i, others, self.lows, lane, cutoff[lane], self.most_rechecks)
+            self.labels[at + lane] = j
+            self.above[at + lane] = least * (1 + loop.rel_error) + loop.abs_error
+            self.below[at + lane] = second * (1 - loop.rel_error) - loop.abs_error
 
 
 @routine
 def _recheck(
-    loop: Any, i: int, others: Array, lows: Array, lane: int, ceiling: float, patience: int
+    loop: Any, i: int, others: Array, lows: Array, lane: int, cutoff: float, most_rechecks: int
 ) -> tuple[int, float, float]:
     """Return the nearest among the candidates, the sum to it, and a bound below the sums to all the rest."""
-    n_candidates = 0
-    for position in range(len(others) if patience < len(others) else 0):
-        n_candidates += item(lows, position * lanes(lows) + lane) <= ceiling
-    if n_candidates > patience:
-        return _DEFERRED, 0.0, 0.0
+    if most_rechecks < len(others):
+        n_candidates = 0
+        for position in range(len(others)):
+            n_candidates += item(lows, position * lanes(lows) + lane) <= cutoff
+        if n_candidates > most_rechecks:
+            return _DEFERRED, 0.0, 0.0
 
-    label, best, second = as_index(_DEFERRED), math.inf, math.inf
+    label = as_index(_DEFERRED)
+    least = second = math.inf
     for position in range(len(others)):
-        if item(lows, position * lanes(lows) + lane) <= ceiling:
+        if item(lows, position * lanes(lows) + lane) <= cutoff:
             j = as_index(item(others, position))
             total = precise(loop, i, j)
-            wins = total < best
-            if abs(total - best) <= total * precise_error(loop) + loop.abs_error:
-                wins = reference(loop, i, j) < reference(loop, i, label)
-            second = min(second, where(wins, best, total))
-            if wins:
-                label, best = j, total
-    return label, best, min(second, ceiling)
+            is_nearer = total < least
+            if abs(total - least) <= total * precise_error(loop) + loop.abs_error:
+                is_nearer = reference(loop, i, j) < reference(loop, i, label)
+            second = min(second, where(is_nearer, least, total))
+            if is_nearer:
+                label = j
+                least = total
+    return label, least, min(second, cutoff)

@@ -1,13 +1,13 @@
-"""Ways to estimate a core's sum for a tile of pairs, each with a bound on its error.
+"""The direct loop, which serves every metric, and the reference sum that settles every decision.
 
-A loop has operands `x` and `y`, whose first `width` columns are summed, and three methods:
+A *loop* estimates a core's sum for a tile of pairs. It has operands `x` and `y`, whose first `width` columns are
+summed, and these methods:
 
-- `term(total, a, b)` takes in one column, and `merge(total, part)` joins two runs of columns;
-- `bounds(total, tile, j)` turns the total into `(low, high)`, for the rows in the tile and row `j` of `y`.
-
-The reference sum lies between `low * (1 - slack) - floor` and `high * (1 + slack) + floor`. `loop.is_filter()` tells
-whether `low` and `high` can differ. `loop.exact()` is the direct loop over the rows as they were given, which settles
-whatever is left in doubt.
+- `term(total, a, b)` takes in one column, and `merge(total, part)` joins two runs of columns.
+- `bounds(total, tile, j)` turns the total into `(low, high)`, for the rows in the tile and row `j` of `y`. The
+  reference sum lies between `low * (1 - rel_error) - abs_error` and `high * (1 + rel_error) + abs_error`.
+- `is_filter()` tells whether `low` and `high` can differ.
+- `exact()` is the direct loop over the rows as they were given, which settles whatever is left in doubt.
 """
 
 from __future__ import annotations
@@ -16,14 +16,14 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba.extending import overload
 
-from gpuclust.backends.numpy.runtime.jit import compiled, inline, routine
+from gpuclust.backends.numpy import tuning
+from gpuclust.backends.numpy.runtime.jit import by_type, compiled, frozen, inline, routine
+from gpuclust.backends.numpy.simd.lowering import VectorType
 from gpuclust.backends.numpy.simd.math import power
 from gpuclust.backends.numpy.simd.vector import (
     WIDE_LANES,
     Vector,
-    VectorType,
     fill,
     floor,
     item,
@@ -31,13 +31,16 @@ from gpuclust.backends.numpy.simd.vector import (
     load,
     load_wide,
     rotate,
+    tail_start,
     where,
 )
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import MISSING, SQEUCLIDEAN, Core, Metric
 
 RUN = 256  # Columns in one running sum. Short runs keep the rounding of float32 small at any width.
-_UNION = 2.0**-26  # Jaccard counts differences in units of 1, and the union in these.
+ROUNDOFF = {4: 2.0**-24, 8: 2.0**-53}  # By itemsize.
+UNDERFLOW = {4: 2.0**-126, 8: 2.0**-1022}
+_UNION_UNIT = 2.0**-26
 
 
 def raised(x: Vector, p: float) -> Vector:
@@ -45,12 +48,12 @@ def raised(x: Vector, p: float) -> Vector:
     return x**p
 
 
-@overload(raised, jit_options={"forceinline": True, "_nrt": False}, strict=False)
+@by_type(raised)
 def _raised(x: Any, p: Any) -> Any:
     return power if isinstance(x, VectorType) else raised
 
 
-class _Operands(NamedTuple):
+class _DirectFields(NamedTuple):
     x: Array
     y: Array
     width: int
@@ -60,16 +63,18 @@ class _Operands(NamedTuple):
 
 
 @compiled
-class Direct(_Operands):
+class Direct(_DirectFields):
     """Differences of the values as given. Subclasses supply the term, which serves vectors and the reference alike."""
 
     def merge(self, total: Vector, part: Vector) -> Vector:
         return total + part
 
     def close(self, total: Vector) -> Vector:
+        """Turn the total of all the terms into the core's sum."""
         return total
 
     def close_pair(self, total: float, i: int, j: int) -> float:
+        """Do the same for row `i` of `x` and row `j` of `y`."""
         return self.close(total)
 
     def bounds(self, total: Vector, tile: Array, j: int) -> tuple[Vector, Vector]:
@@ -114,12 +119,15 @@ class Unequal(Direct):
 
 
 class Jaccard(Direct):
+    """One total holds two counts: the differences in its whole part, and the union in units of `_UNION_UNIT`."""
+
     def term(self, total: Vector, a: Vector, b: Vector) -> Vector:
-        return total + (abs(a - b) + max(a, b) * _UNION)
+        return total + (abs(a - b) + max(a, b) * _UNION_UNIT)
 
     def close(self, total: Vector) -> Vector:
         different = floor(total)
-        return different / max((total - different) / _UNION, 1.0)
+        union = (total - different) / _UNION_UNIT
+        return different / max(union, 1.0)
 
 
 class Gower(Direct):
@@ -142,7 +150,7 @@ class Gower(Direct):
         return mean, mean
 
 
-_DIRECT: dict[Core, type[Direct]] = {
+_LOOPS: dict[Core, type[Direct]] = {
     Core.SQUARED: Squared,
     Core.ABSOLUTE: Absolute,
     Core.LARGEST: Largest,
@@ -151,9 +159,7 @@ _DIRECT: dict[Core, type[Direct]] = {
     Core.JACCARD: Jaccard,
     Core.GOWER: Gower,
 }
-_TERM_WORK = {Power: 90, Gower: 6}
-ROUNDOFF = {4: 2.0**-24, 8: 2.0**-53}  # By itemsize.
-UNDERFLOW = {4: 2.0**-126, 8: 2.0**-1022}
+_TERM_WORK = {Power: tuning.POWER_TERM_WORK, Gower: tuning.GOWER_TERM_WORK}
 
 
 def real_of(x: Array) -> np.dtype[Any]:
@@ -165,9 +171,12 @@ def direct(x: Array, y: Array, metric: Metric = SQEUCLIDEAN) -> Direct:
     """Return the direct loop for a metric."""
     if metric.core == Core.JACCARD:
         x, y = np.asarray(x, np.float64), np.asarray(y, np.float64)  # Only float64 holds both counts.
-    width, itemsize = x.shape[1], real_of(x).itemsize
-    slack = rounding(width, itemsize) if metric.core != Core.POWER else 2e-12 + metric.p * 1e-15
-    return _DIRECT[metric.core](frozen(x), frozen(y), width, slack, width * UNDERFLOW[itemsize], float(metric.p))
+    width = x.shape[1]
+    itemsize = real_of(x).itemsize
+    # A power comes from a series, and multiplies its base's error by p.
+    rel_error = 2e-12 + metric.p * 1e-15 if metric.core == Core.POWER else rounding(width, itemsize)
+    abs_error = width * UNDERFLOW[itemsize]
+    return _LOOPS[metric.core](frozen(x), frozen(y), width, rel_error, abs_error, float(metric.p))
 
 
 def pair_work(loop: Any) -> int:
@@ -185,44 +194,38 @@ def rounding(width: int, itemsize: int) -> float:
     return (min(width, RUN) + width // RUN + 16) * ROUNDOFF[itemsize] + width * ROUNDOFF[8]
 
 
-def frozen(array: Array) -> Array:
-    """Return a read-only view. Numba would otherwise compile a kernel twice, for writable and read-only input."""
-    if not array.flags.writeable:
-        return array
-    view = array.view()
-    view.setflags(write=False)
-    return view
-
-
 @routine
 def reference(loop: Any, i: int, j: int) -> float:
     """Return the reference sum for row `i` of a direct loop's `x` and row `j` of its `y`."""
     total = 0.0
     for f in range(loop.width):
-        a, b = item(loop.x, i * loop.width + f), item(loop.y, j * loop.width + f)
-        total = loop.term(total, np.float64(a), np.float64(b))
+        a = np.float64(item(loop.x, i * loop.width + f))
+        b = np.float64(item(loop.y, j * loop.width + f))
+        total = loop.term(total, a, b)
     return loop.close_pair(total, i, j)
 
 
 @inline
 def precise(loop: Any, i: int, j: int) -> float:
     """Return the same sum several times sooner, in another order: to within `precise_error`."""
-    width, total = loop.width, 0.0
-    whole = width - width % WIDE_LANES
-    if whole:
+    width = loop.width
+    tail = tail_start(width, WIDE_LANES)
+    total = 0.0
+    if tail:
         totals = fill(total, 0)
-        for f in range(0, whole, WIDE_LANES):
+        for f in range(0, tail, WIDE_LANES):
             totals = loop.term(totals, load_wide(loop.x, i * width + f), load_wide(loop.y, j * width + f))
-        if WIDE_LANES > 8:
+        if WIDE_LANES > 8:  # Merge the lanes pairwise, into the first.
             totals = loop.merge(totals, rotate(totals, 8))
         totals = loop.merge(totals, rotate(totals, 4))
         totals = loop.merge(totals, rotate(totals, 2))
         total = loop.merge(totals, rotate(totals, 1))[0]
-    for f in range(whole, width):
+    for f in range(tail, width):
         total = loop.term(total, np.float64(item(loop.x, i * width + f)), np.float64(item(loop.y, j * width + f)))
     return loop.close_pair(total, i, j)
 
 
 @routine
 def precise_error(loop: Any) -> float:
+    """Bound the relative gap between `precise` and the reference sum."""
     return 4e-12 + loop.width * 2.0**-51

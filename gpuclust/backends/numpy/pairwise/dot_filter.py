@@ -12,16 +12,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.numpy.pairwise.direct import UNDERFLOW, Direct, direct, frozen, rounding
-from gpuclust.backends.numpy.runtime.jit import compiled, inline
-from gpuclust.backends.numpy.runtime.parallel import (
-    Range,
-    parallel_for,
-    parallel_kernel,
-)
+from gpuclust.backends.numpy.pairwise.direct import UNDERFLOW, Direct, direct, rounding
+from gpuclust.backends.numpy.runtime.jit import compiled, frozen, inline
+from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel
+from gpuclust.backends.numpy.simd.lowering import MULTIPLIES_PAIRS
 from gpuclust.backends.numpy.simd.shuffle import add_integers, add_pair_products, from_integer_bits
 from gpuclust.backends.numpy.simd.vector import (
-    MULTIPLIES_PAIRS,
     WIDE_LANES,
     Vector,
     fill,
@@ -32,27 +28,30 @@ from gpuclust.backends.numpy.simd.vector import (
     load_wide,
     rint,
     store,
+    tail_start,
 )
 from gpuclust.backends.protocol import Array
 
 _LENGTH = 32767  # Quantised rows have this length, so each value fits in int16 and each dot product in int32.
 _SHRINK = 1 - 2.0**-20  # Outweighs the rounding of the float32 operations in `Quantized.bounds`.
-_LARGEST_SQUARE, _LEAST_SQUARE = 2.0**120, 2.0**-100
+_LARGEST_SQUARE = 2.0**120  # Of a row's length, in float32.
+_LEAST_SQUARE = 2.0**-100
+_ORIGIN_SAMPLE_ROWS = 127
 
 
-class _Operands(NamedTuple):
+class _FilterFields(NamedTuple):
     x: Array
     y: Array
     width: int
     rel_error: float
     abs_error: float
-    error: float
+    product_error: float
     source: Direct
 
 
 @compiled
-class Product(_Operands):
-    """Floats. The extra column is |a|², and the error is at most `error` × (|a|² + |b|²)."""
+class Product(_FilterFields):
+    """Floats. The extra column is |a|², and the error is at most `product_error` × (|a|² + |b|²)."""
 
     def term(self, total: Vector, a: Vector, b: Vector) -> Vector:
         return total + a * b
@@ -63,7 +62,7 @@ class Product(_Operands):
     def bounds(self, total: Vector, tile: Array, j: int) -> tuple[Vector, Vector]:
         squares = load(tile, self.width * lanes(tile)) + item(self.y, j * self.y.shape[1] + self.width)
         estimate = squares - 2 * total
-        return estimate - squares * self.error, estimate + squares * self.error
+        return estimate - squares * self.product_error, estimate + squares * self.product_error
 
     def is_filter(self) -> bool:
         return True
@@ -76,7 +75,7 @@ class Quantized(Product):
     """Pairs of int16, held in the bits of float32: half the memory, and twice the products an instruction.
 
     A row a is s·(q + r), with q whole and each |r_f| <= 1/2, for the step s = |a| / `_LENGTH`. So a·b is within
-    `error` = `_LENGTH` √d + d/4 of q_a·q_b, in units of s_a s_b. The extra columns are |a|², shrunk, and s √2.
+    `product_error` = `_LENGTH` √d + d/4 of q_a·q_b, in units of s_a s_b. The extra columns are |a|², shrunk, and s √2.
     """
 
     def term(self, total: Vector, a: Vector, b: Vector) -> Vector:
@@ -90,16 +89,19 @@ class Quantized(Product):
         squares = load(tile, self.width * lanes(tile)) + item(self.y, extras)
         steps = load(tile, (self.width + 1) * lanes(tile)) * item(self.y, extras + 1)
         product = from_integer_bits(total)
-        return squares - steps * (product + self.error), squares * _SHRINK**-2 - steps * (product - self.error)
+        low = squares - steps * (product + self.product_error)
+        high = squares * _SHRINK**-2 - steps * (product - self.product_error)
+        return low, high
 
 
 class Operands:
-    """Writes rows as the operands of a product loop, in `dtype`: a float type, or int16."""
+    """Writes rows as the operands of a dot-product loop, in `dtype`: a float type, or int16."""
 
     def __init__(self, around: Array, dtype: DTypeLike) -> None:
         # Any origin is right. The median of a sample keeps the rows short, even beside a far outlier.
-        sample = np.sort(around[:: max(1, len(around) // 127)], axis=0)
-        self.origin, self.dtype = sample[len(sample) // 2].astype(np.float64), np.dtype(dtype)
+        sample = np.sort(around[:: max(1, len(around) // _ORIGIN_SAMPLE_ROWS)], axis=0)
+        self.origin = sample[len(sample) // 2].astype(np.float64)
+        self.dtype = np.dtype(dtype)
 
     @classmethod
     def for_decisions(cls, around: Array) -> Operands:
@@ -112,74 +114,84 @@ class Operands:
 
     def write(self, rows: Array) -> Array | None:
         """Return the operand, or None if a row is so far from the origin that float32 would overflow."""
-        (n, d), rows = rows.shape, frozen(rows)
-        quantized = self.dtype == np.int16
-        operand = np.empty((n, (d + 1) // 2 + 2), np.float32) if quantized else np.empty((n, d + 1), self.dtype)
+        n, d = rows.shape
+        work_each = 300 + 15 * d
         overflows = np.zeros(1, bool)
-        if quantized:
-            parallel_for(_quantize, n, 300 + 15 * d, rows, self.origin, operand.view(np.int16), operand, overflows)
+        if self.dtype == np.int16:
+            operand = np.empty((n, (d + 1) // 2 + 2), np.float32)
+            parallel_for(_quantize, n, work_each, frozen(rows), self.origin, operand.view(np.int16), operand, overflows)
         else:
-            parallel_for(_center, n, 300 + 15 * d, rows, self.origin, operand, overflows)
+            operand = np.empty((n, d + 1), self.dtype)
+            parallel_for(_center, n, work_each, frozen(rows), self.origin, operand, overflows)
         return None if overflows[0] and self.dtype != np.float64 else frozen(operand)
 
     def loop(self, x: Array | None, y: Array | None, source: Direct) -> Direct | Product:
         """Return the loop over the two operands written from `source`'s rows, or `source` if either is None."""
         if x is None or y is None:
             return source
-        d, slack = source.width, rounding(0, x.itemsize) + source.width * 2.0**-52
+        d = source.width
+        rel_error = rounding(0, x.itemsize) + d * 2.0**-52
         if self.dtype == np.int16:
-            return Quantized(x, y, (d + 1) // 2, slack, 8 * _LEAST_SQUARE, 1.001 * _LENGTH * math.sqrt(d) + d, source)
+            product_error = 1.001 * _LENGTH * math.sqrt(d) + d
+            return Quantized(x, y, (d + 1) // 2, rel_error, 8 * _LEAST_SQUARE, product_error, source)
         # The products' rounding is relative to Σ|a_f b_f| <= (|a|² + |b|²) / 2. The squares were summed in float64.
-        return Product(x, y, d, slack, 4 * d * UNDERFLOW[x.itemsize], self.error(d), source)
+        return Product(x, y, d, rel_error, 4 * d * UNDERFLOW[x.itemsize], self.error(d), source)
 
     def between(self, x: Array, y: Array) -> Direct | Product:
         """Return the loop over two sets of rows."""
-        operand = self.write(x)
-        return self.loop(operand, operand if y is x else self.write(y), direct(x, y))
+        x_operand = self.write(x)
+        y_operand = x_operand if y is x else self.write(y)
+        return self.loop(x_operand, y_operand, direct(x, y))
+
+
+@parallel_kernel
+def _center(part: Range, rows: Array, origin: Array, operand: Array, overflows: Array) -> None:
+    for i in range(part.start, part.stop):
+        square = _squared_length(rows, i, origin)
+        operand[i, -1] = square
+        _write_centered(rows, i, origin, 1.0, operand)
+        if square >= _LARGEST_SQUARE:
+            overflows[0] = True
+
+
+@parallel_kernel
+def _quantize(part: Range, rows: Array, origin: Array, as_int16: Array, operand: Array, overflows: Array) -> None:
+    for i in range(part.start, part.stop):
+        square = _squared_length(rows, i, origin)
+        step = math.sqrt(max(square, _LEAST_SQUARE)) * (1 / _LENGTH)
+        as_int16[i, len(origin)] = 0  # Pads an odd width; otherwise the extra columns overwrite it.
+        _write_centered(rows, i, origin, 1 / step, as_int16)
+        operand[i, -2] = square * _SHRINK
+        operand[i, -1] = step * math.sqrt(2.0)
+        if square >= _LARGEST_SQUARE:
+            overflows[0] = True
 
 
 @inline
-def _shift(rows: Array, i: int, origin: Array, scale: float, out: Array) -> None:
-    """Write (rows[i] − origin) × scale to out[i], rounded to the nearest if `out` holds integers."""
-    d, start, whole_numbers = len(origin), i * out.shape[1], out.itemsize == 2
-    whole = d - d % WIDE_LANES
-    for f in range(0, whole, WIDE_LANES):
+def _write_centered(rows: Array, i: int, origin: Array, scale: float, out: Array) -> None:
+    """Write (rows[i] − origin) × scale to out[i], rounded to the nearest if `out` holds int16."""
+    d = len(origin)
+    rounds = out.itemsize == 2
+    start = i * out.shape[1]
+    tail = tail_start(d, WIDE_LANES)
+    for f in range(0, tail, WIDE_LANES):
         values = (load_wide(rows, i * d + f) - load(origin, f)) * scale
-        store(out, start + f, rint(values) if whole_numbers else values)
-    for f in range(whole, d):
+        store(out, start + f, rint(values) if rounds else values)
+    for f in range(tail, d):
         value = (rows[i, f] - origin[f]) * scale
-        out[i, f] = rint(value) if whole_numbers else value
+        out[i, f] = rint(value) if rounds else value
 
 
 @inline
-def _square(rows: Array, i: int, origin: Array) -> float:
-    d, totals = len(origin), fill(origin, 0)
-    whole = d - d % WIDE_LANES
-    for f in range(0, whole, WIDE_LANES):
+def _squared_length(rows: Array, i: int, origin: Array) -> float:
+    d = len(origin)
+    tail = tail_start(d, WIDE_LANES)
+    totals = fill(origin, 0)
+    for f in range(0, tail, WIDE_LANES):
         gaps = load_wide(rows, i * d + f) - load(origin, f)
         totals += gaps * gaps
     total = lane_sum(totals)
-    for f in range(whole, d):
-        total += (rows[i, f] - origin[f]) * (rows[i, f] - origin[f])
+    for f in range(tail, d):
+        gap = rows[i, f] - origin[f]
+        total += gap * gap
     return total
-
-
-@parallel_kernel
-def _center(span: Range, rows: Array, origin: Array, operand: Array, overflows: Array) -> None:
-    for i in range(span.start, span.stop):
-        operand[i, -1] = square = _square(rows, i, origin)
-        _shift(rows, i, origin, 1.0, operand)
-        if square >= _LARGEST_SQUARE:
-            overflows[0] = True
-
-
-@parallel_kernel
-def _quantize(span: Range, rows: Array, origin: Array, halves: Array, operand: Array, overflows: Array) -> None:
-    for i in range(span.start, span.stop):
-        square = _square(rows, i, origin)
-        step = math.sqrt(max(square, _LEAST_SQUARE)) * (1 / _LENGTH)
-        halves[i, len(origin)] = 0  # Pads an odd width; otherwise the extras overwrite it.
-        _shift(rows, i, origin, 1 / step, halves)
-        operand[i, -2], operand[i, -1] = square * _SHRINK, step * math.sqrt(2.0)
-        if square >= _LARGEST_SQUARE:
-            overflows[0] = True

@@ -17,7 +17,8 @@ from numba.core import event
 
 class _Deferral(event.Listener):
     def __init__(self, handler: Callable[..., Any]) -> None:
-        self.handler, self.is_pending = handler, False
+        self.handler = handler
+        self.is_pending = False
 
     def note(self, number: int, frame: Any) -> None:
         self.is_pending = True

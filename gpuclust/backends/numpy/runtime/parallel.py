@@ -25,7 +25,7 @@ from gpuclust.backends import blas
 from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.runtime import job_slot, pool
 from gpuclust.backends.numpy.runtime.jit import entry_point, inline
-from gpuclust.backends.numpy.runtime.job_slot import hand_out
+from gpuclust.backends.numpy.runtime.job_slot import lead, this_call
 from gpuclust.backends.protocol import Array
 
 Item = TypeVar("Item")
@@ -46,12 +46,15 @@ class Range(NamedTuple):
 
 
 def parallel_kernel(function: Callable[..., None]) -> Callable[..., None]:
-    """Compile `function(part: Range, *args)` for `parallel_for`."""
+    """Compile `function(part: Range, *args)` for `parallel_for`.
+
+    The range may be empty. The function must not raise: an error on a worker would be lost.
+    """
     body = inline(function)
 
     def entry(start: int, stop: int, worker: int, slot: Array, *args: Any) -> None:
         if worker == _CALLER:
-            hand_out(slot)
+            lead(slot, this_call())
         else:
             body(Range(start, stop, worker), *args)
 
@@ -82,21 +85,25 @@ def parallel_for(
     """
     work = n * work_each
     worst_each = max(work_each, worst_each)
-    workers = workers_for(work) if workers is None else max(1, min(workers, int(work / tuning.LEAST_WORK_PER_WORKER)))
+    busy_workers = int(work / tuning.LEAST_WORK_PER_WORKER)
+    workers = workers_for(work) if workers is None else max(1, min(workers, busy_workers))
     if workers == 1 and n <= most and n * worst_each < MOST_WORK:
         return kernel(0, n, 0, _NO_SLOT, *args)
 
     for_balance = min(tuning.MOST_RANGES_PER_WORKER * workers, work / tuning.LEAST_WORK_PER_RANGE)
     n_ranges = max(for_balance, n / most, n * worst_each / MOST_WORK)
-    step = -(-n // (math.ceil(n_ranges / workers) * workers * multiple)) * multiple
-    shared, claim = pool.shared_workers(), object()
+    n_ranges = math.ceil(n_ranges / workers) * workers
+    step = math.ceil(n / (n_ranges * multiple)) * multiple
+
+    shared = pool.shared_workers()
+    claim = object()
     try:
         if workers == 1 or not shared.grant(claim):  # Another of the user's threads may have the workers.
             for start in range(0, n, step):
                 kernel(start, min(n, start + step), 0, _NO_SLOT, *args)
             return None
         if work > tuning.LEAST_WORK_TO_PRELOAD:
-            kernel(0, 0, 0, _NO_SLOT, *args)
+            kernel(0, 0, 0, _NO_SLOT, *args)  # Loads the machine code before the workers wake.
         per_job = step * workers * max(1, int(MOST_WORK / (step * worst_each)))  # Ctrl-C is heard between jobs.
         for start in range(0, n, per_job):
             shared.wake(workers)
@@ -126,7 +133,8 @@ def parallel_map(task: Callable[[Item], Result], items: Sequence[Item]) -> list[
                 helpers.append(pool.executor(threads).submit(blas.under_same_limits(_work_through), waiting))
         _work_through(waiting)
     finally:
-        errors = list(filter(None, (helper.exception() for helper in helpers if not helper.cancel())))  # Waits for all.
+        # Cancel the helpers that have not begun, and wait for all the others.
+        errors = list(filter(None, (helper.exception() for helper in helpers if not helper.cancel())))
     if errors:
         del helpers  # An error holds this frame. If the frame held the error too, the arrays would await the collector.
         raise errors.pop()
@@ -156,7 +164,7 @@ def split(n: int, work_each: float, most: float = math.inf, multiple: int = 1) -
     threads = max(1, min(pool.n_threads(), int(work / tuning.LEAST_WORK_PER_TASK)))
     for_balance = min(tuning.MOST_TASKS_PER_THREAD, work / tuning.LEAST_WORK_PER_EXTRA_TASK / threads)
     tasks_each = math.ceil(max(work / MOST_WORK / threads, n / most / threads, for_balance))
-    units = -(-n // multiple)
+    units = math.ceil(n / multiple)
     n_tasks = min(units, threads * tasks_each)
     cuts = [min(n, units * i // n_tasks * multiple) for i in range(n_tasks + 1)]
     return [slice(start, stop) for start, stop in pairwise(cuts)]

@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import os
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from typing import Any
 
 import joblib
 import numpy as np
 
 from gpuclust.backends import blas
-from gpuclust.backends.numpy.runtime import job_slot
+from gpuclust.backends.numpy.runtime import job_slot, numba_internals
 
 MOST_WORKERS = 256
 _SECONDS_BETWEEN_EXIT_CHECKS = 0.2
@@ -27,14 +24,7 @@ recalled = np.zeros(1, np.int64)  # Set when the threads that watch the job slot
 def n_threads() -> int:
     """Return the cores that this process may use, or the threads that the user has asked of OpenMP or Numba."""
     asked = filter(None, (blas.threads_in("OMP_NUM_THREADS"), blas.threads_in("NUMBA_NUM_THREADS")))
-    return int(min(min(asked, default=_cores()), blas.users_limit(), _numbas_limit()))
-
-
-def _numbas_limit() -> float:
-    """Return what `numba.set_num_threads` was given. `get_num_threads` would start Numba's own threads."""
-    parallel: Any = sys.modules.get("numba.np.ufunc.parallel")
-    threads = parallel._get_num_threads() if hasattr(parallel, "_get_num_threads") else 0
-    return threads if threads and threads < parallel.NUM_THREADS else math.inf
+    return int(min(min(asked, default=_cores()), blas.users_limit(), numba_internals.thread_limit()))
 
 
 @cache
@@ -46,9 +36,9 @@ class Workers:
     """The threads that watch the job slot. Worker 0 is the caller."""
 
     def __init__(self) -> None:
-        self.slot = np.zeros(job_slot.LINE * (MOST_WORKERS + 1), np.int64)
+        self.slot = job_slot.new_slot(MOST_WORKERS)
         self.job = self.slot.data  # The same memory, which Python indexes sooner through a view.
-        self.claim: object = None  # That of the `parallel_for` which has the workers.
+        self.claim: object = None  # The token of the `parallel_for` that has the workers.
         self._awake = bytearray(MOST_WORKERS)
         self._granting = threading.Lock()
         self._watching = [threading.Lock() for _ in range(MOST_WORKERS)]

@@ -8,7 +8,8 @@ from gpuclust.backends.numpy.runtime.jit import inline
 from gpuclust.backends.numpy.simd.shuffle import exponent, power_of_two
 from gpuclust.backends.numpy.simd.vector import WIDE_LANES, Vector, fill, lanes, rint, where
 
-_LN2, _SQRT2 = math.log(2), math.sqrt(2)
+_LN2 = math.log(2)
+_SQRT2 = math.sqrt(2)
 _INVERSE_FACTORIALS = tuple(1 / math.factorial(n) for n in range(13))
 
 
@@ -18,7 +19,8 @@ def log2(x: Vector) -> Vector:
     whole = exponent(x * _SQRT2)
     fraction = x * power_of_two(-whole)  # Between 1/√2 and √2.
     s = (fraction - 1) / (fraction + 1)  # ln(fraction) = 2 (s + s³/3 + s⁵/5 + …), and s² < 0.03.
-    n_terms, series = 10 if lanes(x) == WIDE_LANES else 4, fill(x, 0)
+    n_terms = 10 if lanes(x) == WIDE_LANES else 4
+    series = fill(x, 0)
     for n in range(n_terms):
         series = series * (s * s) + 2 / _LN2 / (2 * (n_terms - n) - 1)
     return series * s + whole
@@ -29,8 +31,9 @@ def exp2(x: Vector) -> Vector:
     """For finite x up to the largest exponent. Results below the normal range are 0."""
     whole = rint(x)
     rest = (x - whole) * _LN2
-    n_terms, series = 13 if lanes(x) == WIDE_LANES else 8, fill(x, 0)
-    for n in range(n_terms):
+    n_terms = 13 if lanes(x) == WIDE_LANES else 8
+    series = fill(x, 0)
+    for n in range(n_terms):  # Taylor's series, by Horner's rule.
         series = series * rest + _INVERSE_FACTORIALS[n_terms - 1 - n]
     return series * power_of_two(whole)
 

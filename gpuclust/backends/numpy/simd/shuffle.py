@@ -6,12 +6,21 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba import types
 from numba.extending import intrinsic
 
-from gpuclust.backends.numpy.simd.vector import REGISTER_BYTES, VectorType, address, convert, shuffle
+from gpuclust.backends.numpy.simd.lowering import (
+    I16,
+    I32,
+    I64,
+    REGISTER_BYTES,
+    VectorType,
+    convert,
+    item_address,
+    shuffle,
+    vector_address,
+)
 
-_I16, _I32, _I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 # Adding this to a float64 below 2**51 rounds it to an integer, and leaves that integer in the low bits.
 _ROUNDER = 1.5 * 2.0**52
 
@@ -30,10 +39,13 @@ def row_starts(typing: Any, source: Any, rows: Any, first: Any) -> Any:
     result = types.UniTuple(types.intp, REGISTER_BYTES * 8 // source.dtype.bitwidth)
 
     def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
-        matrix, index = (context.make_array(kind)(context, builder, args[i]) for i, kind in enumerate((source, rows)))
-        last, width, starts = builder.sub(index.nitems, _I64(1)), builder.extract_value(matrix.shape, 1), []
+        matrix = context.make_array(source)(context, builder, args[0])
+        index = context.make_array(rows)(context, builder, args[1])
+        last = builder.sub(index.nitems, I64(1))
+        width = builder.extract_value(matrix.shape, 1)
+        starts = []
         for lane in range(len(result)):
-            position = builder.add(args[2], _I64(lane))
+            position = builder.add(args[2], I64(lane))
             position = builder.select(builder.icmp_signed("<", position, last), position, last)
             row = context.cast(builder, builder.load(builder.gep(index.data, [position])), rows.dtype, types.intp)
             starts.append(builder.mul(row, width))
@@ -45,17 +57,20 @@ def row_starts(typing: Any, source: Any, rows: Any, first: Any) -> Any:
 @intrinsic
 def transpose(typing: Any, source: Any, starts: Any, column: Any, target: Any, offset: Any, step: Any) -> Any:
     """Transpose 16 bytes, from `column` on, of the rows at `row_starts`. Column c goes to `offset + c * step`."""
-    side, count = 128 // source.dtype.bitwidth, len(starts)
+    side = 128 // source.dtype.bitwidth  # Items in 16 bytes.
+    count = len(starts)
 
     def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> None:
         def gathered(lanes: range) -> Any:
+            """Load 16 bytes from each of these rows, end to end."""
             if len(lanes) > 1:
                 halves = gathered(lanes[: len(lanes) // 2]), gathered(lanes[len(lanes) // 2 :])
                 return shuffle(builder, *halves, list(range(side * len(lanes))))
             start = builder.add(builder.extract_value(args[1], lanes[0]), args[2])
-            return builder.load(address(context, builder, source, args[0], start, side), align=1)
+            return builder.load(vector_address(context, builder, source, args[0], start, side), align=1)
 
         def interleaved(a: Any, b: Any, half: int) -> Any:
+            """Alternate the items of the first or second half of each 16 bytes of `a` and `b`."""
             starts = (group + half * side // 2 + i for group in range(0, count, side) for i in range(side // 2))
             return shuffle(builder, a, b, [start + other for start in starts for other in (0, count)])
 
@@ -65,8 +80,8 @@ def transpose(typing: Any, source: Any, starts: Any, column: Any, target: Any, o
             pairs = zip(registers[: side // 2], registers[side // 2 :], strict=True)
             registers = [interleaved(a, b, half) for a, b in pairs for half in (0, 1)]
         for c, register in enumerate(registers):
-            start = builder.add(args[4], builder.mul(args[5], _I64(c)))
-            builder.store(register, address(context, builder, target, args[3], start, count), align=1)
+            start = builder.add(args[4], builder.mul(args[5], I64(c)))
+            builder.store(register, vector_address(context, builder, target, args[3], start, count), align=1)
 
     return types.void(source, starts, types.intp, target, types.intp, types.intp), build
 
@@ -76,15 +91,17 @@ def add_pair_products(typing: Any, total: Any, a: Any, b: Any) -> Any:
     """Read each float32 of `a`, and the one float32 `b`, as two int16. Add their dot products to `total`'s int32."""
 
     def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
-        words, halves = ir.VectorType(_I32, a.lanes), 2 * a.lanes
+        words = ir.VectorType(I32, a.lanes)
+        halves = 2 * a.lanes
 
         def widened(value: Any) -> Any:
-            return builder.sext(builder.bitcast(value, ir.VectorType(_I16, halves)), ir.VectorType(_I32, halves))
+            return builder.sext(builder.bitcast(value, ir.VectorType(I16, halves)), ir.VectorType(I32, halves))
 
         # LLVM knows this pattern as pmaddwd, or with VNNI as vpdpwssd.
         products = builder.mul(widened(args[1]), widened(convert(context, builder, args[2], b, a)))
         even, odd = (shuffle(builder, products, products, list(range(start, halves, 2))) for start in (0, 1))
-        return builder.bitcast(builder.add(builder.bitcast(args[0], words), builder.add(even, odd)), args[0].type)
+        sums = builder.add(builder.bitcast(args[0], words), builder.add(even, odd))
+        return builder.bitcast(sums, args[0].type)
 
     return total(total, a, b), build
 
@@ -94,7 +111,8 @@ def add_integers(typing: Any, a: Any, b: Any) -> Any:
     """Add the int32 that the float32 lanes hold."""
 
     def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
-        return builder.bitcast(builder.add(*(builder.bitcast(arg, _like(arg, _I32)) for arg in args)), args[0].type)
+        first, second = (builder.bitcast(arg, _like(arg, I32)) for arg in args)
+        return builder.bitcast(builder.add(first, second), args[0].type)
 
     return a(a, b), build
 
@@ -104,7 +122,7 @@ def from_integer_bits(typing: Any, vector: Any) -> Any:
     """Return the int32 in each float32 lane as a float."""
 
     def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
-        return builder.sitofp(builder.bitcast(args[0], _like(args[0], _I32)), args[0].type)
+        return builder.sitofp(builder.bitcast(args[0], _like(args[0], I32)), args[0].type)
 
     return vector(vector), build
 
@@ -114,10 +132,11 @@ def add_rounded(typing: Any, array: Any, offset: Any, value: Any) -> Any:
     """Round a float64, or a vector of them, to integers; add them to an int64 array; and return them as floats."""
 
     def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
-        integers, rounder = _like(args[2], _I64), _like(args[2], ir.DoubleType(), _ROUNDER)
+        integers = _like(args[2], I64)
+        rounder = _like(args[2], ir.DoubleType(), _ROUNDER)
         shifted = builder.fadd(args[2], rounder)
         digits = builder.sub(builder.bitcast(shifted, integers), builder.bitcast(rounder, integers))
-        place = builder.bitcast(address(context, builder, array, args[0], args[1], 1), integers.as_pointer())
+        place = builder.bitcast(item_address(context, builder, array, args[0], args[1]), integers.as_pointer())
         builder.store(builder.add(builder.load(place, align=8), digits), place, align=8)
         return builder.fsub(shifted, rounder)
 
@@ -151,8 +170,10 @@ def power_of_two(typing: Any, vector: Any) -> Any:
     integer, mantissa, bias = _float_layout(vector)
 
     def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
-        x, least = args[0], _like(args[0], args[0].type.element, float(-bias))
+        x = args[0]
+        least = _like(x, x.type.element, float(-bias))
         x = builder.select(builder.fcmp_ordered(">", x, least), x, least)
+        # This leaves the biased exponent in the low bits, and the shift moves it to its field.
         shifted = builder.fadd(x, _like(x, x.type.element, 2.0**mantissa + bias))
         field = builder.shl(builder.bitcast(shifted, _like(x, integer)), _like(x, integer, mantissa))
         return builder.bitcast(field, x.type)
