@@ -1,3 +1,11 @@
-"""For each kind of CPU, the features that `simd` looks for, and the bytes in a register."""
+"""The kinds of CPU that `simd` tells apart."""
 
-CPUS = {"avx512": ("+avx,+avx2,+avx512bw", 64), "avx2": ("+avx,+avx2", 32), "neon": ("+neon", 16)}
+from typing import NamedTuple
+
+
+class Cpu(NamedTuple):
+    features: str
+    register_bytes: int
+
+
+CPUS = {"avx512": Cpu("+avx,+avx2,+avx512bw", 64), "avx2": Cpu("+avx,+avx2", 32), "neon": Cpu("+neon", 16)}
