@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import gpuclust
-from gpuclust.backends.cuda.pairwise import sweep
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.runtime import history
 from gpuclust.backends.cuda.runtime.launch import Device
 from gpuclust.execution.choice import Workload
@@ -40,7 +40,7 @@ def _cpu_by_default(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _small_jobs_take_the_loops_of_large_ones(monkeypatch):
-    monkeypatch.setattr(sweep, "MOST_PAIRS_FOR_DIRECT_DOUBLES", 0)
+    monkeypatch.setattr(tuning, "DIRECT_DOUBLES_MOST_PAIRS", 0)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -20,9 +20,8 @@ def _full_pass(n: int, d: int, k: int, machine: Machine) -> Contest:
 
 
 def _matrix(n: int, d: int, dtype: str, machine: Machine) -> Contest:
-    return distances.matrix(
-        machine, Data("normals", n, d, dtype).scaled(machine.scale**0.5), "euclidean", resident=True
-    )
+    data = Data("normals", n, d, dtype).scaled(machine.scale**0.5)
+    return distances.matrix(machine, data, "euclidean", resident=True)
 
 
 JOBS: dict[str, Callable[[Machine], Contest]] = {
@@ -39,7 +38,8 @@ JOBS: dict[str, Callable[[Machine], Contest]] = {
 def sweep(loop: str, shapes: list[tiles.Tile], machine: Machine) -> list[Side]:
     """Print a row for each shape, with its speed against the first."""
     with use_backend("cuda"):
-        contest, sides = JOBS[loop](machine), []
+        contest = JOBS[loop](machine)
+    sides = []
     for shape in shapes:
         with tiles.override(loop, shape), use_backend("cuda"):
             side = run_side(str(shape), contest.ours, contest, machine, ours=True)
@@ -52,11 +52,13 @@ def sweep(loop: str, shapes: list[tiles.Tile], machine: Machine) -> list[Side]:
 def main() -> int:
     parser = argparse.ArgumentParser("python -m bench.gpu.tiles", description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0)
-    machine, sides = Gpu(parser.parse_args().scale), []
+    machine = Gpu(parser.parse_args().scale)
     architecture = int(machine.backend.xp.cuda.Device().compute_capability)
     print(report.head(["Loop", "Shape (the first is in use)", "Time", "Speed"]))
-    for loop in (loop for loop in JOBS if tiles.exists(loop, architecture)):
-        sides += sweep(loop, [tiles.tile(loop, architecture), *tiles.ALTERNATIVES[loop]], machine)
+    sides = []
+    for loop in JOBS:
+        if tiles.exists(loop, architecture):
+            sides += sweep(loop, [tiles.tile(loop, architecture), *tiles.ALTERNATIVES[loop]], machine)
     return int(any(side.status == "wrong" for side in sides))  # A shape may fail by not fitting this GPU.
 
 

@@ -8,7 +8,7 @@ template <class Loop> __device__ __forceinline__ Pairs with_columns(Pairs pairs,
   pairs.y.count = count;
   if constexpr (Loop::kFilters) {
     pairs.packed_y.values += (long long)start * Loop::pitch(pairs.packed_y);
-    pairs.packed_y.notes += start;
+    pairs.packed_y.stats += start;
   }
   return pairs;
 }

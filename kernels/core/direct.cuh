@@ -7,29 +7,33 @@
 
 // With unit roundoff u, a term is off by at most 3u and a sum of d non-negative terms by (d + 2)u(1 + du), relative.
 // While du < 1/16, 1.25 (d + 8) u covers that and the rounding here. In float64 the reference errs as much again.
-// A term that underflows loses at most `floor` / d. Counts of unequal features are exact.
+// A term that underflows loses at most `abs_error` / d. Counts of unequal features are exact.
 template <class Real> struct DirectMargin {
-  Real relative, floor;
+  Real rel_error, abs_error;
 
   __device__ DirectMargin(const Pairs& pairs) {
     const Real terms = pairs.metric.core == Core::kUnequal ? 0 : Real(pairs.x.features) + 8;
-    relative = terms * Real(kIsDouble<Real> ? 2.5 * 0x1p-53 : 1.25 * 0x1p-24);
-    floor = terms * Real(kIsDouble<Real> ? 0x1p-1020 : 0x1p-124);
+    rel_error = terms * Real(kIsDouble<Real> ? 2.5 * 0x1p-53 : 1.25 * 0x1p-24);
+    abs_error = terms * Real(kIsDouble<Real> ? 0x1p-1020 : 0x1p-124);
   }
-  __device__ Real low(Real sum) const { return sum * (1 - relative) - floor; }
-  __device__ Real high(Real sum) const { return sum * (1 + relative) + floor; }
+  __device__ Real low(Real sum) const { return sum * (1 - rel_error) - abs_error; }
+  __device__ Real high(Real sum) const { return sum * (1 + rel_error) + abs_error; }
 };
 
 // `Squared` compiles the squared Euclidean core alone; otherwise the metric picks among the others at run time.
 template <class Real_, bool Squared, int Lanes, int MyRows, int MyColumns> struct Direct {
   using Real = Real_;
   using Margin = DirectMargin<Real>;
-  static constexpr bool kSquared = Squared, kFilters = false;
-  static constexpr int kThreads = 128, kBlocks = Squared && MyRows * MyColumns < 64 ? 3 : 2, kSharedBytes = 0;
+  static constexpr bool kSquared = Squared;
+  static constexpr bool kFilters = false;
+  static constexpr int kThreads = 128;
+  static constexpr int kBlocks = Squared && MyRows * MyColumns < 64 ? 3 : 2;
+  static constexpr int kSharedBytes = 0;
   static constexpr int kLanes = Lanes, kMyRows = MyRows, kMyColumns = MyColumns;
   static constexpr int kRows = kThreads / Lanes * MyRows, kColumns = Lanes * MyColumns;
-  static constexpr int kSlab = 16, kPitch = kSlab + 16 / sizeof(Real);  // Eight neighbouring lines share no bank.
-  using Line = Real[kPitch];
+  static constexpr int kStagedFeatures = 16;
+  static constexpr int kPitch = kStagedFeatures + 16 / sizeof(Real);  // Eight neighbouring rows share no bank.
+  using StagedRow = Real[kPitch];
 
   // Neighbouring lanes hold neighbouring columns, so that stores coalesce.
   __device__ static int my_row(int r) { return threadIdx.x / Lanes + r * (kThreads / Lanes); }
@@ -47,18 +51,18 @@ template <class Real_, bool Squared, int Lanes, int MyRows, int MyColumns> struc
   __device__ Real& value(int r, int c) { return sums[r][c]; }
 
   __device__ __forceinline__ void compute(int tile) {
-    __shared__ __align__(16) Line xs[kRows], ys[kColumns];
+    __shared__ __align__(16) StagedRow xs[kRows], ys[kColumns];
     const int features = pairs.x.features;
     each_pair<Direct>([&](int r, int c) { sums[r][c] = row_ones[r] = column_ones[c] = 0; });
-    for (int slab = 0; slab < features; slab += kSlab) {
+    for (int done = 0; done < features; done += kStagedFeatures) {
       __syncthreads();
-      if (!rows_staged) stage(xs, pairs.x, slab, [&](int line) { return pairs.row(first + line); });
-      stage(ys, pairs.y, slab, [&](int line) { return pairs.column(tile * kColumns, line); });
+      if (!rows_staged) stage(xs, pairs.x, done, [&](int place) { return pairs.row(first + place); });
+      stage(ys, pairs.y, done, [&](int place) { return pairs.column(tile * kColumns, place); });
       __syncthreads();
 #pragma unroll 1
-      for (int f = 0; f < min(kSlab, features - slab); f += 4) add_features(xs, ys, f);
+      for (int f = 0; f < min(kStagedFeatures, features - done); f += 4) add_features(xs, ys, f);
     }
-    rows_staged = features <= kSlab;
+    rows_staged = features <= kStagedFeatures;
     if (!Squared && pairs.metric.core == Core::kJaccard) {
       // On zeros and ones, twice the union is the two sizes plus the disagreements.
       each_pair<Direct>([&](int r, int c) {
@@ -79,12 +83,14 @@ template <class Real_, bool Squared, int Lanes, int MyRows, int MyColumns> struc
 #pragma unroll
       for (int r = 0; r < MyRows; ++r) in_row[r] = filled(pairs.x, pairs.row(first + my_row(r)), from);
 #pragma unroll
-      for (int c = 0; c < MyColumns; ++c) in_column[c] = filled(pairs.y, pairs.column(tile * kColumns, my_column(c)), from);
+      for (int c = 0; c < MyColumns; ++c)
+        in_column[c] = filled(pairs.y, pairs.column(tile * kColumns, my_column(c)), from);
       each_pair<Direct>([&](int r, int c) { shared[r][c] += __popc(in_row[r] & in_column[c]); });
     }
     each_pair<Direct>([&](int r, int c) { sums[r][c] = shared[r][c] ? sums[r][c] / shared[r][c] : 1; });
   }
 
+  // A bit for each of 32 features that the row does not miss.
   __device__ __forceinline__ static unsigned filled(const Rows& rows, int row, int from) {
     const double* values = static_cast<const double*>(rows.data) + (long long)row * rows.features + from;
     unsigned mask = 0;
@@ -93,25 +99,29 @@ template <class Real_, bool Squared, int Lanes, int MyRows, int MyColumns> struc
     return mask;
   }
 
-  template <int Lines, class Index>
-  __device__ __forceinline__ static void stage(Line (&lines)[Lines], const Rows& from, int slab, Index index) {
-    constexpr int kStep = kThreads / 4, kLoads = (Lines - 1) / kStep + 1;
-    const int line = threadIdx.x / 4, f = threadIdx.x % 4 * 4;
-    if (line >= Lines) return;
+  // Copies the features from `done` on of row `index(place)` to each place. Four threads take one row, a quad each.
+  template <int Count, class Index>
+  __device__ __forceinline__ static void stage(StagedRow (&to)[Count], const Rows& from, int done, Index index) {
+    constexpr int kStep = kThreads / 4;
+    constexpr int kLoads = (Count - 1) / kStep + 1;
+    const int place = threadIdx.x / 4;
+    const int f = threadIdx.x % 4 * 4;
+    if (place >= Count) return;
     int sources[kLoads];
     Quad<Real> loaded[kLoads] = {};
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) sources[i] = index(line + i * kStep);
+    for (int i = 0; i < kLoads; ++i) sources[i] = index(place + i * kStep);
     from.visit<Real>([&](auto rows) {
 #pragma unroll
-      for (int i = 0; i < kLoads; ++i) loaded[i] = rows.quad(sources[i], slab + f);
+      for (int i = 0; i < kLoads; ++i) loaded[i] = rows.quad(sources[i], done + f);
     });
 #pragma unroll
-    for (int i = 0; i < kLoads; ++i) *reinterpret_cast<Quad<Real>*>(&lines[line + i * kStep][f]) = loaded[i];
+    for (int i = 0; i < kLoads; ++i) *reinterpret_cast<Quad<Real>*>(&to[place + i * kStep][f]) = loaded[i];
   }
 
-  __device__ __forceinline__ void add_features(const Line* xs, const Line* ys, int f) {
-    const auto quad = [f](const Line& line) { return *reinterpret_cast<const Quad<Real>*>(&line[f]); };
+  // Adds four features' terms to every sum. Each core has a branch here.
+  __device__ __forceinline__ void add_features(const StagedRow* xs, const StagedRow* ys, int f) {
+    const auto quad = [f](const StagedRow& row) { return *reinterpret_cast<const Quad<Real>*>(&row[f]); };
     Quad<Real> a[MyRows];
 #pragma unroll
     for (int r = 0; r < MyRows; ++r) a[r] = quad(xs[my_row(r)]);
@@ -137,9 +147,10 @@ template <class Real_, bool Squared, int Lanes, int MyRows, int MyColumns> struc
         add_terms([&](Real sum, Real a, Real b) { return sum + power(fabs(a - b), pairs.metric.p); });
     } else if (kIsDouble<Real> && core == Core::kGower) {
       add_terms([](Real sum, Real a, Real b) { return sum + gower_term(a, b); });
-    } else {
+    } else {  // kUnequal and kJaccard.
       add_terms([](Real sum, Real a, Real b) {
-        if constexpr (kIsDouble<Real>) return sum + (a != b); else return sum + ptx::unequal(a, b);
+        if constexpr (kIsDouble<Real>) return sum + (a != b);
+        else return sum + ptx::unequal(a, b);
       });
       if (core != Core::kJaccard) return;
       const auto total = [](const Quad<Real>& q) { return q.at[0] + q.at[1] + q.at[2] + q.at[3]; };

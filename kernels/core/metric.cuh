@@ -28,25 +28,29 @@ __device__ __forceinline__ double distance(double sum, const Metric& metric) {
 // The square root of a finite value, to 2^-21 relative at worst and exact on squares of small integers. Unlike sqrtf
 // it has no branch for odd cases, so it unrolls well.
 __device__ __forceinline__ float root(float value) {
-  const float inverse = rsqrtf(max(value, 0x1p-126f)), rough = value * inverse;
-  return fmaf(fmaf(-rough, rough, value), 0.5f * inverse, rough);
+  const float inverse = rsqrtf(max(value, 0x1p-126f));
+  const float rough = value * inverse;
+  return fmaf(fmaf(-rough, rough, value), 0.5f * inverse, rough);  // One step of Newton's method.
 }
 
 // The same for float64, to a unit in the last place for a normal value.
 __device__ __forceinline__ double root(double value) {
   const double seed = ptx::rough_rsqrt(max(value, 0x1p-1022));
-  const double inverse = fma(fma(-value * seed, seed, 1.0), 0.5 * seed, seed), rough = value * inverse;
+  const double inverse = fma(fma(-value * seed, seed, 1.0), 0.5 * seed, seed);
+  const double rough = value * inverse;
   return fma(fma(-rough, rough, value), 0.5 * inverse, rough);
 }
 
-// Turns a loop's estimate into a distance. A `Plain` loop meets two finishes only: every float loop, and the filter.
+// Turns a loop's estimate into a distance. `Plain` promises kSqrt or kDivide: every float loop and the filter do.
 template <class Real, bool Plain = !kIsDouble<Real>> struct Finisher {
   const Metric& metric;
   // One of these weights is zero, which picks between the two with no branch.
-  Real root_share = metric.finish == Finish::kSqrt, sum_share = root_share ? 0 : Real(1 / metric.p);
+  Real root_weight = metric.finish == Finish::kSqrt;
+  Real sum_weight = root_weight ? 0 : Real(1 / metric.p);
 
   __device__ __forceinline__ Real operator()(Real sum) const {
-    if constexpr (Plain) return fma(root(sum), root_share, sum * sum_share); else return distance(sum, metric);
+    if constexpr (Plain) return fma(root(sum), root_weight, sum * sum_weight);
+    else return distance(sum, metric);
   }
 };
 
@@ -61,7 +65,8 @@ __device__ __forceinline__ double plus_squares(double sum, const Quad<double>& a
 __device__ __forceinline__ double squared_reference(const Rows& x, int row, const Rows& y, int column) {
   double sum = 0;
   if (x.bytes == 4 && y.bytes == 4 && x.aligned && y.aligned) {  // The usual case has no branch between its loads.
-    const auto xs = x.typed<double, float, true>(), ys = y.typed<double, float, true>();
+    const auto xs = x.typed<double, float, true>();
+    const auto ys = y.typed<double, float, true>();
 #pragma unroll 4
     for (int f = 0; f < x.features; f += 4) sum = plus_squares(sum, xs.quad(row, f), ys.quad(column, f));
   } else {
@@ -71,22 +76,34 @@ __device__ __forceinline__ double squared_reference(const Rows& x, int row, cons
   return sum;
 }
 
-__device__ __forceinline__ double gower_term(double a, double b) { return max(a, b) < kMissing ? min(fabs(a - b), 1.0) : 0; }
+__device__ __forceinline__ double gower_term(double a, double b) {
+  return max(a, b) < kMissing ? min(fabs(a - b), 1.0) : 0;
+}
 
 // The reference sum of any core. `Squared` promises the core at compile time.
 template <bool Squared = false>
 __device__ __forceinline__ double reference(const Rows& x, int row, const Rows& y, int column, const Metric& metric) {
   if (Squared || metric.core == Core::kSquared) return squared_reference(x, row, y, column);
-  double sum = 0, either = 0;
+  double sum = 0;
+  double count = 0;  // Gower's and Jaccard's denominator.
 #pragma unroll 1
   for (int f = 0; f < x.features; ++f) {
-    const double a = x.value(row, f), b = y.value(column, f), gap = fabs(a - b);
-    if (metric.core == Core::kAbsolute) sum += gap;
-    else if (metric.core == Core::kLargest) sum = max(sum, gap);
-    else if (metric.core == Core::kPower) sum = __dadd_rn(sum, power(gap, metric.p));
-    else if (metric.core == Core::kGower) sum += gower_term(a, b), either += max(a, b) < kMissing;
-    else sum += a != b, either += a != 0 || b != 0;
+    const double a = x.value(row, f), b = y.value(column, f);
+    const double gap = fabs(a - b);
+    if (metric.core == Core::kAbsolute) {
+      sum += gap;
+    } else if (metric.core == Core::kLargest) {
+      sum = max(sum, gap);
+    } else if (metric.core == Core::kPower) {
+      sum = __dadd_rn(sum, power(gap, metric.p));
+    } else if (metric.core == Core::kGower) {
+      sum += gower_term(a, b);
+      count += max(a, b) < kMissing;
+    } else {  // kUnequal and kJaccard.
+      sum += a != b;
+      count += a != 0 || b != 0;
+    }
   }
-  if (metric.core == Core::kGower) return either > 0 ? sum / either : 1;
-  return metric.core == Core::kJaccard && either > 0 ? sum / either : sum;
+  if (metric.core == Core::kGower) return count > 0 ? sum / count : 1;
+  return metric.core == Core::kJaccard && count > 0 ? sum / count : sum;
 }

@@ -6,10 +6,15 @@
 template <class Real_, int Features, int MyRows> struct Narrow {
   using Real = Real_;
   using Margin = DirectMargin<Real>;
-  static constexpr bool kSquared = true, kFilters = false;
-  static constexpr int kThreads = 128, kBlocks = Features <= 4 ? 6 : 3, kSharedBytes = 0;
-  static constexpr int kLanes = 1, kMyRows = MyRows, kMyColumns = 4, kRows = kThreads * MyRows, kColumns = 4;
-  static constexpr int kQuads = Features / 4, kStagedTiles = kThreads / kColumns;
+  static constexpr bool kSquared = true;
+  static constexpr bool kFilters = false;
+  static constexpr int kThreads = 128;
+  static constexpr int kBlocks = Features <= 4 ? 6 : 3;
+  static constexpr int kSharedBytes = 0;
+  static constexpr int kLanes = 1, kMyRows = MyRows, kMyColumns = 4;
+  static constexpr int kRows = kThreads * MyRows, kColumns = 4;
+  static constexpr int kQuads = Features / 4;
+  static constexpr int kStagedTiles = kThreads / kColumns;  // Each thread stages one column.
 
   __device__ static int my_row(int r) { return threadIdx.x + r * kThreads; }
   __device__ static int my_column(int c) { return c; }
@@ -36,7 +41,8 @@ template <class Real_, int Features, int MyRows> struct Narrow {
 
   __device__ __forceinline__ void compute(int tile) {
     __shared__ Quad<Real> staged[kQuads][kThreads];
-    const int features = pairs.x.features, offset = (tile - first_tile) % kStagedTiles * kColumns;
+    const int features = pairs.x.features;
+    const int offset = (tile - first_tile) % kStagedTiles * kColumns;
     if (offset == 0) {
       __syncthreads();
       const int column = pairs.column(tile * kColumns, threadIdx.x);

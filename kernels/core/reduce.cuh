@@ -7,6 +7,8 @@
 //   Real, Margin                    the type of its estimates, and of the bound on their error
 //   kRows x kColumns                the block's tile, and kMyRows x kMyColumns, the thread's part of it
 //   kLanes                          how many neighbouring lanes share each row
+//   kThreads, kBlocks, kSharedBytes its launch bounds, and the dynamic shared memory that it takes
+//   kSquared, kFilters              whether it serves only `Core::kSquared`, and whether it reads the packed copies
 //   my_row(r), my_column(c)         the place in the tile of the thread's r-th row and c-th column, in rising order
 //   margin(pairs, row)              a Margin: if s is a pair's estimate or its reference sum, then the other one lies
 //                                   in [margin.low(s), margin.high(s)]. Both ends rise with s.
@@ -19,11 +21,13 @@
 // Rows as dot_filter.cuh reads them, written by pack.cu. Mirrors `Packed` in arguments.py.
 struct Packed {
   const char* values;
-  const uint4* notes;  // One for each row, as precisions.cuh defines it.
-  const float* reach;  // Of halves: the largest squared norm.
-  int width;           // Features, padded with zeros to a multiple of 32.
+  const uint4* stats;     // One for each row, as precisions.cuh defines it.
+  const float* max_norm;  // Of halves: the largest squared norm.
+  int width;              // Features, padded with zeros to a multiple of 32.
 
-  template <class Note> __device__ Note note(int row) const { return reinterpret_cast<const Note*>(notes)[row]; }
+  template <class Stats> __device__ Stats stats_of(int row) const {
+    return reinterpret_cast<const Stats*>(stats)[row];
+  }
 };
 
 // Which pairs a launch covers: some rows of x, against every row of y (the *columns*). Mirrors `Pairs` in arguments.py.
@@ -93,9 +97,12 @@ template <class Loop, class Visit> __device__ __forceinline__ void each_live_pai
   }
 }
 
+// This block's share of the column tiles, for the rows from position `first`.
 template <class Loop> __device__ __forceinline__ Span column_tiles(const Pairs& pairs, unsigned first) {
-  const int tiles = (pairs.y.count - 1) / Loop::kColumns + 1, share = (tiles - 1) / gridDim.y + 1;
-  const int begin = blockIdx.y * share, diagonal = pairs.upper ? first / Loop::kColumns : 0;
+  const int tiles = (pairs.y.count - 1) / Loop::kColumns + 1;
+  const int share = (tiles - 1) / gridDim.y + 1;
+  const int begin = blockIdx.y * share;
+  const int diagonal = pairs.upper ? first / Loop::kColumns : 0;
   return {max(begin, diagonal), min(begin + share, tiles)};
 }
 
@@ -110,21 +117,22 @@ template <class T, int N> __device__ __forceinline__ T pick(const T (&values)[N]
 // One thread's doubted pairs. A reference sum holds up the whole warp, so doubts wait here until some lane has no
 // more room or the sweep ends, and then all lanes work through theirs side by side.
 template <class Loop> struct Doubts {
-  static constexpr int N = Loop::kMyRows, kRoom = 8;
+  static constexpr int N = Loop::kMyRows;
+  static constexpr int kRoom = 8;
   int waiting = 0;
 
   // Bit c of `fresh[r]` marks a pair of the tile just added. The whole warp must call this.
   template <class Settle>
   __device__ __forceinline__ void take(unsigned (&fresh)[N], int tile_start, bool last, Settle settle) {
     __shared__ int columns[kRoom][Loop::kThreads];
-    __shared__ unsigned char slots[kRoom][Loop::kThreads];
+    __shared__ unsigned char my_rows[kRoom][Loop::kThreads];
     for (bool overflow = true; overflow;) {
       unsigned left = 0;
 #pragma unroll
       for (int r = 0; r < N; ++r) {
 #pragma unroll 1
         for (; fresh[r] && waiting < kRoom; fresh[r] &= fresh[r] - 1, ++waiting) {
-          slots[waiting][threadIdx.x] = r;
+          my_rows[waiting][threadIdx.x] = r;
           columns[waiting][threadIdx.x] = tile_start + Loop::my_column(__ffs(fresh[r]) - 1);
         }
         left |= fresh[r];
@@ -132,7 +140,7 @@ template <class Loop> struct Doubts {
       overflow = __any_sync(kWholeWarp, left != 0);
       if (!overflow && !last) return;
 #pragma unroll 1
-      for (; waiting > 0; --waiting) settle(slots[waiting - 1][threadIdx.x], columns[waiting - 1][threadIdx.x]);
+      for (; waiting > 0; --waiting) settle(my_rows[waiting - 1][threadIdx.x], columns[waiting - 1][threadIdx.x]);
     }
   }
 };
@@ -150,12 +158,16 @@ __device__ __forceinline__ void reduce_tile(const Pairs& pairs, unsigned first, 
   int rows[N];
   typename R::State states[N];
 #pragma unroll
-  for (int r = 0; r < N; ++r) rows[r] = pairs.row(first + Loop::my_row(r)), states[r] = reduction.start(rows[r]);
+  for (int r = 0; r < N; ++r) {
+    rows[r] = pairs.row(first + Loop::my_row(r));
+    states[r] = reduction.start(rows[r]);
+  }
 
   [[maybe_unused]] Doubts<Loop> doubts;
   for (int tile = tiles.begin; tile < tiles.end; ++tile) {
     loop.compute(tile);
-    const int tile_start = tile * Loop::kColumns, columns_left = pairs.y.count - tile_start;
+    const int tile_start = tile * Loop::kColumns;
+    const int columns_left = pairs.y.count - tile_start;
     unsigned doubted[N] = {};
     const auto add = [&](int r, int c) {
       const int column = tile_start + Loop::my_column(c);
@@ -168,7 +180,7 @@ __device__ __forceinline__ void reduce_tile(const Pairs& pairs, unsigned first, 
         reduction.add_group(states[r], column, estimates);
       }
     };
-    if constexpr (R::kPrunes && Loop::kFilters) {
+    if constexpr (R::kPrunes && Loop::kFilters) {  // Skip a row if even its least estimate is too far.
 #pragma unroll
       for (int r = 0; r < N; ++r) {
         Real least = loop.value(r, 0);
@@ -179,17 +191,20 @@ __device__ __forceinline__ void reduce_tile(const Pairs& pairs, unsigned first, 
         for (int c = 0; c < Loop::kMyColumns; ++c)
           if (Loop::my_column(c) < columns_left) add(r, c);
       }
-    } else if constexpr (R::kPure) {
-      unsigned live = ~0u;
+    } else if constexpr (R::kPure) {  // Add every pair, with infinity for the columns past the end.
+      unsigned live = ~0u;  // A bit for each of this thread's columns.
       if (columns_left < Loop::kColumns) {
 #pragma unroll
         for (int c = 0; c < Loop::kMyColumns; ++c) live &= Loop::my_column(c) < columns_left ? ~0u : ~(1u << c);
-        each_pair<Loop>([&](int r, int c) { loop.value(r, c) = live >> c & 1 ? loop.value(r, c) : infinity<Real>(); });
+        each_pair<Loop>([&](int r, int c) {
+          const bool is_live = (live >> c) & 1;
+          loop.value(r, c) = is_live ? loop.value(r, c) : infinity<Real>();
+        });
       }
       each_pair<Loop>(add);
 #pragma unroll
       for (int r = 0; r < N; ++r) doubted[r] &= Loop::my_row(r) < rows_left ? live : 0;
-    } else if (rows_left >= Loop::kRows) {
+    } else if (rows_left >= Loop::kRows) {  // A full tile of rows needs no guard on them.
       each_live_pair<Loop>(columns_left, add);
     } else {
       each_live_pair<Loop>(columns_left, [&](int r, int c) {
@@ -207,6 +222,7 @@ __device__ __forceinline__ void reduce_tile(const Pairs& pairs, unsigned first, 
     }
   }
 
+  // Merge what the lanes of each row know.
   decltype(reduction.conclude(states[0])) results[N];
 #pragma unroll
   for (int r = 0; r < N; ++r) {
@@ -239,5 +255,6 @@ template <class Real, class T> __device__ __forceinline__ Real rounded_up(T valu
 }
 
 template <class Real, class T> __device__ __forceinline__ Real rounded_down(T value) {
-  if constexpr (kIsDouble<Real> || !kIsDouble<T>) return value; else return __double2float_rd(value);
+  if constexpr (kIsDouble<Real> || !kIsDouble<T>) return value;
+  else return __double2float_rd(value);
 }

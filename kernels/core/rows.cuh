@@ -17,7 +17,8 @@ template <class T> struct alignas(sizeof(T) == 2 ? 8 : 16) Quad {
 template <class Real> __device__ __forceinline__ Real as_real(double value) { return Real(value); }
 template <class Real> __device__ __forceinline__ Real as_real(unsigned short half) { return ptx::from_half(half); }
 template <class Real> __device__ __forceinline__ Real as_real(float value) {
-  if constexpr (kIsDouble<Real>) return ptx::widen(value); else return value;
+  if constexpr (kIsDouble<Real>) return ptx::widen(value);
+  else return value;
 }
 
 template <class Real, class Stored, bool Aligned> struct TypedRows {
@@ -75,7 +76,8 @@ struct Rows {
   }
 
   template <class Real, class Stored, class Use> __device__ __forceinline__ void visit_as(Use use) const {
-    if (aligned) use(typed<Real, Stored, true>()); else use(typed<Real, Stored, false>());
+    if (aligned) use(typed<Real, Stored, true>());
+    else use(typed<Real, Stored, false>());
   }
 };
 

@@ -1,4 +1,4 @@
-// Small pieces of cooperation between threads.
+// Sums, maxima and exchanges across a warp or a block.
 #pragma once
 
 constexpr unsigned kWholeWarp = ~0u;

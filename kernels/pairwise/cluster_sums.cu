@@ -13,16 +13,18 @@ template <class Loop> struct ClusterSum : Reduction {
   static constexpr bool kDoubts = Loop::kFilters;
   static constexpr Real kTolerance = kIsDouble<Real> ? 6e-10 : 6e-5;
   struct State {
-    Real sum, trusted;
+    Real sum;
+    Real trusted;  // Estimates from here up are accurate enough.
   };
   const Pairs& pairs;
   Span cluster;
-  bool opens, closes;  // Whether this is the cluster's first run, and its last.
+  bool is_first_run, is_last_run;  // Of the cluster.
   double *totals, *own, *nearest;
   Finisher<Real, Loop::kFilters || !kIsDouble<Real>> finisher = {pairs.metric};
 
   __device__ State start(int row) const {
-    if constexpr (Loop::kFilters) return {0, Loop::margin(pairs, row).trusted_from(kTolerance)}; else return {0, 0};
+    if constexpr (Loop::kFilters) return {0, Loop::margin(pairs, row).trusted_from(kTolerance)};
+    else return {0, 0};
   }
 
   __device__ __forceinline__ bool add(State& state, int row, int column, Real sum) const {
@@ -36,8 +38,9 @@ template <class Loop> struct ClusterSum : Reduction {
   __device__ void merge(State& state, const State& other) const { state.sum += other.sum; }
 
   __device__ void finish(const State& state, int row, int place) const {
-    const double total = totals[place] = state.sum + (opens ? 0 : totals[place]);
-    if (!closes) return;
+    const double total = state.sum + (is_first_run ? 0 : totals[place]);
+    totals[place] = total;
+    if (!is_last_run) return;
     if (own && cluster.begin <= row && row < cluster.end) {
       own[row] = total;
     } else {  // Doubles that are not negative are ordered as their bits are.
@@ -57,8 +60,9 @@ ROOMY_TILE_KERNEL cluster_distances(Pairs pairs, const int* starts, int k, doubl
       for (int start = cluster.begin, count; start < cluster.end; start += count) {
         count = min(kColumns, cluster.end - start);
         const Pairs run = with_columns<Loop>(pairs, start, count);
-        const bool opens = start == cluster.begin, closes = start + count == cluster.end;
-        reduce_tile<Loop>(run, first, ClusterSum<Loop>{{}, run, cluster, opens, closes, totals, own, nearest});
+        const bool is_first = start == cluster.begin;
+        const bool is_last = start + count == cluster.end;
+        reduce_tile<Loop>(run, first, ClusterSum<Loop>{{}, run, cluster, is_first, is_last, totals, own, nearest});
       }
     }
   });

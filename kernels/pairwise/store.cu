@@ -9,8 +9,8 @@ template <class Loop> struct Store : Reduction {
   using Real = typename Loop::Real;
   static constexpr bool kDoubts = Loop::kFilters;
   struct State {
-    void* line;  // Where column 0 would go.
-    int from;    // The first column to store.
+    void* out_row;  // Where column 0 would go.
+    int from;       // The first column to store.
     Real trusted;
   };
   const Pairs& pairs;
@@ -33,7 +33,8 @@ template <class Loop> struct Store : Reduction {
   }
 
   __device__ __forceinline__ bool add(State& state, int row, int column, Real sum) const {
-    const bool wanted = column >= state.from, trusted = !kDoubts || sum >= state.trusted;
+    const bool wanted = column >= state.from;
+    const bool trusted = !kDoubts || sum >= state.trusted;
     put(state, row, column, finisher(sum), wanted & trusted);
     return wanted & !trusted;
   }
@@ -43,9 +44,9 @@ template <class Loop> struct Store : Reduction {
   }
 
   __device__ __forceinline__ void put(const State& state, int row, int column, Real value, bool wanted) const {
-    write_real(element<Real>(state.line, doubles, column), doubles, value, wanted);
-    char* down = static_cast<char*>(element<Real>(out, doubles, row));
-    write_real(down + (long long)column * mirror_pitch, doubles, value, wanted & (mirror_pitch != 0));
+    write_real(element<Real>(state.out_row, doubles, column), doubles, value, wanted);
+    char* out_column = static_cast<char*>(element<Real>(out, doubles, row));
+    write_real(out_column + (long long)column * mirror_pitch, doubles, value, wanted & (mirror_pitch != 0));
   }
 };
 

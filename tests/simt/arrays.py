@@ -27,7 +27,8 @@ class ndarray:
     def __init__(self, data):
         if data.dtype.kind not in "biuf":
             raise TypeError(f"Unsupported dtype {data.dtype}")
-        self._data, self._allocation = data, allocation_of(data)
+        self._data = data
+        self._allocation = allocation_of(data)
         self._allocation.use(ordered=True)
 
     shape = property(lambda self: self._data.shape)
@@ -166,7 +167,7 @@ def on_device(function, elementwise=False):
             result = function(*operands, **{name: unwrap(value) for name, value in kwargs.items()})
         if args and isinstance(args[0], ndarray) and result is operands[0]:
             return args[0]
-        return wrap(np.intp(result) if type(result) is int else np.bool_(result) if type(result) is bool else result)
+        return wrap(np.asarray(result) if type(result) in (int, bool) else result)
 
     return lifted
 

@@ -92,7 +92,8 @@ class Module:
     """The kernels `names` (plain names or template expressions) of one CUDA source."""
 
     def __init__(self, code, names, options=(), checks=True, arch=90):
-        self.names, self._code = list(names), code
+        self.names = list(names)
+        self._code = code
         source = f'#include "simt.h"\n#line 1 "kernel.cu"\n{code}\n#pragma GCC visibility push(default)\n'
         for i, name in enumerate(names):
             source += f'extern "C" void body{i}(void** a) {{ simt::invoke(&{name}, a); }}\n'
@@ -114,7 +115,9 @@ class Kernel:
     """One kernel. Arguments must match its C++ parameter types exactly; a struct is one structured element."""
 
     def __init__(self, module, name):
-        self.module, self.name, self.index = module, name, module.names.index(name)
+        self.module = module
+        self.name = name
+        self.index = module.names.index(name)
         self.max_dynamic_shared_size_bytes = 48 * 1024
         described = np.zeros((64, 3), np.int32)
         module.library[f"signature{self.index}"](described.ctypes)
@@ -147,7 +150,8 @@ class Kernel:
         pointers = np.array([value.ctypes.data for value in packed], np.uintp)
         arrays = [a for a in (*reachable, *args) if isinstance(a, np.ndarray)]
         ranges = np.array([(a.ctypes.data, a.nbytes) for a in arrays], np.uintp)
-        library, offset = self.module.library, ctypes.c_size_t()
+        library = self.module.library
+        offset = ctypes.c_size_t()  # Of the faulting instruction in the library.
         error = library.simt_launch(library[f"body{self.index}"], pointers.ctypes, (ctypes.c_uint * 6)(*shape),
                                     ctypes.c_size_t(shared_mem), ranges.ctypes, len(ranges), seed,
                                     ctypes.byref(offset))  # fmt: skip

@@ -30,7 +30,9 @@ class Stream:
     """Work runs at once. A stream only remembers how far it has been waited for, and how far it waits for others."""
 
     def __init__(self, null=False, non_blocking=False):
-        self.ptr, self._non_blocking, self._finished = 0 if null else id(self), non_blocking, 0
+        self.ptr = 0 if null else id(self)
+        self._non_blocking = non_blocking
+        self._finished = 0
         self._follows = weakref.WeakKeyDictionary()
         self._copies = []  # When each unfinished one began, its host array, and the bytes that this held.
         self._downloads = []  # When each unfinished one began, its values, and where they are going.
@@ -55,7 +57,8 @@ class Stream:
                 raise StreamRace("a host array was written while a copy from it might still be running")
 
     def __enter__(self):
-        self._outer, _thread.stream = get_current_stream(), self
+        self._outer = get_current_stream()
+        _thread.stream = self
         return self
 
     def __exit__(self, *exception):
@@ -116,9 +119,11 @@ class Allocation:
         """Note a use on the current stream. The null stream and blocking streams wait for one another."""
         last, now = self.stream, get_current_stream()
         implied = Stream.null in (last, now) and not (last._non_blocking or now._non_blocking)
-        if not (ordered or last is now or implied or max(last._finished, now._follows.get(last, 0)) > self.used_at):
+        waited = max(last._finished, now._follows.get(last, 0)) > self.used_at
+        if not (ordered or last is now or implied or waited):
             raise StreamRace("an array is used on a second stream with no wait for the first")
-        self.stream, self.used_at = now, next(_clock)
+        self.stream = now
+        self.used_at = next(_clock)
 
 
 _allocations = {}
@@ -157,7 +162,9 @@ class Gpu:
     launches: list[str] = field(default_factory=list)
 
     def forget_traffic(self):
-        self.peak, self.waits, self.uploads, self.downloads, self.launches = self.used, 0, [], [], []
+        self.peak = self.used
+        self.waits = 0
+        self.uploads, self.downloads, self.launches = [], [], []
 
     @contextmanager
     def unrecorded(self):

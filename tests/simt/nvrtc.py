@@ -58,7 +58,9 @@ def compile_log(code, expression, architecture, major):
     key = hashlib.sha256(repr((code, expression, options, installed(major))).encode()).hexdigest()
     path = CACHE / "nvrtc" / f"{key[:24]}.log"
     if not path.exists():
-        nvrtc, program, size = _library(major), ctypes.c_void_p(), ctypes.c_size_t()
+        nvrtc = _library(major)
+        program = ctypes.c_void_p()
+        size = ctypes.c_size_t()
         nvrtc.nvrtcCreateProgram(ctypes.byref(program), code.encode(), b"kernel.cu", 0, None, None)
         nvrtc.nvrtcAddNameExpression(program, expression.encode())
         words = (ctypes.c_char_p * len(options))(*(option.encode() for option in options))

@@ -1,18 +1,17 @@
 """The primitives as CUDA kernels, compiled from `kernels/` by NVRTC and launched through CuPy.
 
-Importing this package does not import CuPy. `docs/cuda.md` describes the kernels and how to add to them.
+Each group of primitives has a folder, here and in `kernels/`, and its `primitives.py` lists them. Start with
+`pairwise`, which has the loops that the others use. `runtime` compiles and launches, and `tuning` has the speed
+thresholds. Importing this package imports neither CuPy nor NVML.
 """
 
 from __future__ import annotations
 
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuclust.backends.protocol import BackendUnavailableError
 from gpuclust.backends.protocol.backend import Backend
-
-if TYPE_CHECKING:
-    from gpuclust.backends.cuda.backend import CudaBackend
 
 OLDEST_ARCHITECTURE = 75
 
@@ -52,7 +51,7 @@ def load() -> Backend:
 
 
 @cache
-def _backend(cupy: Any, device_id: int, architecture: int) -> CudaBackend:
+def _backend(cupy: Any, device_id: int, architecture: int) -> Backend:
     from gpuclust.backends.cuda.backend import CudaBackend
     from gpuclust.backends.cuda.runtime.launch import Device
 

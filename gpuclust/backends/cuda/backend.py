@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.runtime import placing, staging
 from gpuclust.backends.cuda.runtime.launch import Device
 from gpuclust.backends.protocol import Array
@@ -19,10 +20,11 @@ from gpuclust.backends.protocol.backend import Backend
 class CudaBackend(Backend):
     name = "cuda"
     row_dtypes: tuple[type, ...] = (np.float16, np.float32, np.float64)
-    block_side = 4096  # A block keeps the GPU busy.
+    block_side = tuning.TRANSPOSE_BLOCK_SIDE
 
     def __init__(self, device: Device) -> None:
-        self.device, self.xp = device, device.xp
+        self.device = device
+        self.xp = device.xp
 
     def asarray(self, array: Array, dtype: DTypeLike | None = None) -> Array:
         if isinstance(array, self.xp.ndarray):
@@ -34,7 +36,7 @@ class CudaBackend(Backend):
         return placing.to_host(self.device, array, out)
 
     def pieces(self, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
-        return staging.pieces(self.xp, parts, dtype)
+        return staging.upload(self.xp, parts, dtype)
 
     def free_memory(self) -> int:
         return self.device.free_memory()

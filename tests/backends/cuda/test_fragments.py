@@ -1,4 +1,4 @@
-"""Which lane holds which element. The layouts are CuTe's, so the emulator has a witness that the kernels did not write.
+"""Which lane holds which element. The layouts are CuTe's, so they check the emulator independently of the kernels.
 
 A layout is the strides, in a column-major matrix, of a lane's number (as 4 × 8) and of a value's (as 2 × 2 × 2).
 """
@@ -28,11 +28,9 @@ def fragments(matrix, layout):
 
 def run(xp, name, *arrays):
     code = launch.source("core/ptx.cuh") + Path(__file__).with_name("fragments.cu").read_text()
-    module, arrays = (
-        xp.RawModule(code=code, options=launch.OPTIONS, name_expressions=[name]),
-        [*map(xp.asarray, arrays)],
-    )
-    module.get_function(name)((1,), (32,), tuple(arrays))
+    module = xp.RawModule(code=code, options=launch.OPTIONS, name_expressions=[name])
+    arrays = tuple(map(xp.asarray, arrays))
+    module.get_function(name)((1,), (32,), arrays)
     return arrays[-1].get()
 
 

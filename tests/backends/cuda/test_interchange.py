@@ -5,7 +5,7 @@ import pytest
 
 import gpuclust
 from gpuclust.backends import cuda_backend
-from gpuclust.backends.cuda.runtime import placing
+from gpuclust.backends.cuda import tuning
 from tests.backends.cuda.cases import on_cuda, reference, rows
 from tests.marks import also_on_device
 
@@ -65,8 +65,8 @@ def test_a_result_is_finished_for_every_stream(gpu):
 
 
 @on_cuda
-def test_large_arrays_are_uploaded_in_pieces(backend, monkeypatch):
-    monkeypatch.setattr(placing, "MOST_BYTES_AT_ONCE", 1000)
+def test_large_arrays_are_uploaded_in_chunks(backend, monkeypatch):
+    monkeypatch.setattr(tuning, "COPY_CHUNK_BYTES", 1000)
     monkeypatch.delattr(backend.xp, "asarray")
     x = rows("normal", 203, 14, np.float64)[::-1, ::2]
     for array, dtype in (x, np.float32), (x.T, None), (x[:, 0], None):
@@ -76,10 +76,10 @@ def test_large_arrays_are_uploaded_in_pieces(backend, monkeypatch):
 
 @also_on_device
 @pytest.mark.parametrize("n", [1, 35, 36, 203])
-def test_large_arrays_are_downloaded_in_pinned_pieces(gpu, monkeypatch, n):
+def test_large_arrays_are_downloaded_in_pinned_chunks(gpu, monkeypatch, n):
     backend, x = cuda_backend(), rows("normal", n, 7)
-    monkeypatch.setattr(placing, "MOST_BYTES_AT_ONCE", 1000)
-    monkeypatch.setattr(placing, "MOST_BYTES_UNPINNED", 0)
+    monkeypatch.setattr(tuning, "COPY_CHUNK_BYTES", 1000)
+    monkeypatch.setattr(tuning, "COPY_MOST_UNPINNED_BYTES", 0)
     array, out = backend.asarray(x), np.empty_like(x)
     assert np.array_equal(backend.to_host(array.T), x.T)
     assert gpu.downloads == np.diff([*range(0, x.nbytes, 1000), x.nbytes]).tolist()

@@ -65,7 +65,7 @@ def use_auto_with_a_quick_gpu(monkeypatch):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("struct Ledger {", "struct Ledger { nonsense", "CompileError"),
+        ("struct Reduction {", "struct Reduction { nonsense", "CompileError"),
         ("unsigned(digits[b] >> 32)", "unsigned(digits[b] >> 32) + 9", "its sums differ"),
         ("prices[c] < prices[best]", "prices[c] > prices[best]", "its seeds differ"),
     ],
@@ -154,4 +154,4 @@ def test_a_fit_compiles_only_what_it_launches_and_each_once(gpu, monkeypatch, d,
             gpuclust.KMeans(4, random_state=0).fit(sample("normal", 200, d, np.float32))
     compiled = [name for call in module.call_args_list for name in call.kwargs["name_expressions"]]
     assert sorted(compiled) == sorted(set(gpu.launches))
-    assert [name.startswith(f"nearest<{loop}") for name in compiled if name.startswith("nearest")] == [True]
+    assert [name.startswith(f"argmin<{loop}") for name in compiled if name.startswith("argmin")] == [True]

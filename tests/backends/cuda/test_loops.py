@@ -148,7 +148,7 @@ def test_other_architectures(gpu, architecture):
     backend, x = cuda_backend(), rows("ties", 400, 70)
     labels = backend.pairwise.argmin(backend.asarray(x[:260]), backend.asarray(x[260:]), SQEUCLIDEAN)
     assert np.array_equal(labels.get(), reference(x[:260], x[260:]).argmin(axis=1))
-    assert f"nearest<{tiles.tile('filter', architecture)}>" in gpu.launches
+    assert f"argmin<{tiles.tile('filter', architecture)}>" in gpu.launches
 
 
 @pytest.mark.parametrize(("architecture", "loop"), [(75, "Direct<double"), (80, "Filter<Doubles")])
@@ -172,7 +172,7 @@ def test_rows_stay_staged_from_tile_to_tile(backend, d):
 def test_the_filter_runs_where_it_pays(gpu, kind, loop):
     backend, x = cuda_backend(), rows(kind, 140, 32)
     backend.pairwise.argmin(backend.asarray(x), backend.asarray(x[100:]), SQEUCLIDEAN)
-    assert gpu.launches[-2].startswith(f"nearest<{loop}")
+    assert gpu.launches[-2].startswith(f"argmin<{loop}")
 
 
 @pytest.mark.parametrize(("n", "m"), [(140, 40), (10, 140)])
@@ -192,7 +192,7 @@ def test_long_work_is_cut_into_launches(gpu, monkeypatch):
     gpu.forget_traffic()
     check_decisions(backend, x, x[:30])
     names = [name.split("<")[0] for name in gpu.launches]
-    assert names.count("nearest") == 3 and names.count("recheck") > 1
+    assert names.count("argmin") == 3 and names.count("recheck") > 1
     assert gpu.waits == len(names) - 2
 
 
@@ -203,4 +203,4 @@ def test_a_tile_can_be_overridden(gpu):
     with tiles.override("filter_slim", other):
         labels = backend.pairwise.argmin(backend.asarray(x), backend.asarray(x[100:]), SQEUCLIDEAN)
     assert np.array_equal(labels.get(), reference(x, x[100:]).argmin(axis=1))
-    assert gpu.launches[-2] == f"nearest<{other}>" and tiles.tile("filter_slim", 90) == usual
+    assert gpu.launches[-2] == f"argmin<{other}>" and tiles.tile("filter_slim", 90) == usual

@@ -12,18 +12,18 @@ from tests.simt import gpu as model
 
 
 @pytest.mark.parametrize("cuts", [[], [10], [7, 14], [1, 1, 15], list(range(20))])
-def test_pieces_make_up_the_array(backend, cuts):
+def test_chunks_make_up_the_array(backend, cuts):
     x = np.arange(120, dtype=np.int16).reshape(20, 6)[:, ::2]
-    pieces = [backend.to_host(piece).copy() for piece in backend.pieces(np.split(x, cuts), np.float32)]
-    assert list(map(len, pieces)) == np.diff([0, *cuts, 20]).tolist()
-    assert_array_equal(np.concatenate(pieces), x.astype(np.float32), strict=True)
+    chunks = [backend.to_host(chunk).copy() for chunk in backend.pieces(np.split(x, cuts), np.float32)]
+    assert list(map(len, chunks)) == np.diff([0, *cuts, 20]).tolist()
+    assert_array_equal(np.concatenate(chunks), x.astype(np.float32), strict=True)
 
 
 @also_on_device
-def test_the_next_copy_starts_before_the_caller_gets_a_piece(gpu):
+def test_the_next_copy_starts_before_the_caller_gets_a_chunk(gpu):
     backend, x, before = cuda_backend(), np.arange(500.0).reshape(100, 5), gpu.used
     with backend.xp.cuda.Stream(non_blocking=True):
-        sent = [(len(gpu.uploads), float(piece.sum())) for piece in backend.pieces(np.split(x, 4), np.float64)]
+        sent = [(len(gpu.uploads), float(chunk.sum())) for chunk in backend.pieces(np.split(x, 4), np.float64)]
     assert sent == list(zip([2, 3, 4, 4], x.reshape(4, -1).sum(axis=1), strict=True))
     assert gpu.peak - before <= x.nbytes / 2 + 8
 
@@ -31,9 +31,9 @@ def test_the_next_copy_starts_before_the_caller_gets_a_piece(gpu):
 @also_on_device
 def test_stopping_early_leaves_nothing_behind(gpu):
     before = gpu.used
-    pieces = cuda_backend().pieces(list(np.ones((10, 10, 5))), np.float64)
-    next(pieces)
-    pieces.close()
+    chunks = cuda_backend().pieces(list(np.ones((10, 10, 5))), np.float64)
+    next(chunks)
+    chunks.close()
     assert gpu.used == before
     assert not any("staging" in thread.name for thread in threading.enumerate())
 
@@ -42,5 +42,5 @@ def test_stopping_early_leaves_nothing_behind(gpu):
 def test_the_stand_in_would_notice_a_missing_wait(gpu, monkeypatch, wait):
     monkeypatch.setattr(*wait, lambda *args: None)
     with pytest.raises(model.StreamRace):
-        for piece in cuda_backend().pieces(np.split(np.arange(40.0), 4), np.float64):
-            piece.sum()
+        for chunk in cuda_backend().pieces(np.split(np.arange(40.0), 4), np.float64):
+            chunk.sum()

@@ -117,7 +117,7 @@ template <class T> T atomicCAS(T* p, std::type_identity_t<T> expected, std::type
   return simt::atomic(p, [=](T old) { return old == expected ? v : old; });
 }
 
-namespace ptx {  // The wrappers that kernels/ptx.cuh writes as inline PTX.
+namespace ptx {  // The wrappers that kernels/core/ptx.cuh writes as inline PTX.
 inline float from_half(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline unsigned short to_half(float value) { return __builtin_bit_cast(unsigned short, _Float16(value)); }
 inline double widen(float value) { return value; }

@@ -1,6 +1,8 @@
-"""The quality family."""
+"""Distances summed by cluster, for the silhouette."""
 
 from __future__ import annotations
+
+import math
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -30,17 +32,21 @@ def nearest_cluster_distances(
 def _sweep(
     device: Device, x: Array, y: Array, starts: Array, metric: Metric, dtype: DTypeLike, own: Array | None
 ) -> Array:
-    xp, k, nearest = device.xp, len(starts) - 1, device.xp.full(len(x), np.inf)
+    """Return each row's least mean distance to another cluster, and fill `own` if there is one."""
+    xp = device.xp
+    k = len(starts) - 1
+    nearest = xp.full(len(x), np.inf)
     y = y.astype(np.float32) if y.dtype == np.float16 else y
     sweep = Sweep.plan(CLUSTER_DISTANCES, Source(device, x), y, metric, values=dtype)
-    depth = min(k, -(-device.full_grid * sweep.tile.rows // len(x)))
+    depth = min(k, math.ceil(device.full_grid * sweep.tile.rows / len(x)))  # Few rows share out the clusters too.
     sweep.run(CLUSTER_DISTANCES, xp.asarray(starts), np.int32(k), own, nearest, depth=depth)
     return nearest
 
 
 @CLUSTER_DISTANCES.probed_by
 def _probe_cluster_distances(probe: Probe) -> None:
-    x, starts = probe.rows(50), np.array([0, 20, 50], np.int32)
+    x = probe.rows(50)
+    starts = np.array([0, 20, 50], np.int32)
     first, second = np.add.reduceat(probe.sums(x, x), starts[:-1])
     own, nearest = cluster_distances(probe.device, probe.upload(x), starts, probe.metric, probe.dtype)
     probe.expect("sums within clusters", own, np.append(first[:20], second[20:]), 1e-5)

@@ -1,15 +1,17 @@
-"""The distances family: each primitive is one reduction in `kernels/`, on whichever loop suits the job."""
+"""Distances that are returned: as a matrix, in condensed order, or for chosen pairs."""
 
 from __future__ import annotations
 
+import math
 from enum import IntEnum
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.cuda.pairwise.argmin import argmin_of
+from gpuclust.backends.cuda import tuning
+from gpuclust.backends.cuda.pairwise.argmin import argmin  # noqa: F401
 from gpuclust.backends.cuda.pairwise.dot_filter import Source
-from gpuclust.backends.cuda.pairwise.sweep import WIDE_FROM, Sweep
+from gpuclust.backends.cuda.pairwise.sweep import Sweep
 from gpuclust.backends.cuda.pairwise.tiles import DOUBLES, GENERAL, SLIM, SPLIT, SQUARE
 from gpuclust.backends.cuda.runtime.arguments import MetricCodes, Rows
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
@@ -20,7 +22,7 @@ from gpuclust.backends.protocol.metric import SQEUCLIDEAN, Metric
 STORE = Kernel("pairwise/store.cu", "store", SLIM + SQUARE + GENERAL + SPLIT + DOUBLES)
 PAIRED = Kernel("pairwise/store.cu", "paired")
 
-_MIRROR_FROM = WIDE_FROM  # From here, halving the arithmetic outweighs scattered writes below the diagonal.
+_PAIRED_THREADS = 128
 
 
 class Layout(IntEnum):
@@ -36,8 +38,9 @@ def store(sweep: Sweep, out: Array, layout: Layout = Layout.FULL) -> Array:
 
 
 def matrix(device: Device, x: Array, y: Array | None, metric: Metric, dtype: DTypeLike) -> Array:
-    # Direct sums are symmetric as they stand. The tensor cores' are not, and start at the same width.
-    layout = Layout.MIRRORED if y is None and x.shape[1] >= _MIRROR_FROM else Layout.FULL
+    # On wide rows, halving the arithmetic outweighs scattered writes below the diagonal. They must be mirrored in any
+    # case: direct sums are symmetric as they stand, but the tensor cores' are not.
+    layout = Layout.MIRRORED if y is None and x.shape[1] >= tuning.WIDE_FEATURES else Layout.FULL
     y = x if y is None else y
     return store_distances(device, x, y, metric, layout, device.xp.empty((len(x), len(y)), dtype))
 
@@ -46,13 +49,10 @@ def condensed(device: Device, x: Array, metric: Metric, dtype: DTypeLike) -> Arr
     return store_distances(device, x, x, metric, Layout.CONDENSED, device.xp.empty(len(x) * (len(x) - 1) // 2, dtype))
 
 
-def argmin(device: Device, x: Array, y: Array, metric: Metric) -> Array:
-    return argmin_of(Source(device, x), y, metric)
-
-
 def paired(device: Device, x: Array, y: Array, index: Array, metric: Metric) -> Array:
     out = device.xp.empty(len(x), np.float64)
-    device.launch(PAIRED, -(-len(x) // 128), 128, Rows.of(x), Rows.of(y), index, MetricCodes(*metric), out)
+    grid = math.ceil(len(x) / _PAIRED_THREADS)
+    device.launch(PAIRED, grid, _PAIRED_THREADS, Rows.of(x), Rows.of(y), index, MetricCodes(*metric), out)
     return out
 
 

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpuclust.backends.blocks import blocks
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise import tiles
 from gpuclust.backends.cuda.pairwise.dot_filter import Source
 from gpuclust.backends.cuda.runtime.arguments import MetricCodes, Pairs, Rows
@@ -18,15 +21,14 @@ from gpuclust.backends.protocol.metric import Core, Metric
 TERMS_PER_LAUNCH = {"half": 2e12, "float": 2e11, "double": 2e10}
 _POWER_COST = 100  # Of one term of `Core.POWER`, in plain terms.
 # A float32 sum of d terms can be off by d / 2**24. That must stay under 1e-4 in a value, and small in a margin.
-_MOST_FLOAT_FEATURES = {"values": 1536, "decisions": 2**16}
-_FEW_COLUMNS = 32
-WIDE_FROM = 64  # Features. Below this, writing the distances takes about as long as summing them directly.
-MOST_PAIRS_FOR_DIRECT_DOUBLES = 2**20  # So few take less time than making the copies, and a quarter of the compiling.
+_MOST_FLOAT_FEATURES_FOR_VALUES = 1536
+_MOST_FLOAT_FEATURES_FOR_DECISIONS = 2**16
+WIDE_FROM = tuning.WIDE_FEATURES
 
 
 def is_wide(y: Array) -> bool:
     """Tell whether distances to these columns are worth the tensor cores' copies."""
-    return y.shape[1] >= WIDE_FROM and len(y) > _FEW_COLUMNS
+    return y.shape[1] >= tuning.WIDE_FEATURES and len(y) > tuning.SLIM_COLUMNS
 
 
 def terms_per_launch(device: Device, real: str) -> float:
@@ -65,10 +67,10 @@ class Sweep(NamedTuple):
         """Choose the fastest of a kernel's loops.
 
         `values` is the dtype that the estimates must be good for, if they are used as they are and not through a
-        margin. `repeated` says that the source will meet other columns, so that packing it pays even for a few.
+        margin. `repeated` says that other sweeps of the source will follow, so packing it pays even for few columns.
         """
-        device, pairs = source.device, Pairs(source.rows, Rows.of(y), MetricCodes(*metric))
-        double_values = values is not None and np.dtype(values) == np.float64
+        device = source.device
+        pairs = Pairs(source.rows, Rows.of(y), MetricCodes(*metric))
         loops = [*_filters(source, y, metric, values, repeated), *_direct_loops(source, y, metric, values)]
         if device.probed_variant in tiles.TILES:
             loops.insert(0, device.probed_variant)
@@ -77,8 +79,10 @@ class Sweep(NamedTuple):
                 continue
             if not isinstance(tiles.tile(loop, device.architecture), tiles.Filter):
                 return cls(device, loop, pairs)
-            if copies := source.doubles(y) if double_values else source.halves(y, split=values is not None):
-                return cls(device, loop, pairs._replace(packed_x=copies[0], packed_y=copies[1]))
+            copies = source.doubles(y) if _is_float64(values) else source.halves(y, split=values is not None)
+            if copies is not None:
+                packed_x, packed_y = copies
+                return cls(device, loop, pairs._replace(packed_x=packed_x, packed_y=packed_y))
         raise ValueError(f"{kernel.name} is compiled for none of {loops}.")
 
     @property
@@ -118,30 +122,44 @@ class Sweep(NamedTuple):
         `shared` is the dynamic shared memory that the kernel needs after the loop's own. `depth` is the grid's third
         side, for a kernel that shares out the columns in its own way.
         """
-        device, tile, pairs = self.device, self.tile, self.pairs._replace(upper=upper)
-        cost = pairs.y.n * max(pairs.y.features, 8) * (_POWER_COST if pairs.metric.core == Core.POWER else 1)
-        budget = terms_per_launch(device, "double" if mostly_doubts else tile.real)
-        affordable = int(budget / cost) // tile.rows
-        row_tiles = max(1, affordable) if share_columns else device.whole_waves(affordable, tile.resident)
-        n, step = pairs.x.n, row_tiles * tile.rows
+        device = self.device
+        tile = self.tile
+        pairs = self.pairs._replace(upper=upper)
         if queue is not None:
             pairs = pairs._replace(queue=queue.rows, queue_length=queue.length)
 
-        def part(begin: int, limit: int) -> Step:
-            blocks = device.blocks(limit - begin, tile.rows)
-            shares = min(device.full_grid // max(blocks, 1), -(-pairs.y.n // tile.columns), most_shares)
-            grid, some = (blocks, shares if share_columns else 1, depth), pairs._replace(begin=begin, limit=limit)
+        def prepare_launch(rows: slice) -> Step:
+            row_blocks = device.blocks(rows.stop - rows.start, tile.rows)
+            shares = 1
+            if share_columns:
+                shares = min(device.full_grid // max(row_blocks, 1), math.ceil(pairs.y.n / tile.columns), most_shares)
+            grid = row_blocks, shares, depth
+            some = pairs._replace(begin=rows.start, limit=rows.stop)
             room = tile.shared_bytes + shared
             return device.prepare(kernel, grid, tile.threads, some, *args, variant=self.loop, shared=room)
 
-        def in_parts() -> None:
-            end = n if queue is None else int(queue.length.item())
-            for begin in range(0, end, step):
-                if begin:
+        def launch_in_turn() -> None:
+            n = pairs.x.n if queue is None else int(queue.length.item())
+            for rows in blocks(n, most_rows):
+                if rows.start:
                     device.wait()
-                part(begin, min(begin + step, end))()
+                prepare_launch(rows)()
 
-        return part(0, n) if n <= step else in_parts
+        most_rows = self._rows_per_launch(share_columns, mostly_doubts)
+        return prepare_launch(slice(0, pairs.x.n)) if pairs.x.n <= most_rows else launch_in_turn
+
+    def _rows_per_launch(self, share_columns: bool, mostly_doubts: bool) -> int:
+        tile = self.tile
+        y = self.pairs.y
+        terms_per_row = y.n * max(y.features, 8) * (_POWER_COST if self.pairs.metric.core == Core.POWER else 1)
+        budget = terms_per_launch(self.device, "double" if mostly_doubts else tile.real)
+        affordable = int(budget / terms_per_row) // tile.rows
+        row_tiles = max(1, affordable) if share_columns else self.device.whole_waves(affordable, tile.resident)
+        return row_tiles * tile.rows
+
+
+def _is_float64(values: DTypeLike | None) -> bool:
+    return values is not None and np.dtype(values) == np.float64
 
 
 def _filters(source: Source, y: Array, metric: Metric, values: DTypeLike | None, repeated: bool) -> list[str]:
@@ -149,22 +167,27 @@ def _filters(source: Source, y: Array, metric: Metric, values: DTypeLike | None,
     m, d = y.shape
     if metric.core != Core.SQUARED:
         return []
-    if values is not None and np.dtype(values) == np.float64:
-        large = len(source.x) * m > MOST_PAIRS_FOR_DIRECT_DOUBLES or source.device.probed_variant is not None
+    if _is_float64(values):
+        large = len(source.x) * m > tuning.DIRECT_DOUBLES_MOST_PAIRS or source.device.probed_variant is not None
         return ["doubles"] if is_wide(y) and large else []
     if values is not None:
         return ["split"] if is_wide(y) else []
-    if (d > 16 and (repeated or m > _FEW_COLUMNS)) or (d > 8 and m >= 128):
-        return ["filter_slim", "filter"] if m <= 2 * _FEW_COLUMNS else ["filter"]
-    return []
+    if d > tuning.FILTER_ABOVE_FEATURES:
+        pays = repeated or m > tuning.SLIM_COLUMNS
+    else:
+        pays = d > tuning.FILTER_NARROW_ABOVE_FEATURES and m >= tuning.FILTER_NARROW_LEAST_COLUMNS
+    if not pays:
+        return []
+    return ["filter_slim", "filter"] if m <= tuning.FILTER_SLIM_COLUMNS else ["filter"]
 
 
 def _direct_loops(source: Source, y: Array, metric: Metric, values: DTypeLike | None) -> list[str]:
     """Return the direct loops that suit, best first."""
     m, d = y.shape
-    double_values = values is not None and np.dtype(values) == np.float64
-    too_long = d > _MOST_FLOAT_FEATURES["decisions" if values is None else "values"]
-    real = "double" if source.x.dtype == np.float64 or double_values or too_long else "float"
-    suits = [("narrow4", d <= 4), ("narrow16", d <= 16), ("slim", m <= _FEW_COLUMNS), ("square", True), ("slim", True)]
-    shapes = [shape for shape, fits in suits if fits] if metric.core == Core.SQUARED else ["general"]
+    too_long = d > (_MOST_FLOAT_FEATURES_FOR_DECISIONS if values is None else _MOST_FLOAT_FEATURES_FOR_VALUES)
+    real = "double" if source.x.dtype == np.float64 or _is_float64(values) or too_long else "float"
+    if metric.core != Core.SQUARED:
+        return [f"general/{real}"]
+    shapes = [f"narrow{features}" for features in (4, 16) if d <= features]
+    shapes += ["slim", "square"] if m <= tuning.SLIM_COLUMNS else ["square", "slim"]
     return [f"{shape}/{real}" for shape in shapes]

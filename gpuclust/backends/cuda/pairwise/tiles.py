@@ -88,7 +88,7 @@ class Filter:
 
     @property
     def shared_bytes(self) -> int:
-        return self.stages * (64 * self.rows + 80 * self.columns)
+        return self.stages * (64 * (self.rows + self.columns) + 16 * self.columns)  # Segments, and columns' stats.
 
     def __str__(self) -> str:
         return f"Filter<{self.precision}, {self.warps}, {self.columns}, {self.stages}>"
@@ -98,7 +98,8 @@ Tile: TypeAlias = Narrow | Direct | Filter
 
 
 # Two blocks of four stages need the 164 KiB or more of a data-centre chip. Others have 100, and Turing has 64.
-_DEEP, _SHALLOW = Filter("Halves", 4, 128, 4), Filter("Halves", 4, 128, 2)
+_DEEP = Filter("Halves", 4, 128, stages=4)
+_SHALLOW = Filter("Halves", 4, 128, stages=2)
 
 # For each loop, its shape from each architecture on.
 TILES: dict[str, dict[int, Tile]] = {

@@ -6,8 +6,9 @@ must be contiguous, and a C++ struct is a `NamedTuple` whose annotations give it
 
 from __future__ import annotations
 
+import math
 from functools import cache
-from typing import Annotated, Any, NamedTuple, get_type_hints
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -24,6 +25,8 @@ _NUMBERS = (int, float, np.generic)
 
 
 class Rows(NamedTuple):
+    """Rows of any float width, as `core/rows.cuh` reads them."""
+
     data: Pointer
     n: Int32
     features: Int32
@@ -33,7 +36,8 @@ class Rows(NamedTuple):
     @classmethod
     def of(cls, x: Array) -> Rows:
         n, d = x.shape
-        return cls(x, n, d, x.itemsize, d % 4 == 0 and x.data.ptr % min(16, 4 * x.itemsize) == 0)
+        quad_alignment = min(16, 4 * x.itemsize)
+        return cls(x, n, d, x.itemsize, aligned=d % 4 == 0 and x.data.ptr % quad_alignment == 0)
 
 
 class MetricCodes(NamedTuple):
@@ -43,6 +47,8 @@ class MetricCodes(NamedTuple):
 
 
 class Packed(NamedTuple):
+    """The dot-product filter's copy of some rows; see `core/reduce.cuh`."""
+
     values: Pointer = None
     notes: Pointer = None
     reach: Pointer = None
@@ -50,6 +56,8 @@ class Packed(NamedTuple):
 
 
 class Pairs(NamedTuple):
+    """The pairs that a launch covers; see `core/reduce.cuh`."""
+
     x: Rows
     y: Rows
     metric: MetricCodes
@@ -63,6 +71,8 @@ class Pairs(NamedTuple):
 
 
 class Totals(NamedTuple):
+    """Fixed-point sums by label; see `centroids/fixed_sums.cuh`."""
+
     sums: Pointer = None
     weights: Pointer = None
     scale: Float64 = 0
@@ -80,12 +90,16 @@ class Totals(NamedTuple):
     def on_chip(self, room: int) -> Totals:
         """Keep as many limbs as fit in `room` bytes of shared memory, and then a copy for each row of a warp."""
         k, limbs, width = self.sums.shape
-        lines = room // (8 * (1 + k) * width)
-        if not (limbs := min(limbs, lines)):
+        cells_per_limb = (1 + k) * width
+        fitting = room // (8 * cells_per_limb)
+        limbs = min(limbs, fitting)
+        if not limbs:
             return self._replace(chip_limbs=0, copies=1, cells=0)
-        wanted = 31 // (width - 1)  # One less than the rows in a warp.
-        copies = 2 ** min(wanted.bit_length(), (lines // limbs).bit_length() - 1)
-        return self._replace(chip_limbs=limbs, copies=copies, cells=(1 + k) * limbs * width * copies)
+        rows_per_warp = math.ceil(32 / (width - 1))
+        copies = 1
+        while copies < rows_per_warp and 2 * copies * limbs <= fitting:
+            copies *= 2
+        return self._replace(chip_limbs=limbs, copies=copies, cells=cells_per_limb * limbs * copies)
 
 
 def real(like: Any) -> str:
@@ -120,6 +134,8 @@ def _record(value: Any) -> Any:
 
 @cache
 def _layout(struct: Any) -> np.dtype[Any]:
-    hints = get_type_hints(struct, include_extras=True).items()
-    fields = [(name, hint.__metadata__[0] if hasattr(hint, "__metadata__") else _layout(hint)) for name, hint in hints]
+    fields = []
+    for name, hint in get_type_hints(struct, include_extras=True).items():
+        is_struct = get_origin(hint) is not Annotated
+        fields.append((name, _layout(hint) if is_struct else get_args(hint)[1]))
     return np.dtype(fields, align=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import re
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise import tiles
 from gpuclust.backends.cuda.runtime.arguments import marshal
 from gpuclust.backends.cuda.runtime.errors import guarded
@@ -21,9 +23,6 @@ from gpuclust.backends.protocol import BackendUnavailableError
 
 OPTIONS = ("-std=c++17",)
 MOST_BLOCKS = (2**31 - 1, 65535, 65535)
-_BLOCKS_PER_MULTIPROCESSOR = 12  # Whole waves whether 1, 2, 3, 4 or 6 blocks are resident.
-SECONDS_PER_LAUNCH = 0.1  # Short enough for Ctrl-C, and long beside the idle tail of a launch.
-_MOST_GROWTH = 8  # The next rows may be dearer than the last.
 
 Step: TypeAlias = Callable[..., None]  # Device work that is ready to start, any number of times.
 
@@ -87,16 +86,17 @@ class Device:
     """CuPy's current GPU, and the kernels loaded on it. Work goes to the caller's current stream."""
 
     def __init__(self, cupy: Any, architecture: int) -> None:
-        self.xp, self.architecture = cupy, architecture
+        self.xp = cupy
+        self.architecture = architecture
         self._handle = cupy.cuda.Device()
         attributes = self._handle.attributes
         self.shared_limit: int = attributes["MaxSharedMemoryPerBlockOptin"]
         self.multiprocessors: int = attributes["MultiProcessorCount"]
         self.fast_doubles: bool = attributes["SingleToDoublePrecisionPerfRatio"] <= 2
-        self.full_grid = self.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
+        self.full_grid = self.multiprocessors * tuning.BLOCKS_PER_MULTIPROCESSOR
         self.probed_variant: str | None = None  # Set in the copy that a probe runs on. Plans then choose this loop.
         self._compiled: dict[str, Compiled] = {}  # By expression, as are the next two.
-        self._trusted: dict[str, Compiled] = {}
+        self._trusted: dict[str, Compiled] = {}  # Those that have passed their probes.
         self._failures: dict[str, str] = {}
 
     def launch(
@@ -143,23 +143,24 @@ class Device:
         return self._compiled[key]
 
     def paced(self, n: int, first: int, wave: int, launch: Callable[[int, int], None]) -> None:
-        """Call `launch(begin, end)` on parts of `range(n)`: `first` items, then as many as the time taken allows.
+        """Call `launch(begin, end)` on blocks of `range(n)`: `first` items, then as many as the time taken allows.
 
-        This is for work whose cost depends on the data. Parts are whole multiples of `wave`.
+        This is for work whose cost depends on the data. Blocks are whole multiples of `wave`.
         """
-        begin, size = 0, first
+        begin = 0
+        size = first
         while begin + size < n:
             started = time.perf_counter()
             launch(begin, begin + size)
             self.wait()
-            growth = min(_MOST_GROWTH, SECONDS_PER_LAUNCH / (time.perf_counter() - started))
+            growth = min(tuning.MOST_LAUNCH_GROWTH, tuning.SECONDS_PER_LAUNCH / (time.perf_counter() - started))
             begin += size
             size = max(1, int(size * growth / wave)) * wave
         launch(begin, n)
 
     def blocks(self, items: int, per_block: int) -> int:
         """Return the grid for a kernel whose blocks stride over the items."""
-        return min(-(-items // per_block), self.full_grid)
+        return min(math.ceil(items / per_block), self.full_grid)
 
     def whole_waves(self, blocks: int, resident: int) -> int:
         """Round down to a multiple of the blocks that run together, but not to none. Part of a wave takes as long."""
@@ -177,7 +178,7 @@ class Device:
         if kernel.probe is not None:
             device = copy.copy(self)  # It shares the compiled kernels.
             device.probed_variant = variant
-            kernel.probe(Probe(device, variant))
+            kernel.probe(Probe(self.xp, variant, device))
 
     def _compile(self, file: str, expression: str) -> Compiled:
         def load() -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,15 +10,18 @@ from numpy.typing import NDArray
 from gpuclust.backends.protocol import Array, BackendUnavailableError
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN, Core
 
-if TYPE_CHECKING:
-    from gpuclust.backends.cuda.runtime.launch import Device
-
 
 class Probe:
-    """The makings of a small job for one variant of a kernel. It should launch nothing that a real job would not."""
+    """The makings of a small job for one variant of a kernel. It should launch nothing that a real job would not.
 
-    def __init__(self, device: Device, variant: str) -> None:
-        self.device, self.xp, self.variant = device, device.xp, variant
+    `device` is only carried here, for the job to launch on. The dtype, metric and features are ones that the variant
+    serves, going by its name.
+    """
+
+    def __init__(self, xp: Any, variant: str, device: Any) -> None:
+        self.xp = xp
+        self.variant = variant
+        self.device = device
         self.dtype: type = np.float64 if "double" in variant else np.float32
         self.metric = SQEUCLIDEAN._replace(core=Core.ABSOLUTE) if variant.startswith("general") else SQEUCLIDEAN
         if variant.startswith("narrow4") or variant.endswith("true>"):
