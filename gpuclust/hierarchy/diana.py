@@ -1,100 +1,155 @@
-"""Divisive analysis (Kaufman and Rousseeuw, 1990), in linear memory. A group's height is its diameter."""
+"""Divisive analysis (Kaufman and Rousseeuw, 1990), in linear memory. A group's height is its diameter.
+
+The backend computes distances, a block at a time. Each move of a row depends on the last, so the host makes the moves.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust import tuning_batched as tuning
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
-from gpuclust.backends.protocol.centroids import Splinter
 from gpuclust.backends.protocol.metric import Metric
-from gpuclust.hierarchy.splitting import Group, halves
+from gpuclust.hierarchy.splitting import Group, Split, halves
 
 _BLOCK_VALUES = 2**22  # Distances in hand at once.
-_FEWEST_ROWS = 16  # A block of fewer takes no less time.
-_MOST_CANDIDATES = 256
-_MOST_CANCELLATION = 8  # Sums that have shrunk by more than this are added up afresh.
+_MOST_CANCELLATION = 8  # Sums that have shrunk by more than this factor are added up afresh,
+_ALWAYS_AFRESH = 16  # and so are those of a group with no more rows than this.
 
-Measure = Callable[[Array], Array]
-"""Takes int32 places in a group, and returns the float64 distances from those rows to all of the group's."""
+Distances = Callable[[Array], Array]
+"""Takes places in a group, and returns the float64 distances from those rows to all of the group's, on the backend."""
 
 
-class _Notes(NamedTuple):
-    sums: Array  # Of each row's distances within the group.
-    reaches: Array  # At least each row's largest such distance.
+class _RowDistances(NamedTuple):
+    """What is known of each row's distances within its group. The arrays are on the host."""
+
+    sums: Array
+    farthest: Array  # A bound above the largest.
     scale: float  # The largest of the sums when they were last added up.
 
 
 class Diana:
     """The `Rule` for float64 rows; or, with no metric, for their square matrix of distances."""
 
+    xp: Any = np
+    batch_size = 1
+
     def __init__(self, backend: Backend, x: Array, metric: Metric | None) -> None:
-        self._backend, self._xp, self._x, self._metric = backend, backend.xp, x, metric
+        self._backend = backend
+        self._x = x
+        self._metric = metric
 
-    def whole(self) -> Group:
-        return self._afresh(self._xp.arange(len(self._x), dtype=np.int32))
+    def root(self) -> Group:
+        return self._afresh(np.arange(len(self._x), dtype=np.int32))
 
-    def split(self, group: Group) -> tuple[Group, Group]:
-        """The most remote row leaves, and others follow while they are, on average, nearer to those that have left."""
-        xp, members, (sums, reaches, scale) = self._xp, group.members, group.notes
+    def split(self, groups: list[Group]) -> list[Split]:
+        return [self._split(group) for group in groups]
+
+    def _split(self, group: Group) -> Split:
+        members = group.members
         if group.height == 0 or len(members) == 2:
-            left = halves(xp, group)
-            zeros = xp.zeros(len(members))
-            first, second = (Group(members[s], 0.0, _Notes(zeros[s], zeros[s], 0.0)) for s in (left, ~left))
-            return first, second
+            first, second = halves(members)
+            return Split(Group(second, 0.0, None), Group(first, 0.0, None))
 
-        m, measure = len(members), self._measure(members)
-        splinter, size, complete, count = Splinter(sums, xp.zeros(m), sums.copy()), 0, False, 1
-        while not complete:
-            # The next rows to leave are mostly those of greatest gain now, so their distances are fetched together.
-            # The first of the greatest is listed apart, since ties could leave it out.
-            likely = xp.concatenate([splinter.gains.argmax().reshape(1), self._largest(splinter.gains, count - 1)])
-            before, candidates = size, likely.astype(np.int32)
-            size, complete = self._backend.centroids.grow_splinter(splinter, size, candidates, measure(candidates))
-            count = min(_FEWEST_ROWS + 2 * (size - before), _MOST_CANDIDATES, _block_rows(m))
-        left, toward = splinter.gains == -np.inf, splinter.toward
-        return (
-            self._part(members[left], _Notes(toward[left], reaches[left], float(toward[left].max()))),
-            self._part(members[~left], _Notes((sums - toward)[~left], reaches[~left], scale)),
-        )
+        sums, farthest, scale = group.summary
+        left, to_splinter = self._splinter_group(members, sums)
+        splinter = _RowDistances(to_splinter[left], farthest[left], float(to_splinter[left].max()))
+        rest = _RowDistances((sums - to_splinter)[~left], farthest[~left], scale)
+        return Split(self._part(members[left], splinter), self._part(members[~left], rest))
 
-    def _part(self, members: Array, notes: _Notes) -> Group:
-        """Find a part's diameter. Rows that reached no farther than that in the whole need not be measured again."""
-        xp, m, (sums, reaches, scale) = self._xp, len(members), notes
+    def _splinter_group(self, members: Array, sums: Array) -> tuple[Array, Array]:
+        """Return the mask of the rows that leave, and each row's sum of distances to them.
+
+        The most remote row leaves first. A row's *gain* is positive if it is nearer, on average, to those that have
+        left than to the others that stay. The row of greatest gain leaves next, for as long as that gain is positive.
+        """
+        m = len(members)
+        prefetcher = _Prefetcher(self._backend, self._distances(members))
+        sums = sums.copy()
+        to_splinter = np.zeros(m)
+        gains = sums
+        mover = int(gains.argmax())
+        for n_left in range(1, m):
+            to_splinter += prefetcher.distances_from(mover, gains)
+            sums[mover] = -np.inf  # So is its gain from here on.
+            n_others = m - n_left - 1
+            gains = (sums - to_splinter) * n_left - to_splinter * n_others  # The means' difference, times both counts.
+            mover = int(gains.argmax())
+            if gains[mover] <= 0:
+                break
+        return sums == -np.inf, to_splinter
+
+    def _part(self, members: Array, known: _RowDistances) -> Group:
+        """Find a part's diameter. A row whose bound is no more than the diameter so far need not be measured."""
+        m = len(members)
         if m == 1:
-            return Group(members, 0.0, notes)
-        if m <= _FEWEST_ROWS or float(sums.max()) * _MOST_CANCELLATION < scale:
+            return Group(members, 0.0, None)
+        if m <= _ALWAYS_AFRESH or known.sums.max() * _MOST_CANCELLATION < known.scale:
             return self._afresh(members)
-        measure, diameter, count = self._measure(members), 0.0, _FEWEST_ROWS
-        while len(unsure := xp.flatnonzero(reaches > diameter)):
-            places = unsure[self._largest(reaches[unsure], count)].astype(np.int32)
-            reaches[places] = found = measure(places).max(axis=1)
-            diameter, count = max(diameter, float(found.max())), min(2 * count, _block_rows(m))
-        return Group(members, diameter, notes)
+        distances = self._distances(members)
+        diameter = 0.0
+        count = tuning.DIANA_FEWEST_ROWS
+        while len(unsure := np.flatnonzero(known.farthest > diameter)):
+            places = unsure[_largest(known.farthest[unsure], count)]
+            known.farthest[places] = self._backend.to_host(distances(places).max(axis=1))
+            diameter = max(diameter, float(known.farthest[places].max()))
+            count = min(2 * count, _block_rows(m))
+        return Group(members, diameter, known)
 
     def _afresh(self, members: Array) -> Group:
-        xp, m, measure = self._xp, len(members), self._measure(members)
-        sums, reaches, places, step = xp.empty(m), xp.empty(m), xp.arange(m, dtype=np.int32), _block_rows(m)
-        for start in range(0, m, step):
-            block = measure(places[start : start + step])
-            sums[start : start + step], reaches[start : start + step] = block.sum(axis=1), block.max(axis=1)
-        return Group(members, float(reaches.max()), _Notes(sums, reaches, float(sums.max())))
+        backend = self._backend
+        m = len(members)
+        distances = self._distances(members)
+        by_row = backend.xp.empty((2, m))
+        for part in blocks(m, _block_rows(m)):
+            block = distances(np.arange(part.start, part.stop))
+            by_row[0, part] = block.sum(axis=1)
+            by_row[1, part] = block.max(axis=1)
+        sums, farthest = backend.to_host(by_row)
+        return Group(members, float(farthest.max()), _RowDistances(sums, farthest, float(sums.max())))
 
-    def _measure(self, members: Array) -> Measure:
-        if (metric := self._metric) is None:
-            return lambda places: self._x[members[places][:, None], members].astype(np.float64, copy=False)
-        rows = self._x.take(members, axis=0)
-        return lambda places: self._backend.pairwise.matrix(rows.take(places, axis=0), rows, metric, np.float64)
+    def _distances(self, members: Array) -> Distances:
+        backend, x, metric = self._backend, self._x, self._metric
+        columns = backend.asarray(members)
+        if metric is None:
+            return lambda places: x[backend.asarray(members[places, None]), columns].astype(np.float64, copy=False)
+        rows = x.take(columns, axis=0)
+        return lambda places: backend.pairwise.matrix(rows[backend.asarray(places)], rows, metric, np.float64)
 
-    def _largest(self, values: Array, count: int) -> Array:
-        """Return the places of up to `count` of the largest values."""
-        if not 0 < count < len(values):
-            return self._xp.arange(min(count, len(values)))
-        return self._xp.argpartition(values, len(values) - count)[-count:]
+
+class _Prefetcher:
+    """The next rows to leave are mostly those of greatest gain so far. This fetches their distances in one block."""
+
+    def __init__(self, backend: Backend, distances: Distances) -> None:
+        self._backend = backend
+        self._distances = distances
+        self._fetched: dict[int, Array] = {}
+        self._n_used = 0
+
+    def distances_from(self, place: int, gains: Array) -> Array:
+        """Return the distances, on the host, from the row at `place`, which has the greatest of the gains."""
+        if place not in self._fetched:
+            most = min(tuning.DIANA_MOST_CANDIDATES, _block_rows(len(gains)))
+            count = min(tuning.DIANA_FEWEST_ROWS + 2 * self._n_used, most)
+            places = np.append(place, _largest(gains, count - 1))  # Ties could leave it out of the largest.
+            self._fetched.clear()
+            self._fetched.update(zip(places.tolist(), self._backend.to_host(self._distances(places)), strict=True))
+            self._n_used = 0
+        self._n_used += 1
+        return self._fetched[place]
+
+
+def _largest(values: Array, count: int) -> Array:
+    """Return the places of up to `count` of the largest values."""
+    if count >= len(values):
+        return np.arange(len(values))
+    return np.argpartition(values, len(values) - count)[-count:]
 
 
 def _block_rows(m: int) -> int:
-    return max(_FEWEST_ROWS, _BLOCK_VALUES // m)
+    return max(tuning.DIANA_FEWEST_ROWS, _BLOCK_VALUES // m)

@@ -113,15 +113,17 @@ class DivisiveClustering(ClusterMixin, Estimator):
         with progress(check_flag(self.verbose, "verbose")) as report:
             division = divide(rule, k, threshold, report)
 
-        matrix, labels = linkage_matrix(*division.edges), np.empty(len(x), np.intp)
+        labels = np.empty(len(x), np.intp)
         for label, leaf in enumerate(division.leaves.values()):
             labels[leaf.members] = label
-        self.labels_, self.linkage_ = job.deliver(labels), job.deliver(matrix)
-        self.n_clusters_, self.backend_ = len(division.leaves), job.backend.name
+        self.labels_ = job.deliver(labels)
+        self.linkage_ = job.deliver(linkage_matrix(*division.edges))
+        self.n_clusters_ = len(division.leaves)
+        self.backend_ = job.backend.name
         for stale in ("cluster_centers_", "inertia_", "_forks", "_splits", "_leaves"):
             self.__dict__.pop(stale, None)
         if isinstance(rule, Bisecting):
-            self._keep_centers(job, division, np.array(rule.forks, rows.dtype))
+            self._keep_centers(job, division, rows.dtype)
         return self
 
     @available_if(lambda self: self.method == "bisecting")
@@ -130,7 +132,9 @@ class DivisiveClustering(ClusterMixin, Estimator):
         """Send each row down the tree, to the nearer of the two centres at every split, and return its label."""
         x = new_rows(self, X)
         check_is_fitted(self, "cluster_centers_")
-        centers, k, d = as_rows(self.cluster_centers_, "cluster_centers_"), len(self._leaves), x.shape[1]
+        centers = as_rows(self.cluster_centers_, "cluster_centers_")
+        k = len(self._leaves)
+        d = x.shape[1]
         if centers.shape != (k, d) or self._forks.size != 2 * (k - 1) * d:
             raise ValueError(
                 f"The model does not hold together: X has {d} features, cluster_centers_ has shape {centers.shape}, "
@@ -142,13 +146,14 @@ class DivisiveClustering(ClusterMixin, Estimator):
         forks = forks[: 2 * len(self._splits)].reshape(-1, 2, d)
         return job.deliver(descend(job.backend, x, forks, self._splits, self._leaves))
 
-    def _keep_centers(self, job: Job, division: Division, forks: Array) -> None:
-        self._forks, self._splits, self._leaves = forks, division.splits, list(division.leaves)
-        self.cluster_centers_ = job.deliver(
-            np.array([leaf.notes.mean for leaf in division.leaves.values()], forks.dtype)
-        )
-        self.inertia_ = math.fsum(leaf.notes.inertia for leaf in division.leaves.values())
-        if self.n_clusters is not None and any((first == second).all() for first, second in forks):
+    def _keep_centers(self, job: Job, division: Division, dtype: type) -> None:
+        self._forks: Array = np.array(division.forks, dtype)
+        self._splits = division.splits
+        self._leaves = list(division.leaves)
+        spreads = [leaf.summary for leaf in division.leaves.values()]
+        self.cluster_centers_ = job.deliver(np.array([spread.mean for spread in spreads], dtype))
+        self.inertia_ = math.fsum(spread.inertia for spread in spreads)
+        if self.n_clusters is not None and any((first == second).all() for first, second in self._forks):
             message = f"X has fewer distinct rows than n_clusters ({self.n_clusters}), so equal rows were split up."
             warn(message, ConvergenceWarning)
 

@@ -10,7 +10,8 @@ from sklearn.cluster import BisectingKMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from gpuclust import DivisiveClustering, cut, pairwise_distances
+from gpuclust import DivisiveClustering, cut, pairwise_distances, use_backend
+from gpuclust.hierarchy.bisecting import Bisecting
 from tests.oracle.hierarchy import diana
 from tests.samples import sample, two_groups
 
@@ -163,3 +164,47 @@ def test_the_sample_of_a_split_hides_no_far_group(d, size, gap):
     for seed in range(10):
         labels = DivisiveClustering(2, method="bisecting", random_state=seed).fit(x).labels_
         assert np.bincount(labels).tolist() == [20_000, size]
+
+
+@pytest.mark.parametrize("kind", ["blobs", "outlier", "duplicates"])
+def test_batches_do_not_change_the_tree(monkeypatch, kind):
+    x = sample(kind, 1500, 3)
+    model = DivisiveClustering(60, method="bisecting", random_state=0)
+    in_batches, split = model.fit(x).linkage_, Bisecting.split
+    monkeypatch.setattr(Bisecting, "split", lambda rule, groups: [split(rule, [group])[0] for group in groups])
+    assert model.fit(x).linkage_.tobytes() == in_batches.tobytes()
+    np.testing.assert_array_equal(cut(in_batches, 13), model.set_params(n_clusters=13).fit(x).labels_)
+
+
+def test_bisecting_parts_rows_that_are_barely_distinct():
+    """In the first, means round onto the rows. In the second, a sample sees only the mean."""
+    steps = np.random.default_rng(0).integers(3, size=(100, 3))
+    for x in (1 + steps * 2.0**-23).astype(np.float32), np.r_[np.zeros(5000), -1, 1][:, None]:
+        k = len(np.unique(x, axis=0))
+        model = DivisiveClustering(k, method="bisecting", random_state=0).fit(x)
+        assert model.inertia_ == 0
+        np.testing.assert_array_equal(model.predict(x), model.labels_)
+
+
+def launches_and_waits(gpu, model, x):
+    gpu.forget_traffic()
+    with use_backend("cuda"):
+        model.fit(x)
+    return np.array([len(gpu.launches), gpu.waits + len(gpu.downloads)])
+
+
+def test_the_launches_and_waits_of_bisecting_grow_with_the_depth(gpu):
+    """The rows are the leaves of a balanced binary tree, so every level takes the same few iterations."""
+    digits = np.arange(64)[:, None] >> np.arange(6) & 1
+    x = digits @ 10.0 ** np.arange(6)[:, None]
+    models = [DivisiveClustering(2**depth, method="bisecting", random_state=0) for depth in (2, 4, 6)]
+    shallow, middle, deep = (launches_and_waits(gpu, model, x) for model in models)
+    assert (deep - middle <= middle - shallow).all()  # 48 more splits, against 12.
+    assert (deep < 2 * 63).all()
+
+
+def test_diana_does_not_wait_for_each_row_that_moves(gpu):
+    model = DivisiveClustering(2)
+    _, waits = launches_and_waits(gpu, model, two_groups(400, 2))
+    assert np.bincount(model.labels_).tolist() == [200, 200]
+    assert waits < 25
