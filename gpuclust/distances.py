@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
+from gpuclust.execution.block_pairs import BlockedRows, in_blocks
+from gpuclust.inputs.dissimilarity import DenseRows, HostMetric, Precomputed, read
+from gpuclust.inputs.metrics import METRICS
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.execution.block_pairs import Portions, in_portions, mapped_rows, read_mapped
+from gpuclust.inputs.arrays import mapped_rows
 from gpuclust.execution.chunking import rowwise
 from gpuclust.execution.job import Job
 from gpuclust.execution.selection import falls_back
 from gpuclust.inputs.arrays import as_pair, as_rows, result_dtype
-from gpuclust.inputs.host_metrics import foreign_matrix, host_job, is_foreign
-from gpuclust.inputs.metrics import EXACT_METRICS, Space, metric_name, resolve
+from gpuclust.inputs.space import Space
 from gpuclust.inputs.parameters import check_number
-from gpuclust.inputs.precomputed import as_distances, check_square, place_precomputed
 
 _WITHOUT_THE_MATRIX = "Work on slices of X, or use pairwise_distances_argmin_min or radius_counts, which store none."
 
@@ -37,22 +38,22 @@ def pairwise_distances(
            [5., 0.]])
     """
     metric, parameters = _without_options(metric, parameters)
-    if is_foreign(metric):
-        return host_job(X).deliver(foreign_matrix(metric, parameters, X, None if Y is X else Y))
-    name = metric_name(metric, parameters)
-    if name == "precomputed":
-        job, matrix = _precomputed(X, Y)
+    given = read(X, metric, parameters, None if Y is X else Y, mapped=True)
+    if isinstance(given, Precomputed | HostMetric):
+        job, matrix = given.as_result()
         return job.deliver(matrix)
-    x, y, parameters = read_mapped(name, parameters, X, None if Y is X else Y)
+    rows = given.dense()
+    x, y = rows.x, rows.y
     n, m = len(x), len(x if y is None else y)
-    job, dtype = _job(x, y, values_a_row=m), result_dtype(x, y)
-    job.require_answers(n * m * np.dtype(dtype).itemsize, f"A matrix of {n:,} × {m:,} distances", _WITHOUT_THE_MATRIX)
-    space = resolve(job, name, parameters, x, y)
+    job = _job(x, y, values_per_row=m)
+    n_bytes = n * m * np.dtype(rows.dtype).itemsize
+    job.require_answers(n_bytes, f"A matrix of {n:,} × {m:,} distances", _WITHOUT_THE_MATRIX)
+    space = rows.space(job)
     if not job.may_stream:
-        return job.deliver(space.matrix(job, x, y, dtype))
+        return job.deliver(space.matrix(job, x, y, rows.dtype))
     if y is None:
-        return in_portions(job, space, x, _square)
-    return rowwise(job, x, (dtype, (m,)), _rows_of_matrix, y, space, dtype)
+        return in_blocks(job, space, x, _square)
+    return rowwise(job, x, (rows.dtype, (m,)), _rows_of_matrix, y, space, rows.dtype)
 
 
 @falls_back
@@ -62,22 +63,20 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Array | None = None, **para
     >>> pdist([[0, 0], [3, 4], [0, 1]], "manhattan")
     array([7., 1., 6.])
     """
-    if is_foreign(metric):
-        name, x = "foreign", foreign_matrix(metric, parameters, X)
-    else:
-        name = metric_name(metric, parameters)
-        x, _, parameters = read_mapped(name, parameters, X)
-    n, dtype = len(x), result_dtype(x)
+    given = read(X, metric, parameters, mapped=True)
+    n = given.n_rows
     n_pairs = n * (n - 1) // 2
     if out is not None and (out.shape != (n_pairs,) or out.dtype.kind != "f"):
         raise ValueError(f"out must hold {n_pairs} floats; got shape {out.shape} and dtype {out.dtype}.")
-    if name in ("precomputed", "foreign"):
-        job, matrix = _precomputed(x, None) if name == "precomputed" else (host_job(X), x)
+    if isinstance(given, Precomputed | HostMetric):
+        job, matrix = given.as_result()
         distances = job.backend.xp.concatenate([matrix[i, i + 1 :] for i in range(n)])
     else:
-        job = _job(x, None, values_a_row=len(x) / 2)
-        job.require_answers(n_pairs * np.dtype(dtype).itemsize, f"A list of {n_pairs:,} distances", _WITHOUT_THE_MATRIX)
-        distances = in_portions(job, resolve(job, name, parameters, x), x, _condensed)
+        rows = given.dense()
+        job = _job(rows.x, None, values_per_row=n / 2)
+        n_bytes = n_pairs * np.dtype(rows.dtype).itemsize
+        job.require_answers(n_bytes, f"A list of {n_pairs:,} distances", _WITHOUT_THE_MATRIX)
+        distances = in_blocks(job, rows.space(job), rows.x, _condensed)
     if out is None:
         return job.deliver(distances)
     out[...] = job.deliver(distances)
@@ -98,27 +97,25 @@ def pairwise_distances_argmin_min(
     if axis not in (0, 1):
         raise ValueError(f"axis must be 0 or 1; got {axis!r}.")
     metric, parameters = _without_options(metric, metric_kwargs or {})
-    if is_foreign(metric):
-        matrix = pairwise_distances(X, Y, metric, **parameters)
-        return matrix.argmin(axis=axis), matrix.min(axis=axis)
-    name = metric_name(metric, parameters)
-    if name == "precomputed":
-        job, matrix = _precomputed(X, Y)
+    given = read(X, metric, parameters, Y, mapped=True)
+    if isinstance(given, Precomputed | HostMetric):
+        job, matrix = given.as_result()
         return job.deliver(matrix.argmin(axis=axis)), job.deliver(matrix.min(axis=axis))
     if Y is None:
         raise ValueError("Y must hold the rows to choose among; got None.")
-    x, y, parameters = read_mapped(name, parameters, X, Y)
-    job, dtype = _job(x, y, values_a_row=2, exact=name in EXACT_METRICS), result_dtype(x, y)
-    space = resolve(job, name, parameters, x, y)
+    rows = given.dense()
+    x, y = rows.x, rows.y
+    job = _job(x, y, values_per_row=2, exact=METRICS[rows.name].same_on_all_backends)
+    space = rows.space(job)
     if axis == 0:
-        for rows, called in (x, "X"), (y, "Y"):  # Before they change names.
-            in_portions(job, space, rows, partial(Portions.check, name=called), called)
+        for operand, name in (x, "X"), (y, "Y"):  # Before they change names.
+            in_blocks(job, space, operand, partial(BlockedRows.check, name=name), name)
         x, y = y, x
     if job.may_stream:
         nearest, distances = rowwise(job, x, (np.float64, (2,)), _nearest_table, y, space).T
     else:
         nearest, distances = _nearest(job, x, y, space)
-    return job.deliver(nearest.astype(np.intp)), job.deliver(distances.astype(dtype, "C", copy=False))
+    return job.deliver(nearest.astype(np.intp)), job.deliver(distances.astype(rows.dtype, "C", copy=False))
 
 
 @falls_back
@@ -139,11 +136,13 @@ def fuzzy_memberships(X: Any, centers: Any, m: float = 2.0) -> Array:
 def memberships_of(x: Array, centers: Array, m: float) -> Array:
     """Do as `fuzzy_memberships` does, for arguments that have been read."""
     n, k = len(x), len(centers)
-    job, dtype = _job(x, centers, values_a_row=k), result_dtype(x, centers)
-    job.require_answers(
-        n * k * np.dtype(dtype).itemsize, f"A matrix of {n:,} × {k:,} memberships", "Work on slices of X."
-    )
-    return rowwise(job, x, (dtype, (k,)), _memberships, centers.astype(np.float64) if m < 1.1 else centers, m, dtype)
+    job = _job(x, centers, values_per_row=k)
+    dtype = result_dtype(x, centers)
+    n_bytes = n * k * np.dtype(dtype).itemsize
+    job.require_answers(n_bytes, f"A matrix of {n:,} × {k:,} memberships", "Work on slices of X.")
+    if m < 1.1:  # The power would magnify the rounding of float32.
+        centers = centers.astype(np.float64)
+    return rowwise(job, x, (dtype, (k,)), _memberships, centers, m, dtype)
 
 
 def _without_options(metric: Any, parameters: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
@@ -155,41 +154,52 @@ def _without_options(metric: Any, parameters: dict[str, Any]) -> tuple[Any, dict
 
 
 def _rows_of_matrix(job: Job, x: Array, y: Array, space: Space, dtype: type) -> Array:
-    def side_by_side(portions: Portions) -> Array:
-        blocks = [space.matrix(job, x, portions.rows(part), dtype) for part in portions.parts]
-        return blocks[0] if portions.whole else job.backend.xp.concatenate(blocks, axis=1)
+    def side_by_side(blocked: BlockedRows) -> Array:
+        results = [space.matrix(job, x, blocked.rows(block), dtype) for block in blocked.blocks]
+        return results[0] if blocked.is_whole else job.backend.xp.concatenate(results, axis=1)
 
-    return in_portions(job, space, y, side_by_side, "Y")
+    return in_blocks(job, space, y, side_by_side, "Y")
 
 
-def _upper_blocks(portions: Portions) -> Iterator[tuple[slice, slice, Array]]:
+def _upper_blocks(blocked: BlockedRows) -> Iterator[tuple[slice, slice, Array]]:
     """Yield the rows, the columns and the distances of the blocks on and above the diagonal."""
-    job, space, x, _ = portions
-    for pair in portions.pairs():
-        rows, columns = portions.rows(pair[0]), portions.rows(pair[1]) if len(pair) == 2 else None
-        yield pair[0], pair[-1], job.deliver(space.matrix(job, rows, columns, result_dtype(x)))
+    job = blocked.job
+    for pair in blocked.pairs():
+        x = blocked.rows(pair[0])
+        y = blocked.rows(pair[1]) if len(pair) == 2 else None
+        yield pair[0], pair[-1], job.deliver(blocked.space.matrix(job, x, y, result_dtype(blocked.x)))
 
 
-def _square(portions: Portions) -> Array:
-    if portions.whole:
-        return next(_upper_blocks(portions))[2]
-    out: Array = np.empty((len(portions.x),) * 2, result_dtype(portions.x))
-    for rows, columns, block in _upper_blocks(portions):
-        out[rows, columns], out[columns, rows] = block, block.T
+def _square(blocked: BlockedRows) -> Array:
+    if blocked.is_whole:
+        _, _, distances = next(_upper_blocks(blocked))
+        return distances
+    n = len(blocked.x)
+    out: Array = np.empty((n, n), result_dtype(blocked.x))
+    for rows, columns, distances in _upper_blocks(blocked):
+        out[rows, columns] = distances
+        out[columns, rows] = distances.T
     return out
 
 
-def _condensed(portions: Portions) -> Array:
-    job, space, x, _ = portions
-    if portions.whole:
-        placed = space.place(job, portions.rows(slice(None)), for_values=True)[0]
+def _condensed(blocked: BlockedRows) -> Array:
+    job, space, x, _ = blocked
+    if blocked.is_whole:
+        placed, _ = space.place(job, blocked.rows(slice(None)), for_values=True)
         return job.backend.pairwise.condensed(placed, space.metric, result_dtype(x))
-    out: Array = np.empty(len(x) * (len(x) - 1) // 2, result_dtype(x))
-    for rows, columns, block in _upper_blocks(portions):
-        for i, line in enumerate(block, rows.start):
-            before, first = i * len(x) - (i + 1) * (i + 2) // 2, max(columns.start, i + 1)
-            out[before + first : before + columns.stop] = line[first - columns.start :]
+    n = len(x)
+    out: Array = np.empty(n * (n - 1) // 2, result_dtype(x))
+    for rows, columns, distances in _upper_blocks(blocked):
+        for i, row in enumerate(distances, rows.start):
+            start = condensed_start(i, n)
+            first = max(columns.start, i + 1)
+            out[start + first : start + columns.stop] = row[first - columns.start :]
     return out
+
+
+def condensed_start(i: Any, n: int) -> Any:
+    """The distance between rows i < j is at this place plus j in SciPy's condensed order."""
+    return i * n - (i + 1) * (i + 2) // 2
 
 
 def _nearest(job: Job, x: Array, y: Array, space: Space) -> tuple[Array, Array]:
@@ -201,32 +211,24 @@ def _nearest(job: Job, x: Array, y: Array, space: Space) -> tuple[Array, Array]:
 def _nearest_table(job: Job, x: Array, y: Array, space: Space) -> Array:
     """Return a row of index and distance for each row. Float64 holds any index."""
 
-    def search(portions: Portions) -> Array:
-        first, *rest = portions.parts
-        nearest, distances = _nearest(job, x, portions.rows(first), space)
-        for part in rest:  # The winners so far run again, and first, so that the reference settles each tie.
+    def search(blocked: BlockedRows) -> Array:
+        first, *rest = blocked.blocks
+        nearest, distances = _nearest(job, x, blocked.rows(first), space)
+        for block in rest:  # The winners so far run again, and first, so that the reference settles each tie.
             winners = np.unique(to_host(nearest))
-            nearest, distances = _nearest(job, x, portions.rows(winners, part), space)
-            nearest = job.move(np.r_[winners, part]).take(nearest)
+            nearest, distances = _nearest(job, x, blocked.rows(winners, block), space)
+            nearest = job.move(np.r_[winners, block]).take(nearest)
         return job.backend.xp.stack([nearest, distances]).T
 
-    return in_portions(job, space, y, search, "Y")
+    return in_blocks(job, space, y, search, "Y")
 
 
 def _memberships(job: Job, x: Array, centers: Array, m: float, dtype: type) -> Array:
     return job.backend.soft.memberships(*job.place_pair(x, centers, "centers", for_values=True), m, dtype)
 
 
-def _job(x: Array, y: Array | None, values_a_row: float, exact: bool = True) -> Job:
-    out_bytes = len(x) * values_a_row * x.dtype.itemsize
+def _job(x: Array, y: Array | None, values_per_row: float, exact: bool = True) -> Job:
+    out_bytes = len(x) * values_per_row * x.dtype.itemsize
     return Job(x, x.size * len(x if y is None else y), out_bytes=out_bytes, exact=exact)
 
 
-def _precomputed(X: Any, Y: Any) -> tuple[Job, Array]:
-    matrix = as_distances(X)
-    if Y is not None and len(Y) != matrix.shape[1]:
-        raise ValueError(f'With metric="precomputed", X needs a column for each of the {len(Y)} rows of Y.')
-    if Y is None:
-        check_square(matrix)
-    job = Job(matrix, work=0)
-    return job, place_precomputed(job, matrix, square=False)  # It is handed back, so any diagonal will do.

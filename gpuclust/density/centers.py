@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import MISSING, Finish
 from gpuclust.execution.job import Job
-from gpuclust.inputs.metrics import Space
+from gpuclust.inputs.space import Space
 
 _CELLS = 2**22  # Distances held at once in the search for a medoid.
 
@@ -35,12 +36,16 @@ def centroids(space: Space, x: Array, members: list[Array], weights: Array) -> A
 
 def medoids(job: Job, space: Space, x: Array, members: list[Array], weights: Array) -> Array:
     """Return each cluster's row with the least weighted sum of distances to the others."""
-    backend, placed, chosen = job.backend, space.place(job, x, for_values=True)[0], np.empty(len(members), int)
+    backend = job.backend
+    placed, _ = space.place(job, x, for_values=True)
+    chosen = np.empty(len(members), int)
     for label, some in enumerate(members):
-        rows, shares = backend.asarray(placed[job.move(some)], np.float64), job.move(weights[some])
-        step = max(1, _CELLS // len(rows))
-        parts = (rows[start : start + step] for start in range(0, len(rows), step))
-        sums = [backend.pairwise.matrix(part, rows, space.metric, np.float64) @ shares for part in parts]
+        rows = backend.asarray(placed[job.move(some)], np.float64)
+        shares = job.move(weights[some])
+        sums = [
+            backend.pairwise.matrix(rows[block], rows, space.metric, np.float64) @ shares
+            for block in blocks(len(rows), _CELLS // len(rows))
+        ]
         chosen[label] = some[int(backend.xp.concatenate(sums).argmin())]
     out = to_host(x)[chosen].astype(np.float64)
     return np.where(out == MISSING, np.nan, out)

@@ -1,4 +1,4 @@
-"""DBSCAN in three searches: count to find the core points, link those, and attach the rest."""
+"""DBSCAN (Ester and others, 1996) in three searches: find the core points, link those, and attach the rest."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from gpuclust.inputs.dissimilarity import Dissimilarity, read_new, read_training
+from gpuclust.inputs.metrics import is_minkowski
+from gpuclust.neighbors.points import Points
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.neighbors import Candidates, Queries
@@ -18,10 +21,7 @@ from gpuclust.density.state import check_same_count, fitted_integers
 from gpuclust.estimator import Estimator
 from gpuclust.execution.job import Job, as_weights
 from gpuclust.inputs.containers import as_array
-from gpuclust.inputs.host_metrics import is_foreign, made_dense
-from gpuclust.inputs.metrics import metric_name
 from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_number
-from gpuclust.neighbors.points import Points, read, read_new, rows_of
 from gpuclust.neighbors.search import NEVER_ENOUGH
 from gpuclust.progress import progress
 
@@ -93,34 +93,34 @@ class DBSCAN(ClusterMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
-        eps, least = (
-            check_number(self.eps, "eps", strict=True, finite=False),
-            check_count(self.min_samples, "min_samples"),
-        )
-        border, parameters = check_choice(self.border, "border", _BORDERS), dict(self.metric_params or {})
+        eps = check_number(self.eps, "eps", strict=True, finite=False)
+        min_samples = check_count(self.min_samples, "min_samples")
+        border = check_choice(self.border, "border", _BORDERS)
         check_choice(self.algorithm, "algorithm", ALGORITHMS)
-        if self.p is not None and not is_foreign(self.metric) and metric_name(self.metric, parameters) == "minkowski":
+        parameters = dict(self.metric_params or {})
+        if self.p is not None and is_minkowski(self.metric):
             parameters.setdefault("p", self.p)
-        name, parameters, x = read(X, self.metric, parameters, self)
+        given = read_training(self, X, self.metric, parameters, sparse=True)
 
         with progress(check_flag(self.verbose, "verbose")) as report:
             report("Indexing", 0, 3)
-            points = Points.place(name, parameters, x)
-            job, indexed, bound = points.job, points.indexed, points.bound(eps)
+            points = Points.of(given)
+            bound = points.bound(eps)
             report("Finding core points", 1, 3)
-            is_core, is_alone = _find_cores(points, bound, least, sample_weight)
+            is_core, is_alone = _find_cores(points, bound, min_samples, sample_weight)
             report("Linking", 2, 3)
             labels = label(points, bound, is_core, border, is_alone)
 
-        cores = job.backend.xp.flatnonzero(indexed.by_row(is_core))
-        self.labels_ = job.deliver(indexed.by_row(labels).astype(np.int64))
-        self.core_sample_indices_ = cores = job.deliver(cores)
-        parameters = points.space.parameters
-        del points, indexed  # The index makes way for the copy of the core points.
-        x = to_host(as_array(made_dense(X))) if is_foreign(self.metric) else x
-        self.components_ = rows_of(x, cores)
+        job, space = points.job, points.space
+        self.labels_ = job.deliver(points.indexed.by_row(labels).astype(np.int64))
+        self.core_sample_indices_ = job.deliver(job.backend.xp.flatnonzero(points.indexed.by_row(is_core)))
+        del points  # The index makes way for the copy of the core points.
+        self.components_ = given.take(self.core_sample_indices_)
         self.backend_ = job.backend.name
-        self._metric, self._parameters, self._eps, self._border = name, parameters, eps, border
+        self._metric = given.name
+        self._parameters = space.parameters
+        self._eps = eps
+        self._border = border
         return self
 
     def predict(self, X: Any) -> Array:
@@ -129,28 +129,26 @@ class DBSCAN(ClusterMixin, Estimator):
         With a precomputed metric, `X` holds the distances from the new rows to all the training rows.
         """
         check_is_fitted(self)
-        x = read_new(self, self._metric, self._parameters, X)
-        labels = fitted_integers(self, "labels_", -1, 2**31)
-        cores = fitted_integers(self, "core_sample_indices_", 0, len(labels))
-        if self._metric == "precomputed":
-            check_same_count({"labels_": len(labels), "columns in X": x.shape[1]})
-        else:
-            n_components = self.components_.shape[0] if sparse.issparse(self.components_) else len(self.components_)
-            check_same_count({"core_sample_indices_": len(cores), "rows in components_": n_components})
-            if not len(cores):
-                job = Job(x, work=0)
-                if not sparse.issparse(x):
-                    job.place(x, "X")
-                return job.deliver(np.full(x.shape[0], -1))
-        points, x, rows = meeting = Points.meet(self._metric, self._parameters, x, self.components_)
-        cores = points.job.move(cores)
-        labels = points.job.move(labels).take(cores).astype(np.int32)
-        if points.is_given:
-            core_labels = np.full(len(points.indexed), -1, np.int32)
-            core_labels[cores] = labels
-        else:
-            core_labels = labels.take(points.indexed.rows)
-        return meeting.deliver(attach(points, x, rows, core_labels, points.bound(self._eps), self._border))
+        new = read_new(self, X, self._metric, self._parameters, sparse=True)
+        core_labels = self._core_labels(new)
+        if not len(core_labels):
+            return _all_noise(new)
+        query = Points.for_queries(new.against(self.components_))
+        points = query.points
+        by_position = points.job.move(core_labels).take(points.indexed.rows)
+        return query.deliver(attach(points, query.x, query.order, by_position, points.bound(self._eps), self._border))
+
+    def _core_labels(self, new: Dissimilarity) -> Array:
+        """Return the label of each row that `new` will be compared with, or −1 if that is no core point."""
+        labels = to_host(fitted_integers(self, "labels_", -1, 2**31)).astype(np.int32)
+        cores = to_host(fitted_integers(self, "core_sample_indices_", 0, len(labels)))
+        if new.is_given:  # Its columns are all the training rows.
+            check_same_count({"labels_": len(labels), "columns in X": new.x.shape[1]})
+            core_labels = np.full(len(labels), -1, np.int32)
+            core_labels[cores] = labels[cores]
+            return core_labels
+        check_same_count({"core_sample_indices_": len(cores), "rows in components_": np.shape(self.components_)[0]})
+        return labels[cores]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -160,53 +158,78 @@ class DBSCAN(ClusterMixin, Estimator):
 
 def label(points: Points, bound: float, is_core: Array, border: str, is_alone: Array | None = None) -> Array:
     """Return DBSCAN's labels by position. `is_alone` may mark rows that are known to have no neighbour."""
-    indexed, xp = points.indexed, points.job.backend.xp
-    labels, cores = xp.full(len(indexed), -1, np.int32), xp.flatnonzero(is_core).astype(np.int32)
+    indexed = points.indexed
+    xp = points.job.backend.xp
+    labels = xp.full(len(indexed), -1, np.int32)
+    cores = xp.flatnonzero(is_core).astype(np.int32)
     if not len(cores):
         return labels
-    roots = indexed.index.connected_components(bound, cores)
-    first_rows = indexed.rows.copy()
-    xp.minimum.at(first_rows, roots, indexed.rows.take(cores))
-    heads = cores[roots == cores]
-    labels[heads.take(xp.argsort(first_rows.take(heads)))] = xp.arange(len(heads), dtype=np.int32)
-    labels[is_core] = labels.take(roots)
 
-    rest = xp.flatnonzero(~is_core if is_alone is None else ~(is_core | is_alone)).astype(np.int32)
+    # A cluster is a connected component of the core points. Clusters are numbered in order of their first row.
+    root_of_core = indexed.index.connected_components(bound, cores)
+    first_rows = indexed.rows.copy()
+    xp.minimum.at(first_rows, root_of_core, indexed.rows.take(cores))
+    roots = cores[root_of_core == cores]
+    labels[roots.take(xp.argsort(first_rows.take(roots)))] = xp.arange(len(roots), dtype=np.int32)
+    labels[is_core] = labels.take(root_of_core)
+
+    may_be_border = ~is_core if is_alone is None else ~(is_core | is_alone)
+    rest = xp.flatnonzero(may_be_border).astype(np.int32)
     if len(rest):
-        # In a matrix that is not symmetric, it is the core point's row that must list the border point.
-        x = indexed.index.x.T if points.is_given else indexed.index.x
-        labels[rest] = attach(points, x, rest, labels, bound, border)
+        labels[rest] = attach(points, points.incoming, rest, labels, bound, border)
     return labels
 
 
 def attach(points: Points, x: Array, rows: Array, core_labels: Array, bound: float, border: str) -> Array:
     """Return the labels of `x[rows]` as border points. `core_labels` go by position, and are −1 for other rows."""
-    xp, index, ranks, n = points.job.backend.xp, points.indexed.index, core_labels, len(rows)
-    if border == "nearest" and not points.is_given:  # Ties go by the core points' values, which no shuffle changes.
-        ranks = xp.where(core_labels < 0, -1, (points.fingerprints() >> np.uint64(33)).astype(np.int32))
-    # With the bound for a floor, all core points within it tie, and the lowest label wins.
-    floors = xp.full(n, bound if border == "lowest" else 0.0)
-    found, _ = index.nearest_other_component(
-        Queries(x, rows, xp.arange(n, dtype=np.int32), floors, xp.full(n, bound)), Candidates(ranks)
-    )
+    xp = points.job.backend.xp
+    n = len(rows)
+    tie_order = core_labels
+    if border == "nearest" and (fingerprints := points.fingerprints()) is not None:
+        by_value = (fingerprints >> np.uint64(33)).astype(np.int32)  # No shuffle of the rows changes these.
+        tie_order = xp.where(core_labels < 0, -1, by_value)
+    # With the bound as a row's core distance, all core points within it tie, and the lowest label wins.
+    core_distances = xp.full(n, bound if border == "lowest" else 0.0)
+    own_components = xp.arange(n, dtype=np.int32)
+    queries = Queries(x, rows, own_components, core_distances, xp.full(n, bound))
+    found, _ = points.indexed.index.nearest_other_component(queries, Candidates(tie_order))
     return xp.where(found < 0, -1, core_labels.take(found))
+
+
+def _all_noise(new: Dissimilarity) -> Array:
+    """A model with no core point has nothing to search, but bad rows are still refused."""
+    job = Job(new.x, work=0)
+    if not sparse.issparse(new.x):
+        job.place(new.x, "X")
+    return job.deliver(np.full(new.n_rows, -1))
 
 
 def _find_cores(points: Points, bound: float, min_samples: int, sample_weight: Any) -> tuple[Array, Array | None]:
     """Return masks of the core points and, where the counts tell, of the rows with no neighbour."""
-    job, indexed, xp = points.job, points.indexed, points.job.backend.xp
-    if (given := as_weights(sample_weight, indexed.n_rows)) is None:
-        counts = indexed.index.count_within(bound, indexed.copies, min(min_samples, NEVER_ENOUGH))
-        return counts >= min(min_samples, NEVER_ENOUGH), None if points.is_given else counts == 1
+    indexed = points.indexed
+    weights = as_weights(sample_weight, indexed.n_rows)
+    if weights is not None:
+        return _find_weighted_cores(points, bound, min_samples, weights), None
+    enough = min(min_samples, NEVER_ENOUGH)
+    counts = indexed.index.count_within(bound, indexed.copies, enough)
+    return counts >= enough, counts == 1 if points.counts_itself else None
 
-    job.place_weights(abs(given), indexed.n_rows)  # Here a weight may be below zero, and count against its neighbours.
-    weights = job.move(given, np.float64)
+
+def _find_weighted_cores(points: Points, bound: float, min_samples: int, weights: Array) -> Array:
+    """Here a weight may be below zero, and count against its neighbours."""
+    job, indexed = points.job, points.indexed
+    xp = job.backend.xp
+    job.place_weights(abs(weights), indexed.n_rows)
+    weights = job.move(weights, np.float64)
     only_adds = float(weights.min()) >= 0
-    weights = xp.minimum(weights, float(min_samples)) if only_adds else weights
+    if only_adds:
+        weights = xp.minimum(weights, float(min_samples))
+
     # In fixed point the order of a sum does not matter. Rounding up lets three weights of 1/3 make 1.
-    scale = 2.0 ** (61 - math.frexp(max(float(abs(weights).sum()), min_samples))[1])
-    merged, enough = xp.zeros(len(indexed), np.uint64), math.floor(min_samples * scale * (1 - 2.0**-52))
-    xp.add.at(merged, indexed.positions, xp.ceil(weights * scale).astype(np.int64).view(np.uint64))
-    return indexed.index.count_within(
-        bound, merged.view(np.int64), enough if only_adds else NEVER_ENOUGH
-    ) >= enough, None
+    _, exponent = math.frexp(max(float(abs(weights).sum()), min_samples))
+    scale = 2.0 ** (61 - exponent)
+    enough = math.floor(min_samples * scale * (1 - 2.0**-52))
+    by_position = xp.zeros(len(indexed), np.uint64)
+    xp.add.at(by_position, indexed.positions, xp.ceil(weights * scale).astype(np.int64).view(np.uint64))
+    totals = indexed.index.count_within(bound, by_position.view(np.int64), enough if only_adds else NEVER_ENOUGH)
+    return totals >= enough

@@ -8,19 +8,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.neighbors.points import Points, as_reported
+from gpuclust.inputs.dissimilarity import read
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.density.dbscan import label
 from gpuclust.density.reachability import reachability_tree
 from gpuclust.execution.selection import falls_back
 from gpuclust.inputs.parameters import check_count
-from gpuclust.neighbors.points import Points, as_reported, read
 from gpuclust.progress import silent
 from gpuclust.sequential.condensed import condense
 
 CORE_SHARES = (0.25, 0.5, 0.75, 0.9)
 _OUTLIERS = 0.005  # This share of the graph is left out of the threshold, which one far row would otherwise decide.
-_MOST_PLATEAUS, _LEAST_RATIO = 2, 1.25  # The ratio is of a plateau's ends.
+_MOST_PLATEAUS = 2
+_LEAST_RATIO = 1.25  # Of a plateau's ends.
 
 
 class EpsCandidate(NamedTuple):
@@ -51,28 +53,31 @@ def suggest_eps(X: Any, min_samples: int = 5, *, metric: str = "euclidean", **pa
     >>> best.eps, best.candidates[0].n_clusters
     (1.0, 2)
     """
-    name, parameters, x = read(X, metric, parameters)
-    if check_count(min_samples, "min_samples", 2) > x.shape[0]:
-        raise ValueError(f"min_samples={min_samples} is more than the {x.shape[0]} rows of X.")
-    points = Points.place(name, parameters, x)
-    a, b, heights, floors = reachability_tree(points, min_samples, 1.0, math.inf, silent)
-    sums_by_row = points.job.move(floors)
-    distances, sums = points.distances(sums_by_row), sums_by_row.take(points.indexed.rows)
+    given = read(X, metric, parameters).searchable()
+    n = given.n_rows
+    if check_count(min_samples, "min_samples", 2) > n:
+        raise ValueError(f"min_samples={min_samples} is more than the {n} rows of X.")
+    points = Points.of(given)
+    a, b, heights, core_sums = reachability_tree(points, min_samples, 1.0, math.inf, silent)
+    sums_by_row = points.job.move(core_sums)
+    distances = points.distances(sums_by_row)
+    sums = sums_by_row.take(points.indexed.rows)
 
     graph = np.sort(to_host(distances))
     graph = graph[(graph > 0) & (graph < np.inf)]
     if not len(graph):
         raise ValueError(f"No row has a k-distance between 0 and infinity at min_samples={min_samples}. Change it.")
-    n_zeros, best = int((distances == 0).sum()), _rounded_up(threshold(graph))
+    n_zeros = int((distances == 0).sum())
+    best = _rounded_up(threshold(graph))
     reasons = {best: "threshold of the k-distance graph"}
     for share in CORE_SHARES:
-        place = math.ceil(share * x.shape[0]) - 1 - n_zeros
+        place = math.ceil(share * n) - 1 - n_zeros
         if 0 <= place < len(graph):
             reasons.setdefault(_rounded_up(graph[place]), f"{share:.0%} of the rows are core points")
     candidates = [_outcome(points, sums, eps, reason) for eps, reason in reasons.items()]
-    for eps, ratio, count in plateaus(a, b, heights, max(min_samples, math.isqrt(x.shape[0]) // 2)):
+    for eps, ratio, count in plateaus(a, b, heights, max(min_samples, math.isqrt(n) // 2)):
         found = _outcome(points, sums, _rounded_up(eps), f"{count} large clusters over a {ratio:,.1f}-fold range")
-        if not any(known[1:4] == found[1:4] for known in candidates):
+        if not any(known._replace(eps=found.eps, reason=found.reason) == found for known in candidates):
             candidates.append(found)
     return EpsSuggestion(best, tuple(sorted(candidates)), points.job.deliver(as_reported(distances, points.dtype)))
 
@@ -98,9 +103,8 @@ def plateaus(a: Array, b: Array, heights: Array, least_size: int) -> list[tuple[
             low, high = events[place : place + 2]
             inside = levels[(levels >= low) & (levels <= high)]
             gap = int((inside[1:] / inside[:-1]).argmax())
-            found.append(
-                (math.sqrt(inside[gap]) * math.sqrt(inside[gap + 1]), float(ratios[place]), int(counts[place]))
-            )
+            middle = math.sqrt(inside[gap]) * math.sqrt(inside[gap + 1])
+            found.append((middle, float(ratios[place]), int(counts[place])))
     return found
 
 
@@ -117,7 +121,8 @@ def _rounded_up(eps: float) -> float:
 
 
 def _outcome(points: Points, sums: Array, eps: float, reason: str) -> EpsCandidate:
-    bound, indexed = points.bound(eps), points.indexed
+    bound = points.bound(eps)
+    indexed = points.indexed
     labels = label(points, bound, sums <= bound, "lowest")
     shares = to_host(points.job.backend.xp.bincount(labels + 1, indexed.copies)) / indexed.n_rows
     return EpsCandidate(eps, len(shares) - 1, float(shares[0]), float(shares[1:].max()), reason)

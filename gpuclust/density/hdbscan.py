@@ -1,4 +1,4 @@
-"""The HDBSCAN estimator."""
+"""HDBSCAN (Campello, Moulavi and Sander, 2013)."""
 
 from __future__ import annotations
 
@@ -12,19 +12,20 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from gpuclust.inputs.space import Space
+from typing import NamedTuple
+from gpuclust.inputs.dissimilarity import DenseRows, Dissimilarity, read_new, read_training
+from gpuclust.neighbors.points import Points
+from gpuclust.density.reachability import nearest_by_reachability, reachability_tree
+from gpuclust.density.centers import centroids, medoids, members_of
 from gpuclust.backends import is_on_device, to_device, to_host
 from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
-from gpuclust.density.centers import centroids, medoids, members_of
 from gpuclust.density.dbscan import ALGORITHMS
-from gpuclust.density.reachability import check_symmetric, reach, reachability_tree
 from gpuclust.density.state import check_same_count, fitted_integers
 from gpuclust.estimator import Estimator
 from gpuclust.execution.job import Job
-from gpuclust.inputs.host_metrics import is_foreign, made_dense
-from gpuclust.inputs.metrics import Space
 from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_number
-from gpuclust.neighbors.points import Points, read, read_new, rows_of
 from gpuclust.progress import progress
 from gpuclust.sequential.condensed import condense
 from gpuclust.sequential.flat import as_table, flatten
@@ -32,6 +33,13 @@ from gpuclust.sequential.selection import select
 from gpuclust.warn import warn
 
 NOISE, INFINITE, MISSING = -1, -2, -3
+
+
+class _Selection(NamedTuple):
+    leaves: bool
+    epsilon: float
+    max_cluster_size: float
+    allow_single_cluster: bool
 
 
 class HDBSCAN(ClusterMixin, Estimator):
@@ -121,50 +129,63 @@ class HDBSCAN(ClusterMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
-        size, alpha = (
-            check_count(self.min_cluster_size, "min_cluster_size", 2),
-            check_number(self.alpha, "alpha", strict=True),
-        )
-        min_samples = size if self.min_samples is None else check_count(self.min_samples, "min_samples")
-        selection, parameters = self._selection(), dict(self.metric_params or {})
-        farthest = parameters.pop("max_distance", math.inf) if self.metric == "precomputed" else math.inf
-        farthest = check_number(farthest, "max_distance", strict=True, finite=False)
-        name, parameters, x = read(X, self.metric, parameters, self)
-        n, faults = x.shape[0], None if name == "precomputed" else _faults(x)
-        finite = slice(None) if faults is None else np.flatnonzero(faults == 0).astype(np.int32)
-        x = x if faults is None else rows_of(x, _beside(x, finite))
-        if x.shape[0] < max(2, min_samples):
+        min_cluster_size = check_count(self.min_cluster_size, "min_cluster_size", 2)
+        min_samples = min_cluster_size if self.min_samples is None else check_count(self.min_samples, "min_samples")
+        alpha = check_number(self.alpha, "alpha", strict=True)
+        selection = self._selection()
+        parameters, max_distance = self._metric_parameters()
+        given = read_training(self, X, self.metric, parameters, sparse=True)
+        if self.store_centers is not None and given.is_given:
+            raise ValueError("Cannot store centers with a precomputed distance matrix, or a metric not built in.")
+
+        n_rows = given.n_rows
+        faults = _faults(given)
+        finite: Any = slice(None)
+        if faults is not None:
+            finite = np.flatnonzero(faults == 0).astype(np.int32)
+            given = given.among(_beside(given.x, finite))
+        if given.n_rows < max(2, min_samples):
             raise ValueError(
-                f"n_samples={x.shape[0]} finite rows are too few: HDBSCAN needs 2, and min_samples={min_samples}."
+                f"n_samples={given.n_rows} finite rows are too few: HDBSCAN needs 2, and min_samples={min_samples}."
             )
 
+        # The minimum spanning tree of mutual reachability.
         with progress(check_flag(self.verbose, "verbose")) as report:
-            points = Points.place(name, parameters, x)
-            if points.is_given:
-                check_symmetric(points.indexed.index.x)
-            a, b, heights, self._floors = reachability_tree(points, min_samples, alpha, farthest, report)
+            points = Points.of(given)
+            points.check_symmetric()
+            a, b, heights, core_sums = reachability_tree(points, min_samples, alpha, max_distance, report)
         job, space = points.job, points.space
         del points  # The index makes way for the rows that are kept.
-        if not isinstance(finite, slice):
+        if faults is not None:
             a, b = finite.take(a), finite.take(b)
-        self._edges = a, b, heights
         if heights[-1] == np.inf:
             warn("X has too few finite distances to connect all the rows.", UserWarning)
-        tree = condense(a, b, heights, n, size)
-        flat = flatten(tree, select(tree.clusters, *selection), selection[1])
-        self._store_centers(job, space, x, flat.labels[finite], flat.probabilities[finite])
+
+        # Its condensed tree, and the clusters chosen from that.
+        tree = condense(a, b, heights, n_rows, min_cluster_size)
+        flat = flatten(tree, select(tree.clusters, *selection), selection.epsilon)
+        self._store_centers(job, space, given, flat.labels[finite], flat.probabilities[finite])
         if faults is not None:
             np.copyto(flat.labels, faults, where=faults < 0)
-            flat.probabilities[faults == MISSING] = flat.outlier_scores[faults == MISSING] = np.nan
+            flat.probabilities[faults == MISSING] = np.nan
+            flat.outlier_scores[faults == MISSING] = np.nan
 
-        self.labels_, self.probabilities_ = job.deliver(flat.labels), job.deliver(flat.probabilities)
+        self.labels_ = job.deliver(flat.labels)
+        self.probabilities_ = job.deliver(flat.probabilities)
         self.outlier_scores_ = job.deliver(flat.outlier_scores)
-        self.selected_nodes_, self.backend_ = flat.nodes, job.backend.name
-        self._tree = tree.clusters.parents, tree.clusters.sizes, tree.clusters.births, tree.homes, tree.heights
-        self._rows = None if name == "precomputed" else x.copy() if faults is None else x
-        self._metric, self._parameters = name, space.parameters
-        self._min_samples, self._alpha, self._reaches = min_samples, alpha, flat.reaches
+        self.selected_nodes_ = flat.nodes
+        self.backend_ = job.backend.name
         self.__dict__.pop("condensed_tree_", None)
+        # Model files hold these by name.
+        self._edges = a, b, heights
+        self._floors = core_sums
+        self._tree = tree.clusters.parents, tree.clusters.sizes, tree.clusters.births, tree.homes, tree.heights
+        self._reaches = flat.reaches
+        self._rows = None if given.is_given else given.x.copy()
+        self._metric = given.name
+        self._parameters = space.parameters
+        self._min_samples = min_samples
+        self._alpha = alpha
         return self
 
     @cached_property
@@ -178,13 +199,14 @@ class HDBSCAN(ClusterMixin, Estimator):
         The training rows get their fitted labels. With a precomputed metric, `X` holds the distances to them.
         """
         check_is_fitted(self)
-        x = read_new(self, self._metric, self._parameters, X)
-        labels = None if self._metric == "precomputed" else _faults(x)
+        new = read_new(self, X, self._metric, self._parameters, sparse=True)
+        labels = _faults(new)
         if labels is None:
-            return self._predict(x)
-        if len(finite := np.flatnonzero(labels == 0)):
-            labels[finite] = to_host(self._predict(x[_beside(x, finite)]))
-        return _beside(x, labels)
+            return self._predict(new)
+        finite = np.flatnonzero(labels == 0)
+        if len(finite):
+            labels[finite] = to_host(self._predict(new.among(_beside(new.x, finite))))
+        return _beside(new.x, labels)
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Array:
         """Return the clusters that hold together below `cut_distance`: DBSCAN's, without border points.
@@ -192,13 +214,14 @@ class HDBSCAN(ClusterMixin, Estimator):
         Smaller groups than `min_cluster_size` are noise. This cuts the fitted tree, and measures no distance.
         """
         check_is_fitted(self)
-        (a, b, heights), fitted = self._edges, self._labels(2**31)
+        a, b, heights = self._edges
+        fitted = self._labels(2**31)
         below = np.searchsorted(heights, check_number(cut_distance, "cut_distance", finite=False))
         graph = sparse.coo_array((np.ones(below, bool), (a[:below], b[:below])), (len(fitted), len(fitted)))
-        groups = connected_components(graph, directed=False)[1]
-        large = np.bincount(groups) >= check_count(min_cluster_size, "min_cluster_size")
-        large[groups[fitted < NOISE]] = False
-        labels = np.where(large, large.cumsum() - 1, NOISE)[groups]
+        components = connected_components(graph, directed=False)[1]
+        large = np.bincount(components) >= check_count(min_cluster_size, "min_cluster_size")
+        large[components[fitted < NOISE]] = False
+        labels = np.where(large, large.cumsum() - 1, NOISE)[components]
         return _beside(self.labels_, np.where(fitted < NOISE, fitted, labels))
 
     def __sklearn_tags__(self) -> Tags:
@@ -207,19 +230,23 @@ class HDBSCAN(ClusterMixin, Estimator):
         tags.input_tags.allow_nan = self.metric != "precomputed"
         return tags
 
-    def _selection(self) -> tuple[bool, float, float, bool]:
+    def _selection(self) -> _Selection:
         """Check the other parameters, and return those of `select`."""
         check_choice(self.algorithm, "algorithm", ALGORITHMS)
         if self.store_centers is not None:
             check_choice(self.store_centers, "store_centers", ("centroid", "medoid", "both"))
-            if self.metric == "precomputed" or is_foreign(self.metric):
-                raise ValueError("Cannot store centers with a precomputed distance matrix, or a metric not built in.")
-        return (
+        return _Selection(
             check_choice(self.cluster_selection_method, "cluster_selection_method", ("eom", "leaf")) == "leaf",
             check_number(self.cluster_selection_epsilon, "cluster_selection_epsilon"),
             math.inf if self.max_cluster_size is None else check_count(self.max_cluster_size, "max_cluster_size"),
             check_flag(self.allow_single_cluster, "allow_single_cluster"),
         )
+
+    def _metric_parameters(self) -> tuple[dict[str, Any], float]:
+        """scikit-learn passes `max_distance` among the metric's own."""
+        parameters = dict(self.metric_params or {})
+        max_distance = parameters.pop("max_distance", math.inf) if self.metric == "precomputed" else math.inf
+        return parameters, check_number(max_distance, "max_distance", strict=True, finite=False)
 
     def _labels(self, end: int) -> Array:
         """Return `labels_` on the host, once they are known to be below `end` and to match the tree."""
@@ -229,31 +256,36 @@ class HDBSCAN(ClusterMixin, Estimator):
         )
         return labels
 
-    def _predict(self, x: Any) -> Array:
-        fitted, meeting = self._labels(len(self._reaches)), Points.meet(self._metric, self._parameters, x, self._rows)
-        check_same_count({"rows in the tree": len(self._floors), "to search": meeting.points.indexed.n_rows})
-        found, heights = map(to_host, reach(meeting, self._floors, self._min_samples, self._alpha))
+    def _predict(self, new: Dissimilarity) -> Array:
+        fitted = self._labels(len(self._reaches))
+        query = Points.for_queries(new.against(self._rows))
+        check_same_count({"rows in the tree": len(self._floors), "to search": query.points.indexed.n_rows})
+        found, heights = map(to_host, nearest_by_reachability(query, self._floors, self._min_samples, self._alpha))
+        # Each table ends in an entry for −1 to pick.
         labels = np.append(fitted[fitted >= NOISE], NOISE)[found]
         labels[heights > np.append(self._reaches, 0)[labels]] = NOISE
-        return meeting.deliver(meeting.points.job.move(labels))
+        return query.deliver(query.points.job.move(labels))
 
-    def _store_centers(self, job: Job, space: Space, x: Array, labels: Array, strengths: Array) -> None:
+    def _store_centers(self, job: Job, space: Space, given: Dissimilarity, labels: Array, strengths: Array) -> None:
         for stale in ("centroids_", "medoids_"):
             self.__dict__.pop(stale, None)
         if self.store_centers is None:
             return
-        x, members = made_dense(x), members_of(labels)
+        x = given.dense().x
+        members = members_of(labels)
         if self.store_centers != "medoid":
             self.centroids_ = job.deliver(centroids(space, x, members, strengths))
         if self.store_centers != "centroid":
             self.medoids_ = job.deliver(medoids(job, space, x, members, strengths))
 
 
-def _faults(x: Array) -> Array | None:
+def _faults(given: Dissimilarity) -> Array | None:
     """Return on the host the label of each row that is not finite, and 0 for the rest; or None if all are finite."""
-    if sparse.issparse(x) or (math.isfinite(float(x.min())) and math.isfinite(float(x.max()))):
+    x = given.x
+    if not isinstance(given, DenseRows) or (math.isfinite(float(x.min())) and math.isfinite(float(x.max()))):
         return None
-    has_nan, has_infinity = (to_host(mask.any(axis=1)) for mask in (x != x, abs(x) == np.inf))
+    has_nan = to_host((x != x).any(axis=1))
+    has_infinity = to_host((abs(x) == np.inf).any(axis=1))
     return np.where(has_nan, MISSING, np.where(has_infinity, INFINITE, 0))
 
 

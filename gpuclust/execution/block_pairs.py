@@ -1,43 +1,30 @@
-"""Rows that must meet one another, on a backend that may not hold them all.
+"""Rows that must all meet one another, on a backend that may not hold them all.
 
-They are cut into portions, of which any two fit. A method runs on each pair of portions as it would on all the rows,
-and merges the answers. Rows that fit are the one-portion case.
+They are cut into blocks, of which any two fit. A method runs on each pair of blocks as it would on all the rows, and
+merges the answers. Rows that fit are the one-block case.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from gpuclust.backends import numpy_backend
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.execution.job import Job, finite_extent
-from gpuclust.execution.rows import Result
-from gpuclust.inputs.arrays import as_rows, refuse_dask, result_dtype
+from gpuclust.inputs.arrays import result_dtype
 from gpuclust.inputs.cells import FLOATS
-from gpuclust.inputs.host_metrics import made_dense
-from gpuclust.inputs.metrics import TABLE_METRICS, Space, read_rows
+from gpuclust.inputs.space import Space
 
-MOST_PORTIONS = 1000  # The pairs grow as its square.
+Result = TypeVar("Result")
 
-
-def mapped_rows(X: Any) -> Array:
-    """Do as `as_rows` does, but leave a memmap as it is."""
-    refuse_dask(X, "X")
-    return as_rows(X, chunked=isinstance(X, np.memmap))
+MOST_BLOCKS = 1000  # The pairs grow as its square.
 
 
-def read_mapped(name: str, parameters: dict[str, Any], X: Any, Y: Any = None) -> tuple[Array, Array, dict[str, Any]]:
-    """Do as `read_rows` does, but leave a memmap `X` as it is, and make sparse rows dense."""
-    if name in TABLE_METRICS or not isinstance(X, np.memmap):
-        return read_rows(name, parameters, made_dense(X), made_dense(Y))
-    x = mapped_rows(X)
-    return x, *read_rows(name, parameters, x[:1], made_dense(Y))[1:]
-
-
-class Portions(NamedTuple):
+class BlockedRows(NamedTuple):
     """The rows `x`, as they were read, cut every `height` rows."""
 
     job: Job
@@ -46,18 +33,19 @@ class Portions(NamedTuple):
     height: int
 
     @property
-    def whole(self) -> bool:
+    def is_whole(self) -> bool:
         return self.height >= len(self.x)
 
     @property
-    def parts(self) -> list[slice]:
-        return [slice(start, min(start + self.height, len(self.x))) for start in range(0, len(self.x), self.height)]
+    def blocks(self) -> list[slice]:
+        return blocks(len(self.x), self.height)
 
     def pairs(self) -> Iterator[tuple[slice, ...]]:
-        """Yield each two parts, and each part alone. Any one part meets the others in their order."""
-        parts = self.parts
-        for number, last in enumerate(parts):
-            yield from ((first, last) for first in parts[:number])
+        """Yield each two blocks, and each block alone. Any one block meets the others in their order."""
+        every = self.blocks
+        for number, last in enumerate(every):
+            for first in every[:number]:
+                yield first, last
             yield (last,)
 
     def rows(self, *choices: slice | Array) -> Array:
@@ -67,36 +55,45 @@ class Portions(NamedTuple):
 
     def check(self, name: str) -> None:
         """Find a fault before the long work begins, and while the rows still have their numbers."""
-        for part in self.parts:
-            job, rows = self.job.from_row(part.start), self.rows(part)
-            rows = job.move(rows, result_dtype(rows))
-            finite_extent(job.backend, rows, name, part.start)
+        for block in self.blocks:
+            job = self.job.from_row(block.start)
+            rows = job.move(self.rows(block), result_dtype(self.x))
+            finite_extent(job.backend, rows, name, block.start)
             if self.space.coordinates is not None:
                 self.space.coordinates(job, rows, name)
 
 
-def in_portions(job: Job, space: Space, x: Array, compute: Callable[[Portions], Result], name: str = "X") -> Result:
-    """Return what `compute` makes of the largest portions that fit. If memory runs out, it starts over with smaller."""
-    n, d = x.shape
+def in_blocks(job: Job, space: Space, x: Array, compute: Callable[[BlockedRows], Result], name: str = "X") -> Result:
+    """Return what `compute` makes of the largest blocks that fit. If memory runs out, it starts over with smaller."""
+    n = len(x)
     if not (job.may_stream and isinstance(x, np.ndarray)):
-        return compute(Portions(job, space, x, n))
-    # The rows, a sorted copy and the filter's; coordinates, which take two float64 copies; and some numbers each.
-    row_bytes = d * np.dtype(result_dtype(x)).itemsize
-    each, least = 3 * row_bytes + 16 * d * (space.coordinates is not None) + 64, -(-n // MOST_PORTIONS)
-    height, checked = job.backend.free_memory() // each, False
-    if height < n:
-        height = min(height, numpy_backend().free_memory() // (2 * row_bytes)) // 2  # The host joins each pair.
+        return compute(BlockedRows(job, space, x, n))
+    least = -(-n // MOST_BLOCKS)
+    height = _fitting_height(job, space, x)
+    checked = False
     while True:
-        portions = Portions(job, space, x, max(least, min(height, n)))
+        blocked = BlockedRows(job, space, x, max(least, min(height, n)))
         try:
-            if not (portions.whole or checked):
-                portions.check(name)
+            if not (blocked.is_whole or checked):
+                blocked.check(name)
                 checked = True
-            return compute(portions)
+            return compute(blocked)
         except MemoryError as error:
-            if portions.height == least:
+            if blocked.height == least:
                 raise MemoryError(
                     f"The {job.backend.name} backend has too little memory for this job, even with {name} cut into "
-                    f"portions of {least:,} row(s). {error}"
+                    f"blocks of {least:,} row(s). {error}"
                 ) from None
-            height = portions.height // (3 if portions.whole else 2)  # Two halves would be the whole again.
+            height = blocked.height // (3 if blocked.is_whole else 2)  # Two halves would be the whole again.
+
+
+def _fitting_height(job: Job, space: Space, x: Array) -> int:
+    n, d = x.shape
+    row_bytes = d * np.dtype(result_dtype(x)).itemsize
+    copies = 3 * row_bytes  # The rows, a sorted copy and the filter's.
+    coordinates = 16 * d if space.copies else 0  # Two float64 copies.
+    fitting = job.backend.free_memory() // (copies + coordinates + 64)  # And a few numbers for each row.
+    if fitting >= n:
+        return n
+    fitting_on_host = numpy_backend().free_memory() // (2 * row_bytes)  # It joins each pair.
+    return min(fitting, fitting_on_host) // 2

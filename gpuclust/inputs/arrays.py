@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from scipy.sparse import issparse
+from gpuclust.backends.blocks import blocks
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -19,6 +21,7 @@ _NARROW = (np.dtype(np.float32), np.dtype(np.float16))
 _SHORT_INTEGERS = tuple(map(np.dtype, ("i1", "u1", "i2", "u2", "i4", "u4")))
 _FEWEST_INTEGERS = 2**20
 _MOST_COPIED = 2**24  # Values, or 128 MiB of float64.
+_TAKEN_AT_ONCE = 2**25  # Values. More would keep Ctrl-C waiting.
 MOST_ROWS = 2**31 - 1  # In one chunk.
 
 
@@ -28,7 +31,7 @@ def stays_integer(rows: Any) -> bool:
 
 
 def for_soft_rounds(rows: Array) -> Array:
-    """Convert integers once, unless they are many. Doing so in every round adds up to a third to its time."""
+    """Convert integers once, unless they are many. Doing so in every iteration adds up to a third to its time."""
     return as_floats(rows, "X") if stays_integer(rows) and rows.size <= _MOST_COPIED else rows
 
 
@@ -83,9 +86,30 @@ def as_rows(array: Any, name: str = "X", *, sparse: bool = False, chunked: bool 
     return rows
 
 
+def mapped_rows(X: Any) -> Array:
+    """Do as `as_rows` does, but leave a memmap as it is."""
+    refuse_dask(X, "X")
+    return as_rows(X, chunked=isinstance(X, np.memmap))
+
+
+def take_rows(x: Any, rows: Array) -> Any:
+    """Return a copy of some dense or sparse rows."""
+    if issparse(x):
+        return x.tocsr()[rows]
+    if not isinstance(x, np.ndarray):
+        return x[rows]
+    if x.size <= _TAKEN_AT_ONCE and type(x) is np.ndarray:
+        return x.take(rows, axis=0)
+    out = np.empty((len(rows), *x.shape[1:]), x.dtype)
+    for block in blocks(len(rows), _TAKEN_AT_ONCE // 32 // x[0].size):
+        out[block] = x[rows[block]]
+    return out
+
+
 def as_pair(X: Any, Y: Any, name: str = "Y") -> tuple[Array, Array]:
     """Return two sets of rows with the same features. A `Y` of None stays None."""
-    x, y = as_rows(X), None if Y is None else as_rows(Y, name)
+    x = as_rows(X)
+    y = None if Y is None else as_rows(Y, name)
     check_widths(x, y, name)
     return x, y
 
@@ -103,8 +127,7 @@ def check_widths(x: Array, y: Array | None, name: str = "Y") -> None:
 def training_rows(estimator: BaseEstimator, X: Any, *, sparse: bool = False, chunked: bool = False) -> Array:
     """Return the rows of `X`, and record its width and column names on the estimator."""
     rows = as_rows(X, sparse=sparse, chunked=chunked)
-    estimator.n_features_in_ = rows.shape[1]
-    _check_columns(estimator, X, rows, reset=True)
+    check_columns(estimator, X, rows, reset=True)
     return rows
 
 
@@ -113,12 +136,14 @@ def new_rows(estimator: BaseEstimator, X: Any, *, sparse: bool = False, chunked:
     if not hasattr(estimator, "n_features_in_"):
         check_is_fitted(estimator)
     rows = as_rows(X, sparse=sparse, chunked=chunked)
-    _check_columns(estimator, X, rows, reset=False)
+    check_columns(estimator, X, rows, reset=False)
     return rows
 
 
-def _check_columns(estimator: BaseEstimator, X: Any, rows: Array, reset: bool) -> None:
+def check_columns(estimator: BaseEstimator, X: Any, rows: Array, *, reset: bool) -> None:
     """Call on scikit-learn only where there are names or a fault: its check takes longer than a small `predict`."""
+    if reset:
+        estimator.n_features_in_ = rows.shape[1]
     if is_frame(X):
         validate_data(estimator, X._meta if is_dask(X) else X, skip_check_array=True, reset=reset)
     elif hasattr(estimator, "feature_names_in_") or getattr(estimator, "n_features_in_", None) != rows.shape[1]:

@@ -1,6 +1,6 @@
 """The changes of coordinates that bring a metric to one of the backends' cores.
 
-Each takes its parameters, and then a job, checked rows on its backend, and what messages call those rows.
+Each takes any learned parameters, and then a job, checked rows on its backend, and what messages call those rows.
 """
 
 from __future__ import annotations
@@ -31,7 +31,7 @@ def presence(job: Job, rows: Array, name: str) -> Array:
     return (rows != 0).astype(rows.dtype)
 
 
-def directions(centered: bool, job: Job, rows: Array, name: str) -> Array:
+def normalized(job: Job, rows: Array, name: str, centered: bool = False) -> Array:
     """These rows need not have been checked: a value that is not finite, or too large, shows in its row's length."""
     units, lengths = job.backend.pairwise.normalize(rows, centered)
     if not float(lengths.max()) < LARGEST:
@@ -54,7 +54,8 @@ def on_sphere(job: Job, rows: Array, name: str) -> Array:
     if rows.shape[1] != 2:
         raise ValueError(f"{name} has {rows.shape[1]} columns, but {advice}.")
     xp = job.backend.xp
-    latitude, longitude = rows[:, 0].astype(np.float64), rows[:, 1].astype(np.float64)
+    latitude = rows[:, 0].astype(np.float64)
+    longitude = rows[:, 1].astype(np.float64)
     for what, angles, limit in (("latitude", latitude, math.pi / 2), ("longitude", longitude, 2 * math.pi)):
         outside = abs(angles) > limit * (1 + 1e-6)  # Float32 rounds a pole up.
         if bool(outside.any()):
@@ -68,7 +69,8 @@ def on_sphere(job: Job, rows: Array, name: str) -> Array:
 
 
 def in_ranges(ranges: Array, job: Job, rows: Array, name: str) -> Array:
-    xp, empty = job.backend.xp, rows == MISSING
+    xp = job.backend.xp
+    empty = rows == MISSING
     # A column with one value has the narrowest of ranges: any other value is a full step away.
     spans = np.maximum(ranges[:, 1] - ranges[:, 0], 1e-150)
     scaled = rows - job.move(ranges[:, 0])

@@ -1,7 +1,4 @@
-"""What the backends have no loop for, and the host turns into a dense array first.
-
-That is the matrix under a Python function or one of SciPy's rarer metrics, and sparse rows outside k-means.
-"""
+"""Metrics that the backends have no loop for: Python functions, and SciPy's rarer ones. The host makes their matrix."""
 
 from __future__ import annotations
 
@@ -12,6 +9,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gpuclust.backends import to_host
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.execution.job import Job
 from gpuclust.execution.selection import use_backend
@@ -24,15 +22,20 @@ _TERMS_AT_ONCE = 2**24
 _WAY_OUT = "Use a built-in metric, which needs no matrix, or fewer rows."
 
 
-def is_foreign(metric: Any) -> bool:
+def is_host_metric(metric: Any) -> bool:
     return callable(metric) or (isinstance(metric, str) and metric in _NAMES)
 
 
-def foreign_matrix(metric: Any, parameters: dict[str, Any], X: Any, Y: Any = None) -> Array:
+def host_matrix(metric: Any, parameters: dict[str, Any], X: Any, Y: Any = None) -> Array:
     """Return the float64 distances from the rows of `X` to those of `Y`, or of `X` itself, on the host."""
     job = host_job()
-    x, y = (as_items(X), None if Y is None else as_items(Y, "Y")) if callable(metric) else _numbers(job, metric, X, Y)
-    n, m = len(x), len(x if y is None else y)
+    if callable(metric):
+        x = as_items(X)
+        y = None if Y is None else as_items(Y, "Y")
+    else:
+        x, y = _numbers(job, metric, X, Y)
+    n = len(x)
+    m = len(x if y is None else y)
     job.require(12 * n * m, f"A matrix of {n:,} × {m:,} distances", _WAY_OUT)
     if metric == "nan_euclidean":
         return _nan_euclidean(x, x if y is None else y, **parameters)
@@ -69,13 +72,13 @@ def _scipy_matrix(metric: str, parameters: dict[str, Any], x: Array, y: Array | 
     from scipy.spatial.distance import cdist, pdist, squareform
 
     if metric not in _BOOLEAN:  # SciPy would convert them for each block.
-        x, y = np.ascontiguousarray(x, np.float64), None if y is None else np.ascontiguousarray(y, np.float64)
+        x = np.ascontiguousarray(x, np.float64)
+        y = None if y is None else np.ascontiguousarray(y, np.float64)
     if metric == "seuclidean" and parameters.get("V") is None:
         parameters = {**parameters, "V": np.var(x if y is None else np.concatenate([x, y]), axis=0, ddof=1)}
     matrix = np.empty((len(x), len(x if y is None else y)))
-    height = max(1, _TERMS_AT_ONCE // (matrix.shape[1] * x.shape[1]))
-    for start in range(0, len(x), height):
-        rows, later = slice(start, start + height), slice(start + height, None)
+    for rows in blocks(len(x), _TERMS_AT_ONCE // (matrix.shape[1] * x.shape[1])):
+        later = slice(rows.stop, None)
         if y is None:
             matrix[rows, rows] = squareform(pdist(x[rows], metric, **parameters))
             matrix[rows, later] = cdist(x[rows], x[later], metric, **parameters)
@@ -87,7 +90,8 @@ def _scipy_matrix(metric: str, parameters: dict[str, Any], x: Array, y: Array | 
 
 def _nan_euclidean(x: Array, y: Array, squared: bool = False) -> Array:
     """Scale the mean squared gap in the columns that both rows fill up to all the columns. With none, it is NaN."""
-    matrix, y = np.empty((len(x), len(y))), y.astype(np.float64)
+    matrix = np.empty((len(x), len(y)))
+    y = y.astype(np.float64)
     for row, out in zip(x, matrix, strict=True):
         squares = (y - row) ** 2
         counts = (squares == squares).sum(axis=1)

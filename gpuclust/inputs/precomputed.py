@@ -9,14 +9,20 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
+from scipy.sparse import csr_array, issparse
+import math
+from numpy.typing import DTypeLike
 
-from gpuclust.backends import to_host
+from gpuclust.backends import numpy_backend, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.execution.job import Job, describe
 from gpuclust.inputs.arrays import as_rows, result_dtype
 
-_SAMPLED_ROWS, _SAMPLED_VALUES = 16, 4096
+NOT_POINTS = (
+    'X looks like a distance matrix, but its rows are being taken as points. Pass metric="precomputed" if it is one'
+)
+_SAMPLED_ROWS = 16
+_SAMPLED_VALUES = 4096
 _FLOAT32_ERROR = 2e-6  # Of 1 − similarity, however small the result.
 
 
@@ -29,8 +35,8 @@ class Rounding(NamedTuple):
     @classmethod
     def of(cls, distances: Array) -> Rounding:
         """Judge by the median of a sample, which a large stand-in for "far" does not move as it would the maximum."""
-        lines = distances[:: max(1, len(distances) // (_SAMPLED_ROWS if distances.ndim == 2 else _SAMPLED_VALUES))]
-        sample = to_host(lines).astype(np.float64)
+        wanted = _SAMPLED_ROWS if distances.ndim == 2 else _SAMPLED_VALUES
+        sample = to_host(distances[:: max(1, len(distances) // wanted)]).astype(np.float64)
         if sample.ndim == 2 and distances.shape[0] == distances.shape[1]:
             sample[np.arange(len(sample)), _sampled_rows(len(distances))] = 0
         sample = sample[(sample > 0) & (sample < np.inf)]
@@ -40,20 +46,27 @@ class Rounding(NamedTuple):
         return cls(entry, max(entry, 2e-3 * usual))
 
 
-def as_distances(X: Any) -> Array:
-    """Return a dense matrix, for a method that needs the distance between every two rows."""
-    if not issparse(X):
-        return as_rows(X)
-    if X.ndim == 2 and (unknown := _unknown_pair(X)):
+
+
+def as_stored(limit: float, dtype: DTypeLike) -> float:
+    """Return a limit on distances of this dtype that admits the limit itself: in float32, 0.1 is 0.1000000015."""
+    with np.errstate(over="ignore"):
+        stored = float(np.array(limit, dtype))
+    return stored if limit < stored < math.inf else limit
+
+
+def filled_in(graph: Any) -> Array:
+    """Return a canonical CSR matrix as a dense one, for a method that needs the distance between every two rows."""
+    if unknown := _unknown_pair(graph):
         raise ValueError(
             f"X is a sparse matrix with no distance at {describe(unknown)}, and this method needs every distance. "
             "What a graph of neighbours leaves out is far, not zero. Pass the rows themselves and their metric, or "
             "X.toarray() if the entries left out are zeros."
         )
-    return as_rows(X.toarray())
+    return graph.toarray()
 
 
-def place_precomputed(job: Job, matrix: Array, *, square: bool, symmetric: bool = False) -> Array:
+def place_matrix(job: Job, matrix: Array, *, square: bool, symmetric: bool = False) -> Array:
     """Check and place a dense matrix of finite distances. A `square` one is from some rows to those same rows."""
     if square:
         check_square(matrix)
@@ -77,6 +90,20 @@ def place_graph(job: Job, matrix: Array, *, square: bool) -> Array:
         check_square(matrix)
         refuse_similarities(matrix)
     return without_negatives(job, matrix)
+
+
+def place_sparse_graph(graph: Any, *, square: bool) -> Any:
+    """Do the same for a CSR matrix. A square one gains a diagonal where it has none."""
+    if square:
+        check_square(graph)
+    entries = graph.tocoo()
+    if entries.data.min(initial=0) < 0 and (negative := entries.data < -Rounding.of(entries.data).entry).any():
+        where = describe((entries.row[negative.argmax()], entries.col[negative.argmax()]))
+        raise ValueError(f"Negative values in data: the precomputed distance at {where} is below zero.")
+    diagonal = np.arange(graph.shape[0] if square else 0, dtype=entries.row.dtype)
+    values = np.append(entries.data.clip(0), np.zeros(len(diagonal)))
+    places = np.append(entries.row, diagonal), np.append(entries.col, diagonal)
+    return csr_array((values, places), graph.shape)
 
 
 def check_square(matrix: Any) -> None:
@@ -114,14 +141,21 @@ def without_negatives(job: Job, distances: Array) -> Array:
     return job.backend.xp.maximum(copy, 0, out=copy)
 
 
-def check_symmetric(matrix: Array, block_side: int) -> None:
-    if place := _first_asymmetry(matrix, block_side):
+
+
+def check_symmetric(matrix: Any, block_side: int) -> None:
+    if issparse(matrix):
+        mirror = matrix.T.tocsr()
+        same = np.array_equal(matrix.indptr, mirror.indptr) and np.array_equal(matrix.indices, mirror.indices)
+        if not (same and np.allclose(matrix.data, mirror.data, 1e-4, Rounding.of(matrix.data).diagonal)):
+            raise ValueError("HDBSCAN needs a symmetric matrix of distances. For a sparse graph, pass X.maximum(X.T).")
+    elif place := _first_asymmetry(matrix, block_side):
         i, j = place
         found = f"X[{i}, {j}] is {float(matrix[i, j]):g} and X[{j}, {i}] is {float(matrix[j, i]):g}"
         raise ValueError(f"A distance matrix is symmetric, but {found}. Use (X + X.T) / 2 for the mean of the two.")
 
 
-def is_distance_matrix(x: Array, block_side: int) -> bool:
+def is_distance_matrix(x: Array) -> bool:
     """Tell whether rows would pass as a symmetric matrix of distances, not all of them zero."""
     if x.shape[0] != x.shape[1] or not (largest := float(x.max())) < np.inf:
         return False
@@ -130,7 +164,7 @@ def is_distance_matrix(x: Array, block_side: int) -> bool:
         return False
     if float(x.min()) < -rounding.entry or float(x.diagonal().max()) > rounding.diagonal:
         return False
-    return _first_asymmetry(x, block_side) is None
+    return _first_asymmetry(x, numpy_backend().block_side) is None
 
 
 def _check_diagonal(matrix: Array) -> None:
@@ -169,16 +203,14 @@ def _copy(job: Job, distances: Array) -> Array:
     return distances.copy()
 
 
-def _unknown_pair(matrix: Any) -> tuple[int, int] | None:
+def _unknown_pair(rows: Any) -> tuple[int, int] | None:
     """Return a place that a sparse matrix leaves out, unless it is a zero: one between two equal rows."""
-    rows = matrix.tocsr(copy=True)
-    rows.sum_duplicates()
     n, m = rows.shape
     # Equal rows have equal products with any vector, and others as good as never do.
-    prints = rows @ np.random.default_rng(0).random(m)
+    fingerprints = rows @ np.random.default_rng(0).random(m)
     for i in np.flatnonzero(np.diff(rows.indptr) < m):
         absent = np.setdiff1d(np.arange(m), rows.indices[rows.indptr[i] : rows.indptr[i + 1]])
-        unknown = absent[~np.isclose(prints[absent], prints[i], rtol=1e-12, atol=0)] if n == m else absent
+        unknown = absent[~np.isclose(fingerprints[absent], fingerprints[i], rtol=1e-12, atol=0)] if n == m else absent
         if len(unknown):
             return int(i), int(unknown[0])
     return None

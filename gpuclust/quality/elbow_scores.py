@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuclust import tuning
+from gpuclust.quality.silhouette import silhouettes_of_rows
+from gpuclust.quality.silhouette_terms import Terms, own_and_nearest, sums_by_cluster
 from gpuclust.backends import to_host
 from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
@@ -16,13 +19,12 @@ from gpuclust.execution.job import Job
 from gpuclust.inputs.arrays import result_dtype
 from gpuclust.prototype.lloyd import Solution
 from gpuclust.quality.partition import Partition, rows_to_add
-from gpuclust.quality.silhouette import ratios, silhouettes_of_rows
 
 # A cluster that was cut in two has a mean silhouette of 0.625 at most, which a uniform line reaches.
 _APART = 0.66
-_FEWEST_TO_JUDGE, _MOST_UNJUDGED = 5, 0.02  # Rows of a cluster; the share of rows in smaller ones.
-_MOST_STORED_ROWS, _CLUSTERS_AT_ONCE = 4096, 256
-_DISTANCE_COST = 16  # Besides its features, in the multiply-adds of a matrix product.
+_FEWEST_TO_SCORE = 5  # Rows of a cluster.
+_MOST_UNSCORED = 0.02  # The share of the rows that may be in smaller ones.
+_MOST_STORED_ROWS = 4096
 
 
 class Fit(NamedTuple):
@@ -32,22 +34,25 @@ class Fit(NamedTuple):
 
 
 class _Case(NamedTuple):
-    """A fit that waits to be judged."""
+    """A fit that waits to be scored."""
 
     solution: Solution
-    extra: Array  # The numbers of the rows that join the sample, from the clusters that it slights.
+    extra: Array  # The numbers of the rows that join the sample, from the clusters of which it has too few.
     partition: Partition  # Of the sample, and then of those.
 
 
 class Judge:
-    """Judges fits of the rows `x` by their labels at the rows `picked`, or at all.
+    """Scores fits of the rows `x` by their labels at the rows `picked`, or at all.
 
     One product of the stored distances with the clusters' indicators serves several fits. That costs k multiply-adds
     a pair, so for a large k the distances are worked out again instead.
     """
 
     def __init__(self, job: Job, x: Array, picked: Array | None = None) -> None:
-        self.job, self.backend, self.all_rows, self.picked = job, job.backend, x, picked
+        self.job = job
+        self.backend = job.backend
+        self.all_rows = x
+        self.picked = picked
         self.x = job.place_pair(x if picked is None else x[job.move(picked)], None, for_values=True)[0]
         self.dtype = result_dtype(self.x)
 
@@ -55,32 +60,33 @@ class Judge:
         return next(self.each([solution]))
 
     def each(self, solutions: Iterable[Solution]) -> Iterator[Fit]:
-        """Yield a verdict for each solution, in any order."""
+        """Yield the score of each solution, in any order."""
         n, d = self.x.shape
         waiting: list[_Case] = []
         for case in map(self._case, solutions):
             if not case.partition.is_scorable or not case.solution.weights.all():
                 yield Fit(case.solution)
-            elif n > _MOST_STORED_ROWS or len(case.partition.sizes) > d + _DISTANCE_COST:
-                yield self._afresh(case)
+            elif n > _MOST_STORED_ROWS or len(case.partition.sizes) > d + tuning.ELBOW_DISTANCE_WORK:
+                yield self._from_rows(case)
             else:
                 waiting.append(case)
-                if sum(len(case.partition.sizes) for case in waiting) >= _CLUSTERS_AT_ONCE:
-                    yield from self._together(waiting)
+                if sum(len(case.partition.sizes) for case in waiting) >= tuning.ELBOW_CLUSTERS_AT_ONCE:
+                    yield from self._from_matrix(waiting)
                     waiting = []
         if len(waiting) == 1 and "_matrix" not in vars(self):
-            yield self._afresh(waiting[0])
+            yield self._from_rows(waiting[0])
         elif waiting:
-            yield from self._together(waiting)
+            yield from self._from_matrix(waiting)
 
     @cached_property
     def _matrix(self) -> Array:
         return self.backend.pairwise.matrix(self.x, None, EUCLIDEAN, self.dtype)
 
     def _case(self, solution: Solution) -> _Case:
-        labels, extra = to_host(solution.labels), np.empty(0, np.intp)
+        labels = to_host(solution.labels)
+        extra = np.empty(0, np.intp)
         if self.picked is not None:
-            extra = rows_to_add(labels, solution.weights, self.picked, _FEWEST_TO_JUDGE)
+            extra = rows_to_add(labels, solution.weights, self.picked, _FEWEST_TO_SCORE)
             labels = labels[np.concatenate([self.picked, extra])]
         return _Case(solution._replace(labels=None), extra, Partition.of(labels, len(labels)))
 
@@ -90,38 +96,40 @@ class Judge:
         rows = self.backend.xp.concatenate([self.x, self.all_rows[self.job.move(case.extra)]])
         return self.job.place_pair(rows, None, for_values=True)[0]
 
-    def _afresh(self, case: _Case) -> Fit:
+    def _from_rows(self, case: _Case) -> Fit:
         x = self._with_extra(case)
-        return _verdict(case, silhouettes_of_rows(self.backend, x, case.partition, EUCLIDEAN, result_dtype(x)))
+        return _scored(case, silhouettes_of_rows(self.backend, x, case.partition, EUCLIDEAN, result_dtype(x)))
 
-    def _together(self, cases: list[_Case]) -> Iterator[Fit]:
-        backend, n = self.backend, len(self.x)
+    def _from_matrix(self, cases: list[_Case]) -> Iterator[Fit]:
+        n = len(self.x)
         ends = np.cumsum([len(case.partition.sizes) for case in cases])
         indicators = np.zeros((n, ends[-1]), self.dtype)
         for (_, _, partition), end in zip(cases, ends, strict=True):
             indicators[np.arange(n), end - len(partition.sizes) + partition.codes[:n]] = 1
-        products = backend.linalg.project(self._matrix, backend.xp.zeros(n), backend.asarray(indicators))
+        products = sums_by_cluster(self.backend, self._matrix, self.backend.asarray(indicators))
         by_cluster = to_host(products).T.astype(np.float64, order="C")
         for case, sums in zip(cases, np.split(by_cluster, ends[:-1]), strict=True):
-            partition, everyone = case.partition, np.arange(n + len(case.extra))
+            partition = case.partition
             sums = self._completed(case, sums) if len(case.extra) else sums
-            own, means = sums[partition.codes, everyone], sums / partition.sizes[:, None]
-            means[partition.codes, everyone] = np.inf
-            yield _verdict(case, ratios(partition, everyone, own, means.min(axis=0)))
+            terms = Terms(np.arange(len(partition.codes)), *own_and_nearest(np, sums, partition.codes, partition.sizes))
+            yield _scored(case, terms.silhouettes(partition))
 
     def _completed(self, case: _Case, sums: Array) -> Array:
         """Bring the extra rows into the (k, n) sums of the distances from each cluster to each row."""
-        x, n, codes = self._with_extra(case), len(self.x), case.partition.codes
-        lines = to_host(self.backend.pairwise.matrix(x[n:], x, EUCLIDEAN, result_dtype(x)))
-        for code, line in zip(codes[n:], lines, strict=True):
-            sums[code] += line[:n]
-        return np.column_stack([sums, *(np.bincount(codes, line) for line in lines)])
+        x = self._with_extra(case)
+        n = len(self.x)
+        codes = case.partition.codes
+        from_extra = to_host(self.backend.pairwise.matrix(x[n:], x, EUCLIDEAN, result_dtype(x)))
+        for code, distances in zip(codes[n:], from_extra, strict=True):
+            sums[code] += distances[:n]
+        return np.column_stack([sums, *(np.bincount(codes, distances) for distances in from_extra)])
 
 
-def _verdict(case: _Case, values: Array) -> Fit:
+def _scored(case: _Case, values: Array) -> Fit:
     """Each cluster counts by its size among all the rows, whatever its share of the sample."""
     sizes = case.solution.weights
-    means, enough = np.bincount(case.partition.codes, values) / case.partition.sizes, sizes >= _FEWEST_TO_JUDGE
-    few_unjudged = sizes[~enough].sum() <= _MOST_UNJUDGED * sizes.sum()
-    apart = enough.sum() > 1 and few_unjudged and means[enough].min() >= _APART
+    means = np.bincount(case.partition.codes, values) / case.partition.sizes
+    enough = sizes >= _FEWEST_TO_SCORE
+    few_unscored = sizes[~enough].sum() <= _MOST_UNSCORED * sizes.sum()
+    apart = enough.sum() > 1 and few_unscored and means[enough].min() >= _APART
     return Fit(case.solution, float(np.average(means, weights=sizes)), bool(apart))

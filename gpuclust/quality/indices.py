@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.fixed_point import FixedPoint
 from gpuclust.backends.protocol.metric import EUCLIDEAN, SQEUCLIDEAN, Metric
-from gpuclust.execution.block_pairs import mapped_rows
+from gpuclust.inputs.arrays import mapped_rows
 from gpuclust.execution.chunking import in_chunks
 from gpuclust.execution.job import Job
 from gpuclust.execution.rows import Chunk
@@ -31,9 +32,12 @@ def calinski_harabasz_score(X: Any, labels: Any, *, noise_label: Any = -1) -> fl
     32.0
     """
     _, sizes, means, spreads = _summarize(X, labels, noise_label, SQEUCLIDEAN)
-    n, k, offsets = sizes.sum(), len(sizes), to_host(means - means[0])
+    n = sizes.sum()
+    k = len(sizes)
+    offsets = to_host(means - means[0])
     offsets -= (sizes[:, None] * offsets).sum(axis=0) / n
-    between, within = (sizes[:, None] * offsets**2).sum(), (sizes * to_host(spreads)).sum()
+    between = (sizes[:, None] * offsets**2).sum()
+    within = (sizes * to_host(spreads)).sum()
     return float(between / (k - 1) / (within / (n - k))) if within else 1.0
 
 
@@ -47,10 +51,10 @@ def davies_bouldin_score(X: Any, labels: Any, *, noise_label: Any = -1) -> float
     0.25
     """
     backend, sizes, means, spreads = _summarize(X, labels, noise_label, EUCLIDEAN)
-    total, height = 0.0, max(1, _BLOCK_VALUES // len(sizes))
-    for start in range(0, len(sizes), height):
-        gaps = backend.pairwise.matrix(means[start : start + height], means, EUCLIDEAN, np.float64)
-        ratios = (spreads[start : start + height, None] + spreads) / backend.xp.where(gaps > 0, gaps, np.inf)
+    total = 0.0
+    for block in blocks(len(sizes), _BLOCK_VALUES // len(sizes)):
+        gaps = backend.pairwise.matrix(means[block], means, EUCLIDEAN, np.float64)
+        ratios = (spreads[block, None] + spreads) / backend.xp.where(gaps > 0, gaps, np.inf)
         total += float(ratios.max(axis=1).sum())
     return total / len(sizes)
 
@@ -68,7 +72,8 @@ def _summarize(X: Any, labels: Any, noise_label: Any, metric: Metric) -> _Summar
     codes, _, sizes = partition.scorable()
     x = x if usable is None else x[usable]
     rows = in_chunks(Job(x, x.size), x)
-    backend, fixed = rows.backend, rows.fixed_point
+    backend = rows.backend
+    fixed = rows.fixed_point
     means = exact_means(backend, rows.total(_add_rows, codes, len(sizes), fixed), fixed)
     counts = backend.asarray(sizes)
     return _Summary(backend, sizes, means, rows.total(_add_distances, codes, means, metric)[:, 0] / counts)
@@ -86,5 +91,6 @@ def _add_rows(chunk: Chunk, codes: Array, k: int, fixed: FixedPoint) -> Array:
 
 
 def _add_distances(chunk: Chunk, codes: Array, means: Array, metric: Metric) -> Array:
-    backend, codes = chunk.backend, _own_codes(chunk, codes)
+    backend = chunk.backend
+    codes = _own_codes(chunk, codes)
     return cluster_totals(backend, distances_to_means(backend, chunk.x, codes, means, metric), codes, len(means))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
@@ -103,7 +104,8 @@ def exact_means(backend: Backend, sums: Array, fixed: FixedPoint) -> Array:
     A rounded total over a count may miss it by a last digit, and a ratio of such errors is any number at all. So what
     that first answer leaves of the exact sum corrects it. An empty cluster gets zeros.
     """
-    xp, k = backend.xp, len(sums)
+    xp = backend.xp
+    k = len(sums)
     totals, counts = fixed.decode(sums)
     divisors = xp.maximum(counts, 1)[:, None]
     digits = backend.centroids.sums_by_label(totals / divisors, None, xp.arange(k, dtype=np.int32), k, fixed)
@@ -112,15 +114,18 @@ def exact_means(backend: Backend, sums: Array, fixed: FixedPoint) -> Array:
 
 
 def wide_blocks(backend: Backend, x: Array, width: int = 1) -> Iterator[tuple[slice, Array]]:
-    """Yield the rows in float64, since float32 ones would round the means that they meet. `width` answers each fit."""
-    height = max(1, _BLOCK_VALUES // max(width, x.shape[1]))
-    for start in range(0, len(x), height):
-        yield slice(start, start + height), backend.asarray(x[start : start + height], np.float64)
+    """Yield the rows in float64, since float32 ones would round the means that they meet.
+
+    Blocks leave room for `width` results for each row.
+    """
+    for block in blocks(len(x), _BLOCK_VALUES // max(width, x.shape[1])):
+        yield block, backend.asarray(x[block], np.float64)
 
 
 def distances_to_means(backend: Backend, x: Array, codes: Array, means: Array, metric: Metric) -> Array:
     """Return a column of each row's distance to its cluster's mean. What noise gets has no meaning."""
-    distances, owners = backend.xp.empty((len(x), 1)), backend.xp.maximum(codes, 0)
+    distances = backend.xp.empty((len(x), 1))
+    owners = backend.xp.maximum(codes, 0)
     for block, rows in wide_blocks(backend, x):
         distances[block, 0] = backend.pairwise.paired(rows, means, owners[block], metric)
     return distances

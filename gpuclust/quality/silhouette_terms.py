@@ -9,14 +9,37 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gpuclust import tuning
+from gpuclust.backends.blocks import blocks
+from typing import Any
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN, Core, Finish, Metric
 from gpuclust.quality.partition import Partition, cluster_means, cluster_totals, distances_to_means, wide_blocks
 
+_BLOCK_VALUES = 2**22
 
-class Source(NamedTuple):
+
+class Terms(NamedTuple):
+    """Host arrays over the clustered `rows`."""
+
+    rows: Array
+    own_sums: Array  # Of the distances to the row's own cluster.
+    nearest_means: Array  # The least mean distance to another.
+
+    def silhouettes(self, partition: Partition) -> Array:
+        """Return (b − a) / max(a, b) for all the rows, and NaN for noise."""
+        companions = partition.sizes[partition.codes[self.rows]] - 1
+        a = self.own_sums / np.maximum(companions, 1)
+        b = self.nearest_means
+        larger = np.maximum(a, b)
+        values = np.full(len(partition.codes), np.nan)
+        values[self.rows] = np.divide(b - a, larger, out=np.zeros_like(a), where=(companions > 0) & (larger > 0))
+        return values
+
+
+class RowFetcher(NamedTuple):
     """`place` brings the rows with given numbers to the backend, which has room for twice `height` of them, or all."""
 
     backend: Backend
@@ -24,93 +47,140 @@ class Source(NamedTuple):
     height: int
 
 
-def distances_to_clusters(
-    source: Source, partition: Partition, metric: Metric, dtype: DTypeLike
-) -> tuple[Array, Array, Array]:
-    """Return the clustered rows, each one's sum of distances to its own cluster, and its least mean to another."""
+def terms_of_rows(fetcher: RowFetcher, partition: Partition, metric: Metric, dtype: DTypeLike) -> Terms:
     if metric.core == Core.SQUARED and metric.finish == Finish.DIVIDE:
-        return _from_means(source, partition)
-    return _from_pairs(source, partition, metric, dtype)
+        return _from_means(fetcher, partition)
+    return _from_pairs(fetcher, partition, metric, dtype)
 
 
-class _Group(NamedTuple):
-    """Some whole clusters, or a piece of one, among rows that are sorted by cluster."""
+def terms_of_matrix(backend: Backend, matrix: Array, partition: Partition) -> Terms:
+    """The stored distances are multiplied by the indicators of a few clusters at a time."""
+    xp = backend.xp
+    n = len(matrix)
+    codes = backend.asarray(partition.codes)
+    own_sums = xp.zeros(n)
+    nearest_means = xp.full(n, np.inf)
+    groups = blocks(len(partition.sizes), tuning.SILHOUETTE_CLUSTERS_AT_ONCE)
+    for clusters in groups:
+        indicators = (codes[:, None] == xp.arange(clusters.start, clusters.stop)).astype(np.float64)
+        if len(groups) == 1:
+            sums = sums_by_cluster(backend, matrix, indicators)
+        else:
+            columns = xp.flatnonzero(indicators.any(axis=1))
+            chosen = (matrix[block].take(columns, axis=1) for block in blocks(n, _BLOCK_VALUES // n))
+            sums = xp.concatenate([sums_by_cluster(backend, distances, indicators[columns]) for distances in chosen])
+        own, nearest = own_and_nearest(xp, sums.T, codes - clusters.start, backend.asarray(partition.sizes[clusters]))
+        own_sums += own
+        nearest_means = xp.minimum(nearest_means, nearest)
+    rows = np.flatnonzero(partition.codes >= 0)
+    return Terms(rows, to_host(own_sums)[rows], to_host(nearest_means)[rows])
 
-    part: slice
+
+def sums_by_cluster(backend: Backend, distances: Array, indicators: Array) -> Array:
+    """Return `distances @ indicators`, in the dtype of the indicators."""
+    return backend.linalg.project(distances, backend.xp.zeros(len(indicators)), indicators)
+
+
+def own_and_nearest(xp: Any, sums: Array, codes: Array, sizes: Array) -> tuple[Array, Array]:
+    """Reduce the (k, n) sums of the distances from clusters to rows. A row's own cluster need not be among the k."""
+    is_own = codes == xp.arange(len(sizes))[:, None]
+    return (sums * is_own).sum(axis=0), xp.where(is_own, np.inf, sums / sizes[:, None]).min(axis=0)
+
+
+class _Block(NamedTuple):
+    """Some whole clusters, or a part of one, among rows that are sorted by cluster."""
+
+    rows: slice
     starts: Array  # Of its clusters, within it, and then its length.
     cluster: int  # The first.
     share: float  # Of that cluster's rows.
     closes: bool  # Whether it holds the last of them.
 
 
-def _groups(sizes: Array, height: int) -> Iterator[_Group]:
-    starts, begin = np.append(0, np.cumsum(sizes)), 0
+def _blocks_of_clusters(sizes: Array, height: int) -> Iterator[_Block]:
+    starts = np.append(0, np.cumsum(sizes))
+    begin = 0
     while begin < starts[-1]:
         first, last = np.searchsorted(starts, [begin, begin + height], "right") - 1
         if sizes[first] > height:
             bounds = np.array([begin, min(begin + height, starts[first + 1])])
         else:
             bounds = starts[first : last + 1]
-        end, share = int(bounds[-1]), (bounds[1] - begin) / sizes[first]
-        yield _Group(slice(begin, end), (bounds - begin).astype(np.int32), first, share, end >= starts[first + 1])
+        end = int(bounds[-1])
+        share = (bounds[1] - begin) / sizes[first]
+        yield _Block(slice(begin, end), (bounds - begin).astype(np.int32), first, share, end >= starts[first + 1])
         begin = end
 
 
-def _from_pairs(source: Source, partition: Partition, metric: Metric, dtype: DTypeLike) -> tuple[Array, Array, Array]:
-    backend, order, groups = source.backend, partition.order(), list(_groups(partition.sizes, source.height))
+def _from_pairs(fetcher: RowFetcher, partition: Partition, metric: Metric, dtype: DTypeLike) -> Terms:
+    backend = fetcher.backend
+    order = partition.order()
+    all_blocks = list(_blocks_of_clusters(partition.sizes, fetcher.height))
 
-    def least_means(x: Array, group: _Group) -> Array:
-        y = source.place(order[group.part])
-        x, y = (x, y) if x.dtype == y.dtype else (backend.asarray(rows, np.float64) for rows in (x, y))
-        return backend.pairwise.nearest_cluster_distances(x, y, group.starts, metric, dtype)
+    def least_means(x: Array, block: _Block) -> Array:
+        y = fetcher.place(order[block.rows])
+        if x.dtype != y.dtype:
+            x, y = backend.asarray(x, np.float64), backend.asarray(y, np.float64)
+        return backend.pairwise.nearest_cluster_distances(x, y, block.starts, metric, dtype)
 
-    def scores(mine: _Group) -> tuple[Array, Array]:
-        x, mean = source.place(order[mine.part]), 0.0
-        own, nearest = backend.pairwise.cluster_distances(x, mine.starts, metric, dtype)
-        for other in (group for group in groups if group is not mine):
-            if other.cluster == mine.cluster:
+    def terms(block: _Block) -> tuple[Array, Array]:
+        x = fetcher.place(order[block.rows])
+        own, nearest = backend.pairwise.cluster_distances(x, block.starts, metric, dtype)
+        mean = 0.0  # To the other cluster in hand, which may span several blocks.
+        for other in all_blocks:
+            if other is block:
+                continue
+            if other.cluster == block.cluster:
                 own += least_means(x, other) * int(other.starts[-1])
                 continue
             mean += least_means(x, other) * other.share
             if other.closes:
-                nearest, mean = backend.xp.minimum(nearest, mean), 0.0
+                nearest = backend.xp.minimum(nearest, mean)
+                mean = 0.0
         return to_host(own), to_host(nearest)
 
-    own, nearest = map(np.concatenate, zip(*map(scores, groups), strict=True))
-    return order, own, nearest
+    own_sums, nearest_means = zip(*map(terms, all_blocks), strict=True)
+    return Terms(order, np.concatenate(own_sums), np.concatenate(nearest_means))
 
 
-def _from_means(source: Source, partition: Partition) -> tuple[Array, Array, Array]:
+def _from_means(fetcher: RowFetcher, partition: Partition) -> Terms:
     """A row's mean squared distance to a cluster is that to the cluster's mean, plus the cluster's variance."""
-    backend, xp, k = source.backend, source.backend.xp, len(partition.sizes)
-    rows, sizes = np.flatnonzero(partition.codes >= 0), backend.asarray(partition.sizes[:, None])
-    own, nearest, starts = np.empty(len(rows)), np.empty(len(rows)), range(0, len(rows), source.height)
+    backend = fetcher.backend
+    xp = backend.xp
+    k = len(partition.sizes)
+    rows = np.flatnonzero(partition.codes >= 0)
+    codes = partition.codes[rows]
+    row_blocks = blocks(len(rows), fetcher.height)
 
     @lru_cache(1)  # So rows that fit are placed once.
-    def portion(start: int) -> tuple[Array, Array]:
-        some = rows[start : start + source.height]
-        return source.place(some), backend.asarray(partition.codes[some])
+    def placed(start: int, stop: int) -> tuple[Array, Array]:
+        return fetcher.place(rows[start:stop]), backend.asarray(codes[start:stop])
 
     means: Array = 0.0
-    seen, variances = np.zeros(k), xp.zeros((k, 1))
-    for start in starts:  # A running mean, which keeps the value of equal rows to the last digit.
-        counts = np.bincount(partition.codes[rows[start : start + source.height]], minlength=k)
+    seen = np.zeros(k)
+    for block in row_blocks:  # A running mean, which keeps the value of equal rows to the last digit.
+        counts = np.bincount(codes[block], minlength=k)
         seen += counts
         shares = backend.asarray(counts / np.maximum(seen, 1))[:, None]
-        means = means + (cluster_means(backend, *portion(start), k) - means) * shares
-    for start in starts:
-        x, codes = portion(start)
-        squares = distances_to_means(backend, x, codes, means, SQEUCLIDEAN)
-        variances += cluster_totals(backend, squares, codes, k) / sizes
-        own[start : start + len(x)] = to_host(squares[:, 0])
-    for start in starts:
-        x, codes = portion(start)
+        means = means + (cluster_means(backend, *placed(block.start, block.stop), k) - means) * shares
+
+    sizes = backend.asarray(partition.sizes[:, None])
+    variances = xp.zeros((k, 1))
+    to_own_mean = np.empty(len(rows))
+    for block in row_blocks:
+        x, own_codes = placed(block.start, block.stop)
+        squares = distances_to_means(backend, x, own_codes, means, SQEUCLIDEAN)
+        variances += cluster_totals(backend, squares, own_codes, k) / sizes
+        to_own_mean[block] = to_host(squares[:, 0])
+
+    nearest_means = np.empty(len(rows))
+    for block in row_blocks:
+        x, own_codes = placed(block.start, block.stop)
         least = xp.empty(len(x))
-        for block, wide in wide_blocks(backend, x, k):
+        for inner, wide in wide_blocks(backend, x, k):
             squares = backend.pairwise.matrix(means, wide, SQEUCLIDEAN, np.float64)
             squares += variances
-            squares[codes[block], xp.arange(len(wide))] = np.inf
-            least[block] = squares.min(axis=0)
-        nearest[start : start + len(x)] = to_host(least)
-    codes = partition.codes[rows]
-    return rows, (own + to_host(variances)[codes, 0]) * partition.sizes[codes], nearest
+            squares[own_codes[inner], xp.arange(len(wide))] = np.inf
+            least[inner] = squares.min(axis=0)
+        nearest_means[block] = to_host(least)
+    return Terms(rows, (to_own_mean + to_host(variances)[codes, 0]) * partition.sizes[codes], nearest_means)

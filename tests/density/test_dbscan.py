@@ -111,7 +111,7 @@ def test_a_narrow_distance_is_within_the_eps_that_it_stands_for(form, dtype, eps
 
 
 def test_large_components_are_copied_in_blocks(monkeypatch):
-    monkeypatch.setattr("gpuclust.neighbors.points._COPIED_AT_ONCE", 450)
+    monkeypatch.setattr("gpuclust.inputs.arrays._TAKEN_AT_ONCE", 450)
     x = np.asfortranarray(sample("blobs", 300, 2))
     model = DBSCAN(0.5).fit(x)
     assert_array_equal(model.components_, x[model.core_sample_indices_], strict=True)

@@ -26,9 +26,9 @@ def cut(monkeypatch, leave, mapped):
     """A function that maps rows, and leaves the backend room for about a share of them. It fails if all fit."""
     made = []
     monkeypatch.setattr(
-        block_pairs.Portions,
+        block_pairs.BlockedRows,
         "check",
-        lambda *args, check=block_pairs.Portions.check, **named: made.append(check(*args, **named)),
+        lambda *args, check=block_pairs.BlockedRows.check, **named: made.append(check(*args, **named)),
     )
 
     def cut(x, share=0.6):
@@ -64,7 +64,7 @@ def test_other_metrics(backend, monkeypatch, cut, metric):
 
 @pytest.mark.parametrize("sizes", [(70, 1, 2, 3, 40, 4), (2,) * 60, (1, 119)])
 @pytest.mark.parametrize("kind", ["blobs", "far_groups"])
-def test_silhouettes_of_clusters_larger_and_smaller_than_a_portion(backend, cut, kind, sizes):
+def test_silhouettes_of_clusters_larger_and_smaller_than_a_block(backend, cut, kind, sizes):
     x, labels = sample(kind, 130, 3, np.float32), np.repeat(np.arange(-1, len(sizes)), (10, *sizes))
     np.random.default_rng(0).shuffle(labels)
     for metric, power in ("euclidean", 1), ("sqeuclidean", 2):
@@ -129,5 +129,5 @@ def test_a_gpu_that_holds_next_to_nothing_is_refused_at_once(cuda):
     x = sample("normal", 100_000, 4)
     gpuclust.radius_counts(x[:50], 1)
     cuda.memory = cuda.used + 5000
-    with pytest.raises(MemoryError, match="portions of 100 row"):
+    with pytest.raises(MemoryError, match="blocks of 100 row"):
         gpuclust.radius_counts(x, 1)

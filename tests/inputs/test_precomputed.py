@@ -10,7 +10,7 @@ from sklearn.neighbors import kneighbors_graph
 
 import gpuclust as gc
 from gpuclust.execution.job import Job
-from gpuclust.inputs.precomputed import is_distance_matrix, place_graph, place_precomputed
+from gpuclust.inputs.precomputed import is_distance_matrix, place_graph, place_matrix
 
 GROUPS = np.arange(60) % 3
 X = np.random.default_rng(0).normal(size=(60, 32)) + 8 * np.eye(32)[GROUPS]
@@ -50,7 +50,7 @@ def test_rounding_is_tolerated(name):
     assert rounded.diagonal().any()
     for method, call in (NEED_EVERY_DISTANCE | SEARCH).items():
         assert_allclose(call(rounded), call(clean), rtol=1e-4, err_msg=method)
-    assert is_distance_matrix(rounded, 16)
+    assert is_distance_matrix(rounded)
     assert_array_equal(rounded, before)
 
 
@@ -60,22 +60,22 @@ def test_rounding_is_tolerated_where_most_rows_are_equal(dtype, n_others):
     noise = np.random.default_rng(0).integers(-2, 3, (60, 60)) * np.finfo(dtype).eps
     x = X[np.minimum(np.arange(60), n_others)]
     matrix = (cdist(x, x, "cosine") + noise).astype(dtype)
-    assert place_precomputed(Job(matrix, work=0), matrix, square=True, symmetric=True).min() == 0
+    assert place_matrix(Job(matrix, work=0), matrix, square=True, symmetric=True).min() == 0
 
 
 def test_tiny_points_are_not_taken_for_distances():
-    assert not is_distance_matrix(1e-9 * X[:32].astype("f4"), 16)
+    assert not is_distance_matrix(1e-9 * X[:32].astype("f4"))
 
 
 def test_rounding_is_set_to_zero(backend):
     matrix = np.array([[3e-16, -2e-16, 1], [-2e-16, -4e-16, 1], [1, 1 + 1e-7, 0]])
-    placed = place_precomputed(Job(matrix, work=0), backend.asarray(matrix), square=True, symmetric=True)
+    placed = place_matrix(Job(matrix, work=0), backend.asarray(matrix), square=True, symmetric=True)
     assert_array_equal(backend.to_host(placed), [[0, 0, 1], [0, 0, 1], [1, 1 + 1e-7, 0]])
 
 
 def test_a_clean_matrix_is_not_copied():
     matrix = cdist(X, X)
-    assert place_precomputed(Job(matrix, work=0), matrix, square=True, symmetric=True) is matrix
+    assert place_matrix(Job(matrix, work=0), matrix, square=True, symmetric=True) is matrix
 
 
 @pytest.mark.parametrize("method", NEED_EVERY_DISTANCE)
@@ -123,8 +123,8 @@ def test_faults_show_at_any_scale_and_beside_a_huge_entry(scale, place, value, m
     matrix[0, 1] = matrix[1, 0] = 1e9
     matrix[place] = value
     with pytest.raises(ValueError, match=message):
-        place_precomputed(Job(matrix, work=0), matrix * scale, square=True, symmetric=True)
-    assert not is_distance_matrix(matrix * scale, 16)
+        place_matrix(Job(matrix, work=0), matrix * scale, square=True, symmetric=True)
+    assert not is_distance_matrix(matrix * scale)
 
 
 def test_a_search_takes_infinity_and_any_diagonal():

@@ -1,0 +1,111 @@
+"""A metric that is ready for use: one of the backends' cores, and the coordinates in which it applies."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpuclust.backends.blocks import blocks
+from gpuclust.backends.protocol import Array
+from gpuclust.backends.protocol.metric import Core, Finish, Metric
+from gpuclust.execution.job import Job
+from gpuclust.inputs.arrays import check_widths, result_dtype
+
+_BLOCK_VALUES = 2**20
+_MOST_BLOCKS = 16
+_BITS_OF_INFINITY = 0x7FF << 52
+
+
+@dataclass
+class Space:
+    """Given its `parameters`, `metrics.resolve` makes the same space whatever the rows."""
+
+    metric: Metric
+    coordinates: Callable[[Job, Array, str], Array] | None = None
+    parameters: dict[str, Any] = field(default_factory=dict)
+    spherical: bool = False  # Whether the coordinates are float64 unit vectors, which need no second check.
+
+    @property
+    def copies(self) -> bool:
+        """Whether `place` returns new arrays, which the caller may then overwrite."""
+        return self.coordinates is not None
+
+    def place(self, job: Job, x: Array, y: Array | None = None, *, for_values: bool = False) -> tuple[Array, Array]:
+        """Check rows and place them, as `Job.place_pair` does, in the coordinates where `metric` applies."""
+        check_widths(x, y)
+        if self.coordinates is not None:
+            x = self.coordinates(job, job.place(x, "X")[0], "X")
+            y = None if y is None else self.coordinates(job, job.place(y, "Y")[0], "Y")
+        if not self.spherical:
+            x, y = job.place_pair(x, y, for_values=for_values)
+        if self.metric.core == Core.POWER:
+            _check_powers(job, self.metric.p, x, y)
+        return x, y
+
+    def matrix(self, job: Job, x: Array, y: Array | None, dtype: type) -> Array:
+        """Check and place rows, and return their distances.
+
+        Where a few rows meet many, the float64 unit vectors of the many would dwarf the result. So they are made a
+        block at a time. Haversine's two columns never do.
+        """
+        check_widths(x, y)
+        pairwise = job.backend.pairwise
+        n, d = x.shape
+        m = len(x if y is None else y)
+        height = max(_BLOCK_VALUES // d, max(n, m) // _MOST_BLOCKS, 1)
+        few_meet_many = max(n, m) >= 2 * height and 2 * min(n, m) < d
+        normalized = self.coordinates
+        if y is None or not (normalized and self.spherical and few_meet_many):
+            return pairwise.matrix(*self.place(job, x, y, for_values=True), self.metric, dtype)
+
+        def in_blocks(rows: Array, name: str, first_row: int) -> Iterator[Array]:
+            for block in blocks(len(rows), height):  # Normalising finds bad values by itself, which saves a pass.
+                moved = job.move(rows[block], result_dtype(rows))
+                yield normalized(job.from_row(first_row + block.start), moved, name)
+
+        if n > m:
+            few = normalized(job, job.place(y, "Y")[0], "Y")
+            results = [pairwise.matrix(many, few, self.metric, dtype) for many in in_blocks(x, "X", job.first_row)]
+        else:
+            few = normalized(job, job.place(x, "X")[0], "X")
+            results = [pairwise.matrix(few, many, self.metric, dtype) for many in in_blocks(y, "Y", 0)]
+        return job.backend.xp.concatenate(results, axis=0 if n > m else 1)
+
+    def distance(self, total: float) -> float:
+        """Turn a core's sum into a distance."""
+        match self.metric.finish:
+            case Finish.DIVIDE:
+                return total / self.metric.p
+            case Finish.SQRT:
+                return math.sqrt(total)
+            case Finish.ROOT:
+                return total ** (1 / self.metric.p) if total < 1e300 else math.inf
+            case Finish.ARC:
+                return 2 * math.asin(min(1.0, math.sqrt(total) / 2))
+
+    def bound(self, radius: float) -> float:
+        """Return the largest sum whose distance is at most `radius`, so that primitives need take no roots.
+
+        Floats above 0 are ordered as their bits are, so this is a binary search over those.
+        """
+        cell = np.zeros(1, np.int64)
+        as_integer = cell.data
+        as_float = cell.view(np.float64).data
+
+        def total_of(bits: int) -> float:
+            as_integer[0] = bits
+            return as_float[0]
+
+        first_outside = bisect_left(range(_BITS_OF_INFINITY), True, 1, key=lambda bits: self.distance(total_of(bits)) > radius)
+        return total_of(first_outside - 1)
+
+
+def _check_powers(job: Job, p: float, *arrays: Array | None) -> None:
+    largest = max(job.backend.linalg.extent(array).largest for array in arrays if array is not None)
+    if largest and abs(p * math.log10(2 * largest)) > 280:
+        raise ValueError(f"Values of {largest:.3g} to the power p={p:g} do not fit in float64. Rescale, or lower p.")
