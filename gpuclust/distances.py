@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.execution.block_pairs import BlockedRows, in_blocks
-from gpuclust.inputs.dissimilarity import DenseRows, HostMetric, Precomputed, read
-from gpuclust.inputs.metrics import METRICS
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.inputs.arrays import mapped_rows
+from gpuclust.execution.block_pairs import BlockedRows, in_blocks
 from gpuclust.execution.chunking import rowwise
 from gpuclust.execution.job import Job
 from gpuclust.execution.selection import falls_back
-from gpuclust.inputs.arrays import as_pair, as_rows, result_dtype
-from gpuclust.inputs.space import Space
+from gpuclust.inputs.arrays import as_pair, as_rows, mapped_rows, result_dtype
+from gpuclust.inputs.dissimilarity import HostMetric, Precomputed, read
+from gpuclust.inputs.metrics import METRICS
 from gpuclust.inputs.parameters import check_number
+from gpuclust.inputs.space import Space
 
 _WITHOUT_THE_MATRIX = "Work on slices of X, or use pairwise_distances_argmin_min or radius_counts, which store none."
 
@@ -230,5 +229,3 @@ def _memberships(job: Job, x: Array, centers: Array, m: float, dtype: type) -> A
 def _job(x: Array, y: Array | None, values_per_row: float, exact: bool = True) -> Job:
     out_bytes = len(x) * values_per_row * x.dtype.itemsize
     return Job(x, x.size * len(x if y is None else y), out_bytes=out_bytes, exact=exact)
-
-

@@ -1,6 +1,6 @@
 """The `gpuclust` command.
 
-    commands → pipeline:  tables (read) → features → methods (fit) → tables.output, summary, report
+    commands → pipeline:  tables.files (read) → tables.features → methods (fit) → tables.files.output, summary, report
 
 The commands import NumPy and the library inside their functions, so that `--help` is quick. Any step reports a fault
 by raising `ValueError`, with the cause and the fix.

@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuclust
-from gpuclust.cli.features import Features
 from gpuclust.cli.options import EARTH_RADIUS_KM
 from gpuclust.progress import progress
+from gpuclust.tables.features import Features
 
 _SAMPLE = 10_000  # A silhouette takes the square of this.
 _FITTED = 100_000  # Rows for k-means to fit at each k: ten for every one that is scored.

@@ -13,7 +13,6 @@ from gpuclust.cli.options import (
     BackendName,
     File,
     K,
-    Reading,
     Restarts,
     Results,
     Save,
@@ -21,6 +20,7 @@ from gpuclust.cli.options import (
     Shared,
     length_option,
 )
+from gpuclust.tables.options import Reading
 
 Linkage = Literal["ward", "average", "complete", "single", "weighted", "centroid", "median", "diana", "bisecting"]
 

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 import gpuclust
 from gpuclust.cli import remote, terminal
 from gpuclust.cli.choices import Choice, Trial, choose_eps, length
-from gpuclust.cli.features import Features
 from gpuclust.cli.options import Length
 from gpuclust.tables import spool
+from gpuclust.tables.features import Features
 from gpuclust.tables.files.names import counted
 
 

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import typer
 from typer import Option
 
-from gpuclust.execution.selection import use_backend
+from gpuclust.tables.options import Preparing, Reading
 
 DEFAULT_SEED = 0
 AUTO = range(2, 11)  # What `-k auto` tries.
@@ -103,54 +103,29 @@ class Results:
     json: Annotated[bool, Option("--json", help="Print the summary as JSON.")] = False
 
 
-@dataclass(frozen=True)
-class Preparing:
-    """How columns become features."""
-
-    columns: Annotated[
-        list[str] | None, Option("--columns", metavar="A,B", help="Use just these columns, whatever they hold.")
-    ] = None
-    exclude: Annotated[list[str] | None, Option("--exclude", metavar="A,B", help="Leave these columns out.")] = None
-    scale: Annotated[
-        Literal["standard", "robust", "range", "none"] | None,
-        Option("--scale", help="By default, standard for tables and none for arrays."),
-    ] = None
-    pca: Annotated[
-        float | None,
-        Option("--pca", parser=_positive, metavar="N", help="Keep N principal components, or a share such as 0.9."),
-    ] = None
-    metric: Annotated[
-        str | None, Option("--metric", metavar="NAME", help="Such as euclidean, cosine, manhattan or gower.")
-    ] = None
-    lat: Annotated[str | None, Option("--lat", metavar="COLUMN", help="Latitudes, in degrees.")] = None
-    lon: Annotated[str | None, Option("--lon", metavar="COLUMN", help="Longitudes, in degrees.")] = None
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What a file cannot always tell about itself."""
-
-    separator: Annotated[
-        str | None, Option("--separator", parser=_separator, metavar="CHAR", help="Between cells; or tab, or space.")
-    ] = None
-    decimal: Annotated[
-        str | None, Option("--decimal", parser=_decimal, metavar="point|comma", help="The decimal mark.")
-    ] = None
-    encoding: Annotated[str | None, Option("--encoding", metavar="NAME", help="Such as utf-8 or cp1252.")] = None
-    header: Annotated[
-        bool | None, Option("--header/--no-header", show_default=False, help="Whether the first row holds names.")
-    ] = None
-    skip: Annotated[int, Option("--skip", min=0, metavar="N", help="Lines to drop above the table.")] = 0
-    skip_footer: Annotated[
-        int | None, Option("--skip-footer", min=0, metavar="N", help="Lines to drop at the end, such as totals.")
-    ] = None
-    part: Annotated[
-        str | None, Option("--sheet", "--array", metavar="NAME", help="The sheet of a workbook, or array of an npz.")
-    ] = None
-
-    def refuse_layout(self, path: Path) -> None:
-        if self.skip or self.skip_footer or self.separator or self.encoding or self.header is not None:
-            raise ValueError(f"{path} is not text. Drop --skip, --skip-footer, --separator, --encoding and --header.")
+# The option for each field of the groups that `tables` defines.
+_FIELDS: dict[Any, dict[str, Any]] = {
+    Preparing: {
+        "columns": Option("--columns", metavar="A,B", help="Use just these columns, whatever they hold."),
+        "exclude": Option("--exclude", metavar="A,B", help="Leave these columns out."),
+        "scale": Option("--scale", help="By default, standard for tables and none for arrays."),
+        "pca": Option(
+            "--pca", parser=_positive, metavar="N", help="Keep N principal components, or a share such as 0.9."
+        ),
+        "metric": Option("--metric", metavar="NAME", help="Such as euclidean, cosine, manhattan or gower."),
+        "lat": Option("--lat", metavar="COLUMN", help="Latitudes, in degrees."),
+        "lon": Option("--lon", metavar="COLUMN", help="Longitudes, in degrees."),
+    },
+    Reading: {
+        "separator": Option("--separator", parser=_separator, metavar="CHAR", help="Between cells; or tab, or space."),
+        "decimal": Option("--decimal", parser=_decimal, metavar="point|comma", help="The decimal mark."),
+        "encoding": Option("--encoding", metavar="NAME", help="Such as utf-8 or cp1252."),
+        "header": Option("--header/--no-header", show_default=False, help="Whether the first row holds names."),
+        "skip": Option("--skip", min=0, metavar="N", help="Lines to drop above the table."),
+        "skip_footer": Option("--skip-footer", min=0, metavar="N", help="Lines to drop at the end, such as totals."),
+        "part": Option("--sheet", "--array", metavar="NAME", help="The sheet of a workbook, or array of an npz."),
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -171,8 +146,11 @@ def spelt_out(command: Callable[..., None]) -> Callable[..., None]:
         for parameter in inspect.signature(function).parameters.values():
             if is_dataclass(group := parameter.annotation) and isinstance(group, type):
                 yield from flat(group)
-            else:
-                yield parameter.replace(kind=parameter.KEYWORD_ONLY)
+                continue
+            annotation: Any = parameter.annotation
+            if function in _FIELDS:
+                annotation = Annotated[annotation, _FIELDS[function][parameter.name]]
+            yield parameter.replace(kind=parameter.KEYWORD_ONLY, annotation=annotation)
 
     def call(function: Callable[..., Any], values: dict[str, Any]) -> Any:
         parameters = inspect.signature(function).parameters.items()
@@ -192,5 +170,7 @@ def spelt_out(command: Callable[..., None]) -> Callable[..., None]:
 
 @contextmanager
 def chosen_backend(name: str | None) -> Iterator[None]:
+    from gpuclust.execution.selection import use_backend
+
     with use_backend(name) if name else nullcontext():
         yield

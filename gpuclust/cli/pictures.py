@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 
 import gpuclust
 from gpuclust.cli.choices import sampled
-from gpuclust.cli.features import Features
 from gpuclust.cli.methods import Fit
 from gpuclust.cli.options import EARTH_RADIUS_KM
 from gpuclust.cli.summary import MOST_CLUSTERS_SHOWN
+from gpuclust.tables.features import Features
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

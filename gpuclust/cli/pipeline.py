@@ -15,14 +15,16 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends import numpy_backend
-from gpuclust.cli import features, files, methods, pictures, remote, summary, terminal
-from gpuclust.cli.features import Features
+from gpuclust.cli import files, methods, pictures, remote, summary, terminal
 from gpuclust.cli.methods import Fit, Task
-from gpuclust.cli.options import Reading, Results, Shared, chosen_backend
+from gpuclust.cli.options import Results, Shared, chosen_backend
+from gpuclust.tables import features
+from gpuclust.tables.features import Features
 from gpuclust.tables.files import STANDARD_INPUT, Source, opened, output
 from gpuclust.tables.files.names import by_position
 from gpuclust.tables.files.output import NO_CLUSTER, STANDARD_OUTPUT
 from gpuclust.tables.files.table import Table
+from gpuclust.tables.options import Reading
 from gpuclust.tables.recipe import Recipe
 
 

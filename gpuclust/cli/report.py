@@ -13,8 +13,8 @@ from jinja2 import Environment, StrictUndefined
 import gpuclust
 from gpuclust.cli import pictures
 from gpuclust.cli.pictures import Picture
-from gpuclust.cli.profiles import Trait, number
 from gpuclust.cli.summary import Summary
+from gpuclust.tables.profiles import Trait, number
 
 MOST_COLUMNS_SHOWN = 30
 _FULL_SHADE = 2.0  # In standard deviations.

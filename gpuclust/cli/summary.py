@@ -10,12 +10,12 @@ import numpy as np
 
 from gpuclust.cli import terminal
 from gpuclust.cli.choices import Choice
-from gpuclust.cli.features import Features
 from gpuclust.cli.methods import Fit
-from gpuclust.cli.profiles import Trait, places, profiles, strongest
 from gpuclust.tables import spool
+from gpuclust.tables.features import Features
 from gpuclust.tables.files import Source
 from gpuclust.tables.files.names import counted, listed
+from gpuclust.tables.profiles import Trait, places, profiles, strongest
 
 MOST_CLUSTERS_SHOWN = 20
 _MOST_NAMES_SHOWN = 24

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpuclust.backends.blocks import blocks
 from gpuclust.backends import to_host
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import MISSING, Finish
 from gpuclust.execution.job import Job

@@ -11,17 +11,16 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust.inputs.dissimilarity import Dissimilarity, read_new, read_training
-from gpuclust.inputs.metrics import is_minkowski
-from gpuclust.neighbors.points import Points
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.neighbors import Candidates, Queries
 from gpuclust.density.state import check_same_count, fitted_integers
 from gpuclust.estimator import Estimator
 from gpuclust.execution.job import Job, as_weights
-from gpuclust.inputs.containers import as_array
+from gpuclust.inputs.dissimilarity import Dissimilarity, read_new, read_training
+from gpuclust.inputs.metrics import is_minkowski
 from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_number
+from gpuclust.neighbors.points import Points
 from gpuclust.neighbors.search import NEVER_ENOUGH
 from gpuclust.progress import progress
 

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.neighbors.points import Points, as_reported
-from gpuclust.inputs.dissimilarity import read
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.density.dbscan import label
 from gpuclust.density.reachability import reachability_tree
 from gpuclust.execution.selection import falls_back
+from gpuclust.inputs.dissimilarity import read
 from gpuclust.inputs.parameters import check_count
+from gpuclust.neighbors.points import Points, as_reported
 from gpuclust.progress import silent
 from gpuclust.sequential.condensed import condense
 

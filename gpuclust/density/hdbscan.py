@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
@@ -12,20 +12,19 @@ from sklearn.base import ClusterMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from gpuclust.inputs.space import Space
-from typing import NamedTuple
-from gpuclust.inputs.dissimilarity import DenseRows, Dissimilarity, read_new, read_training
-from gpuclust.neighbors.points import Points
-from gpuclust.density.reachability import nearest_by_reachability, reachability_tree
-from gpuclust.density.centers import centroids, medoids, members_of
 from gpuclust.backends import is_on_device, to_device, to_host
 from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
+from gpuclust.density.centers import centroids, medoids, members_of
 from gpuclust.density.dbscan import ALGORITHMS
+from gpuclust.density.reachability import nearest_by_reachability, reachability_tree
 from gpuclust.density.state import check_same_count, fitted_integers
 from gpuclust.estimator import Estimator
 from gpuclust.execution.job import Job
+from gpuclust.inputs.dissimilarity import DenseRows, Dissimilarity, read_new, read_training
 from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_number
+from gpuclust.inputs.space import Space
+from gpuclust.neighbors.points import Points
 from gpuclust.progress import progress
 from gpuclust.sequential.condensed import condense
 from gpuclust.sequential.flat import as_table, flatten

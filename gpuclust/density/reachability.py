@@ -5,17 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from gpuclust.neighbors.points import Points, Query
+from gpuclust.backends import to_host
 from gpuclust.backends.blocks import blocks
-from gpuclust.backends import numpy_backend, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Finish, Metric
 from gpuclust.backends.protocol.neighbors import Candidates, Queries
-from gpuclust.inputs import precomputed
 from gpuclust.neighbors.edge_order import by_height
 from gpuclust.neighbors.index import distances_of
+from gpuclust.neighbors.points import Points, Query
 from gpuclust.neighbors.search import kth_sums
 from gpuclust.neighbors.spanning_tree import boruvka, list_length
 from gpuclust.progress import Report
@@ -88,5 +86,3 @@ def _heights(xp: Any, weights: Array, metric: Metric, alpha: float) -> Array:
     if metric.finish == Finish.ARC:
         distances += xp.maximum(weights - 4, 0)
     return distances if alpha == 1 else distances / alpha
-
-

@@ -16,10 +16,10 @@ from gpuclust.estimator import Estimator
 from gpuclust.hierarchy.connectivity import agglomerate_along
 from gpuclust.hierarchy.cuts import check_stop, first_merges
 from gpuclust.hierarchy.linkage import METHODS, agglomerate, check_metric, check_two_rows
-from gpuclust.inputs.arrays import as_rows
-from gpuclust.inputs.host_metrics import as_items, foreign_matrix, is_foreign
-from gpuclust.inputs.matrices import warn_if_distances
-from gpuclust.inputs.metrics import metric_name, read_training_rows
+from gpuclust.inputs.arrays import as_rows, training_rows
+from gpuclust.inputs.dissimilarity import DenseRows, Precomputed, read_training
+from gpuclust.inputs.host_metrics import as_items, host_matrix, is_host_metric
+from gpuclust.inputs.metrics import PRECOMPUTED, metric_name
 from gpuclust.inputs.parameters import check_choice, check_flag
 from gpuclust.progress import progress
 from gpuclust.sequential.dendrogram import linkage_matrix
@@ -93,32 +93,34 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Build the hierarchy of the rows of `X`, and cut it. `y` is ignored."""
-        method, parameters = METHODS[check_choice(self.linkage, "linkage", METHODS)], self.metric_params or {}
-        name = str(self.metric) if is_foreign(self.metric) else metric_name(self.metric, parameters)
-        check_metric(method, name)
-        x, parameters = read_training_rows(self, name, parameters, X)
-        n = check_two_rows(x)
+        method = METHODS[check_choice(self.linkage, "linkage", METHODS)]
+        parameters = self.metric_params or {}
+        on_host = is_host_metric(self.metric)
+        check_metric(method, self.metric if on_host else metric_name(self.metric, parameters))
+        if on_host:
+            given: DenseRows | Precomputed = DenseRows(str(self.metric), parameters, training_rows(self, X))
+        else:
+            given = read_training(self, X, self.metric, parameters).dense()
+        check_two_rows(given)
+        n = given.n_rows
         k, threshold = check_stop(self.n_clusters, self.distance_threshold, n)
         stops_early = self._would_stop_early(k, n)
-        connectivity = self.connectivity(x) if callable(self.connectivity) else self.connectivity
-        if is_foreign(self.metric):
-            if callable(self.metric) and not is_on_device(x) and (items := as_items(X)).dtype.kind in "iu":
-                x = items
-            x = self.metric(x, **parameters) if callable(self.metric) else foreign_matrix(name, parameters, x)
-            x, name = as_rows(x, "The metric's result"), "precomputed"
-            if x.shape != (n, n):
-                raise ValueError(f"A callable metric must return the {n} × {n} distances; got shape {x.shape}.")
-        warn_if_distances(name, x)
+        connectivity = self.connectivity(given.x) if callable(self.connectivity) else self.connectivity
+        if on_host:
+            given = self._host_distances(X, given.x, parameters)
 
         with progress(check_flag(self.verbose, "verbose")) as report:
             if connectivity is None:
-                (job, edges), n_components = agglomerate(x, method, name, parameters, report), 1
+                job, edges = agglomerate(given, method, report)
+                n_components = 1
             else:
-                job, edges, n_components = agglomerate_along(connectivity, x, method, name, parameters)
+                job, edges, n_components = agglomerate_along(connectivity, given, method)
+
+        # scikit-learn's own single linkage leaves the two sides of a merge unsorted, and numbers the labels by them.
         a, b, heights = edges
-        if method == Method.SINGLE and connectivity is None and name not in _SCIPY_METRICS:
+        sided = method == Method.SINGLE and (connectivity is not None or given.name not in _SCIPY_METRICS)
+        if sided and connectivity is None:
             a, b = away_from_first_row(a, b)  # As Prim's algorithm crosses them.
-        sided = method == Method.SINGLE and (connectivity is not None or name not in _SCIPY_METRICS)
         matrix = linkage_matrix(a, b, heights, sided=sided)
         children = matrix[:, :2].astype(np.intp)
         if sided:
@@ -130,11 +132,28 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
         labels, nodes = first_merges(matrix, k)
         numbers = np.empty(2 * n - 1, np.intp)
         numbers[np.sort(nodes) if stops_early else _heap_order(children, k)] = np.arange(k)
-        self.labels_, self.linkage_ = job.deliver(numbers[nodes][labels]), job.deliver(matrix)
-        self.children_, self.distances_ = job.deliver(children), job.deliver(heights)
-        self.n_clusters_, self.n_leaves_, self.n_connected_components_ = k, n, n_components
+        self.labels_ = job.deliver(numbers[nodes][labels])
+        self.linkage_ = job.deliver(matrix)
+        self.children_ = job.deliver(children)
+        self.distances_ = job.deliver(heights)
+        self.n_clusters_ = k
+        self.n_leaves_ = n
+        self.n_connected_components_ = n_components
         self.backend_ = job.backend.name
         return self
+
+    def _host_distances(self, X: Any, x: Array, parameters: dict[str, Any]) -> Precomputed:
+        """Here, as in scikit-learn, a function is given all the rows at once. Integers reach it as they are."""
+        if callable(self.metric):
+            is_integer = not is_on_device(x) and (items := as_items(X)).dtype.kind in "iu"
+            matrix = self.metric(items if is_integer else x, **parameters)
+        else:
+            matrix = host_matrix(self.metric, parameters, x)
+        matrix = as_rows(matrix, "The metric's result")
+        n = len(x)
+        if matrix.shape != (n, n):
+            raise ValueError(f"A callable metric must return the {n} × {n} distances; got shape {matrix.shape}.")
+        return Precomputed(PRECOMPUTED, {}, matrix)
 
     def _would_stop_early(self, k: int, n: int) -> bool:
         """Tell whether scikit-learn would build only part of the tree. It then numbers the labels another way."""

@@ -2,35 +2,36 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
 
+from gpuclust import tuning
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Method
-from gpuclust.backends.protocol.metric import SQEUCLIDEAN
-from gpuclust.distances import pdist
+from gpuclust.distances import condensed_start, pdist
 from gpuclust.execution.job import Job
 from gpuclust.execution.selection import falls_back
 from gpuclust.hierarchy.leaf_order import optimally_ordered
 from gpuclust.hierarchy.merging import Edges, matrix_pays, merge_matrix, merge_rows
 from gpuclust.inputs.arrays import as_floats, as_rows
-from gpuclust.inputs.host_metrics import is_foreign
-from gpuclust.inputs.matrices import NOT_POINTS, condensed_rows, looks_like_distances, place_condensed, place_square
-from gpuclust.inputs.metrics import metric_name, read_rows, resolve
+from gpuclust.inputs.dissimilarity import DenseRows, Dissimilarity, Precomputed, read
+from gpuclust.inputs.host_metrics import is_host_metric
+from gpuclust.inputs.metrics import TABLE_METRICS, metric_name
 from gpuclust.inputs.mixed_columns import is_table
 from gpuclust.inputs.parameters import check_choice, check_flag
+from gpuclust.inputs.precomputed import NOT_POINTS, without_negatives
 from gpuclust.neighbors import spanning_tree
 from gpuclust.neighbors.index import search_work
 from gpuclust.progress import Report, progress
 from gpuclust.sequential.dendrogram import linkage_matrix
 
 METHODS = {method.name.lower(): method for method in Method}
-_FEW_FEATURES = 8
-# As timed on a CPU: merging centres, in searches of all the rows; and updating a stored cost, in multiply-adds.
-_SEARCHES, _WORK_A_COST = 3, 400
+_EUCLIDEAN_OR_GIVEN = ("euclidean", "l2", "precomputed")
 _WAY_OUT = "On many points, single, ward, centroid and median linkage need no matrix; or cluster a sample of the rows."
 
 
@@ -67,83 +68,114 @@ def linkage(
     """
     chosen = METHODS[check_choice(method, "method", METHODS)]
     ordered = check_flag(optimal_ordering, "optimal_ordering")
-    name = "foreign" if is_foreign(metric) else metric_name("euclidean" if metric is None else metric, parameters)
-    is_read_later = issparse(X) if name == "precomputed" else name in ("gower", "hamming") and is_table(X)
-    x = X if is_read_later else as_floats(X, "X")
-    learned = parameters
-    if getattr(x, "ndim", 2) == 1:
-        name = "condensed"
-    elif name == "foreign":
-        check_metric(chosen, str(metric))
-        x = as_rows(x)
-        x, name = pdist(X if callable(metric) else x, metric, **parameters), "condensed"
-    else:
-        x, _, learned = read_rows(name, parameters, x)
-        if metric is None and looks_like_distances(x):
-            raise ValueError(f'{NOT_POINTS}, or metric="euclidean" if not.')
+    spelling = "euclidean" if metric is None else metric
+    given = _read(X, chosen, spelling, parameters)
+    if metric is None and isinstance(given, DenseRows) and given.looks_like_distances():
+        raise ValueError(f'{NOT_POINTS}, or metric="euclidean" if not.')
 
     with progress(check_flag(verbose, "verbose")) as report:
-        job, edges = agglomerate(x, chosen, name, learned, report)
+        if isinstance(given, DenseRows | Precomputed):
+            job, edges = agglomerate(given, chosen, report)
+        else:
+            job, edges = _from_condensed(given, chosen, report)
     matrix = linkage_matrix(*edges)
     if ordered:
-        matrix = optimally_ordered(matrix, to_host(x if name == "condensed" else pdist(X, name, **parameters)))
+        condensed = pdist(X, spelling, **parameters) if isinstance(given, Dissimilarity) else given
+        matrix = optimally_ordered(matrix, to_host(condensed))
     return job.deliver(matrix)
 
 
-def agglomerate(x: Array, method: Method, name: str, parameters: dict[str, Any], report: Report) -> tuple[Job, Edges]:
-    """Build the hierarchy of rows that `read_rows` returned, or of distances if `name` is "condensed"."""
-    if name in ("condensed", "precomputed"):
-        return _from_distances(x, method, report)
-    check_metric(method, name)
-    check_two_rows(x)
-    # A matrix and centres break ties differently, so the shape alone chooses between them, and never free memory.
-    if not method.has_centers or matrix_pays(*x.shape):
-        return _from_pairs(x, method, name, parameters, report)
-    # With few features, a CPU's search tree makes one merge sooner than a GPU can be asked to.
-    sequential = not method.is_reducible and x.shape[1] <= _FEW_FEATURES
-    job = Job(x, 0 if sequential else _SEARCHES * search_work(x, x))
-    return job, merge_rows(job.backend, job.place_pair(x, None)[0], method, report)
-
-
-def check_metric(method: Method, name: str) -> None:
-    if method.has_centers and name not in ("euclidean", "precomputed"):
-        raise ValueError(f"{method.name.capitalize()} linkage works only with the euclidean metric; got {name}.")
-
-
-def check_two_rows(x: Array) -> int:
-    if len(x) < 2:
-        raise ValueError(f"X has {len(x)} sample(s) (shape={x.shape}) while a minimum of 2 is required.")
-    return len(x)
-
-
-def _from_pairs(x: Array, method: Method, name: str, parameters: dict[str, Any], report: Report) -> tuple[Job, Edges]:
-    n = len(x)
-    job = Job(x, search_work(x, x) if method == Method.SINGLE else n * (x.size + _WORK_A_COST * n))
-    if method != Method.SINGLE:
-        _require_matrix(job, method, n, "Free some memory." if method.has_centers else _WAY_OUT)
-    space = resolve(job, name, parameters, x)
+def agglomerate(given: DenseRows | Precomputed, method: Method, report: Report) -> tuple[Job, Edges]:
+    """Build a hierarchy. Single linkage is a minimum spanning tree, and `merging` has the loop of all the others."""
+    check_two_rows(given)
+    if isinstance(given, Precomputed):
+        return _from_square(given, method, report)
     if method == Method.SINGLE:
-        placed = space.place(job, x)[0]
-        return job, Edges(*spanning_tree.spanning_tree(job, placed, space.metric, report, overwrite=space.copies))
-    metric = SQEUCLIDEAN if method.has_centers else space.metric
-    costs = job.backend.pairwise.matrix(job.move(space.place(job, x)[0], np.float64), None, metric, np.float64)
+        return _spanning_tree(given, report)
+    # A matrix and centres break ties differently, so the shape alone chooses between them, and never free memory.
+    if method.has_centers and not matrix_pays(*given.x.shape):
+        return _merge_centers(given, method, report)
+    return _merge_stored(given, method, report)
+
+
+def check_metric(method: Method, metric: Any) -> None:
+    if method.has_centers and metric not in _EUCLIDEAN_OR_GIVEN:
+        raise ValueError(f"{method.name.capitalize()} linkage works only with the euclidean metric; got {metric}.")
+
+
+def check_two_rows(given: Dissimilarity) -> None:
+    if given.n_rows < 2:
+        shape = np.shape(given.x)
+        raise ValueError(f"X has {given.n_rows} sample(s) (shape={shape}) while a minimum of 2 is required.")
+
+
+def _read(X: Any, method: Method, metric: Any, parameters: dict[str, Any]) -> DenseRows | Precomputed | Array:
+    """Return a condensed matrix where `X` is one, as in SciPy, or where only the host can measure its rows."""
+    if not is_host_metric(metric):
+        metric_name(metric, parameters)
+    is_numbers = not (issparse(X) or (metric in TABLE_METRICS and is_table(X)))
+    x = as_floats(X, "X") if is_numbers else X
+    if getattr(x, "ndim", 2) == 1:
+        return as_floats(x, "X")
+    check_metric(method, metric)
+    if is_host_metric(metric):
+        x = as_rows(x)
+        return pdist(X if callable(metric) else x, metric, **parameters)  # A function is given integers as they are.
+    return read(x, metric, parameters, sparse=False).dense()
+
+
+def _spanning_tree(given: DenseRows, report: Report) -> tuple[Job, Edges]:
+    job = Job(given.x, search_work(given.x, given.x))
+    placed = given.place(job)
+    edges = spanning_tree.spanning_tree(job, placed.x, placed.metric, report, overwrite=placed.space.copies)
+    return job, Edges(*edges)
+
+
+def _merge_centers(given: DenseRows, method: Method, report: Report) -> tuple[Job, Edges]:
+    x = given.x
+    suits_cpu = not method.is_reducible and x.shape[1] <= tuning.CENTROID_MERGE_MOST_CPU_FEATURES
+    job = Job(x, 0 if suits_cpu else tuning.CENTROID_MERGE_SEARCHES * search_work(x, x))
+    return job, merge_rows(job.backend, given.place(job).x, method, report)
+
+
+def _merge_stored(given: DenseRows, method: Method, report: Report) -> tuple[Job, Edges]:
+    n = given.n_rows
+    job = Job(given.x, n * n * (given.work_per_pair + tuning.LANCE_WILLIAMS_WORK))
+    _require_matrix(job, method, n, "Free some memory." if method.has_centers else _WAY_OUT)
+    if method.has_centers:
+        given = replace(given, name="sqeuclidean")
+    costs = given.place(job).as_dtype(np.float64).matrix(np.float64)
     return job, merge_matrix(job.backend, costs, method, report)
 
 
-def _from_distances(x: Array, method: Method, report: Report) -> tuple[Job, Edges]:
-    n = condensed_rows(len(x)) if x.ndim == 1 else check_two_rows(x)
-    job = Job(x, 30 * n * n)
-    rows = job.backend.xp.arange(n, dtype=np.int64)
-    if x.ndim == 1:
-        values, starts = place_condensed(job, x), rows * n - (rows + 1) * (rows + 2) // 2
-    else:
-        values, starts = place_square(job, x).reshape(-1), rows * n
+def _from_square(given: Precomputed, method: Method, report: Report) -> tuple[Job, Edges]:
+    n = given.n_rows
+    job = Job(given.x, tuning.GIVEN_DISTANCE_WORK * n * n)
+    starts = job.backend.xp.arange(n, dtype=np.int64) * n
+    return job, _from_upper_triangle(job, given.place(job).given.reshape(-1), starts, method, report)
+
+
+def _from_condensed(condensed: Array, method: Method, report: Report) -> tuple[Job, Edges]:
+    n = (1 + math.isqrt(1 + 8 * len(condensed))) // 2
+    if n < 2 or n * (n - 1) // 2 != len(condensed):
+        raise ValueError(
+            f"A 1D X is a condensed distance matrix, of n(n − 1)/2 values for n >= 2, but X has {len(condensed)}. "
+            "If it holds points with a single feature, use X.reshape(-1, 1)."
+        )
+    job = Job(condensed, tuning.GIVEN_DISTANCE_WORK * n * n)
+    values = without_negatives(job, job.place(condensed, "X")[0])
+    starts = condensed_start(job.backend.xp.arange(n, dtype=np.int64), n)
+    return job, _from_upper_triangle(job, values, starts, method, report)
+
+
+def _from_upper_triangle(job: Job, values: Array, starts: Array, method: Method, report: Report) -> Edges:
+    """The distance between rows i < j is `values[starts[i] + j]`."""
     values = job.move(values, np.promote_types(values.dtype, np.float32))
     if method == Method.SINGLE:
-        return job, Edges(*spanning_tree.span_matrix(job.backend, values, starts, report))
-    _require_matrix(job, method, n, _WAY_OUT)
+        return Edges(*spanning_tree.span_matrix(job.backend, values, starts, report))
+    _require_matrix(job, method, len(starts), _WAY_OUT)
     costs = job.backend.linkage.unfold(values, starts, method.has_centers)
-    return job, merge_matrix(job.backend, costs, method, report)
+    return merge_matrix(job.backend, costs, method, report)
 
 
 def _require_matrix(job: Job, method: Method, n: int, way_out: str) -> None:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
-from gpuclust.backends.blocks import blocks
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.inputs.cells import FLOATS, as_numbers
 from gpuclust.inputs.containers import is_dask as is_dask

@@ -84,7 +84,9 @@ class Dissimilarity(ABC):
         """Compare new rows with those that a model has kept, which a user may have replaced."""
         rows = rows if issparse(rows) else as_rows(rows, "The model's rows")
         if rows.shape[1] != self.x.shape[1]:
-            raise ValueError(f"X has {self.x.shape[1]} features, but the rows that the model holds have {rows.shape[1]}.")
+            raise ValueError(
+                f"X has {self.x.shape[1]} features, but the rows that the model holds have {rows.shape[1]}."
+            )
         if issparse(rows) and METRICS[self.name].searches_sparse:
             return SparseRows(self.name, self.parameters, self.x, rows)
         return DenseRows(self.name, self.parameters, made_dense(self.x), made_dense(rows))

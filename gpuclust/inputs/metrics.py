@@ -92,6 +92,7 @@ def _float64_blocks(job: Job, x: Array, y: Array | None) -> Iterator[Array]:
             workable(finite_extent(job.backend, wide, name, block.start), name)
             yield wide
 
+
 def _finite(value: Any, name: str, shape: tuple[int, ...]) -> Array:
     array = np.array(to_host(as_floats(value, name)), np.float64)
     if array.shape != shape or not np.isfinite(array).all():
@@ -122,6 +123,7 @@ def _gower(job: Job, x: Array, y: Array | None, categories: Any = None, ranges: 
         learned["categories"] = categories
     return Space(Metric(Core.GOWER, Finish.DIVIDE), partial(coordinates.in_ranges, ranges), learned)
 
+
 @single_threaded_blas()
 def _mahalanobis(job: Job, x: Array, y: Array | None, VI: Any = None, origin: Any = None, V: Any = None) -> Space:
     n_features = x.shape[1]
@@ -146,6 +148,7 @@ def _mahalanobis(job: Job, x: Array, y: Array | None, VI: Any = None, origin: An
     if least < -1:
         raise ValueError("VI must be positive semi-definite, but has a negative eigenvalue.")
     return Space(EUCLIDEAN, partial(coordinates.whitened, origin, factor), {"VI": VI, "origin": origin})
+
 
 def _square_root(matrix: Array) -> tuple[Array, float]:
     """Return F with F Fᵀ = matrix, and the least eigenvalue in units of its rounding error."""

@@ -6,17 +6,17 @@ leaves far more. Such entries are set to zero, in a copy. Anything larger is a f
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array, issparse
-import math
 from numpy.typing import DTypeLike
+from scipy.sparse import csr_array, issparse
 
 from gpuclust.backends import numpy_backend, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.execution.job import Job, describe
-from gpuclust.inputs.arrays import as_rows, result_dtype
+from gpuclust.inputs.arrays import result_dtype
 
 NOT_POINTS = (
     'X looks like a distance matrix, but its rows are being taken as points. Pass metric="precomputed" if it is one'
@@ -44,8 +44,6 @@ class Rounding(NamedTuple):
         least = 8 * float(np.finfo(distances.dtype).eps)  # Where most rows are equal, the median is an error too.
         entry = max(least, 1e-4 * usual, min(_FLOAT32_ERROR, 1e-2 * usual))
         return cls(entry, max(entry, 2e-3 * usual))
-
-
 
 
 def as_stored(limit: float, dtype: DTypeLike) -> float:
@@ -139,8 +137,6 @@ def without_negatives(job: Job, distances: Array) -> Array:
         raise ValueError(f"Negative values in data: {which} is below zero ({float(distances[where]):g}).")
     copy = _copy(job, distances)
     return job.backend.xp.maximum(copy, 0, out=copy)
-
-
 
 
 def check_symmetric(matrix: Any, block_side: int) -> None:

@@ -101,7 +101,9 @@ class Space:
             as_integer[0] = bits
             return as_float[0]
 
-        first_outside = bisect_left(range(_BITS_OF_INFINITY), True, 1, key=lambda bits: self.distance(total_of(bits)) > radius)
+        first_outside = bisect_left(
+            range(_BITS_OF_INFINITY), True, 1, key=lambda bits: self.distance(total_of(bits)) > radius
+        )
         return total_of(first_outside - 1)
 
 

@@ -7,20 +7,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.sparse import issparse
 
+from gpuclust.backends import to_host
+from gpuclust.backends.blocks import blocks
+from gpuclust.backends.protocol import Array
 from gpuclust.execution.block_pairs import BlockedRows, Result, in_blocks
+from gpuclust.execution.job import describe
+from gpuclust.execution.selection import falls_back
 from gpuclust.inputs.dissimilarity import DenseRows, Dissimilarity, read
 from gpuclust.inputs.host_metrics import host_job
-from gpuclust.neighbors.points import Points, as_reported, search_job
-from gpuclust.backends.blocks import blocks
-from gpuclust.backends import to_host
-from gpuclust.backends.protocol import Array
-from gpuclust.inputs.arrays import mapped_rows
-from gpuclust.execution.job import Job, describe
-from gpuclust.execution.selection import falls_back
 from gpuclust.inputs.parameters import check_count, check_number
-from gpuclust.neighbors.index import IndexedRows, distances_of, search_work
+from gpuclust.neighbors.index import IndexedRows, distances_of
+from gpuclust.neighbors.points import Points, as_reported, search_job
 
 NEVER_ENOUGH = 2**63 - 1
 _LISTED_AT_ONCE = 2**23
@@ -101,8 +99,6 @@ def _check_k(k: Any, n_rows: int) -> int:
     if check_count(k, "k") >= n_rows:
         raise ValueError(f"k={k} needs more than {k} rows, but X has {n_rows}.")
     return int(k)
-
-
 
 
 def _search(

@@ -12,23 +12,21 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from gpuclust import tuning
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.metric import Metric
 from gpuclust.estimator import Estimator
 from gpuclust.execution.job import Job
-from gpuclust.inputs.arrays import result_dtype
 from gpuclust.inputs.attributes import fitted_rows
-from gpuclust.inputs.metrics import TABLE_METRICS, metric_name, read_new_rows, read_training_rows, resolve
+from gpuclust.inputs.dissimilarity import read_new, read_training
+from gpuclust.inputs.metrics import TABLE_METRICS, metric_name
 from gpuclust.inputs.mixed_columns import decode
 from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_generator, check_n_clusters
-from gpuclust.inputs.precomputed import place_precomputed
+from gpuclust.inputs.placed import Distances
 from gpuclust.progress import Report, progress
 from gpuclust.prototype.collapse import describe_too_few
 from gpuclust.prototype.pam import Solution, distances_for, faster_pam
 from gpuclust.warn import warn
-
-_USUAL_PASSES = 3
 
 
 class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Estimator):
@@ -100,32 +98,33 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`. A row of no weight is never a medoid. `y` is ignored."""
-        name = metric_name(self.metric, self.metric_params or {})
-        x, parameters = read_training_rows(self, name, self.metric_params or {}, X)
-        k, n_init = check_n_clusters(self.n_clusters, len(x)), check_count(self.n_init, "n_init")
-        size = len(x) if self.sample_size is None else min(len(x), check_count(self.sample_size, "sample_size", k))
-        cost = 1 if name == "precomputed" else x.shape[1] + 4
-        job = Job(x, n_init * cost * (_USUAL_PASSES * size**2 + len(x) * k))
-        if name == "precomputed":
-            rows = _Rows(job, place_precomputed(job, x, square=True, symmetric=True), None)
-            dtype = result_dtype(rows.x)
-        else:
-            space = resolve(job, name, parameters, x)
-            rows, parameters = _Rows(job, space.place(job, x, for_values=True)[0], space.metric), space.parameters
-            dtype = result_dtype(x if space.spherical else rows.x)  # Float32 holds any distance between unit vectors.
-        weights = job.place_weights(sample_weight, len(x))
+        parameters = self.metric_params or {}
+        given = read_training(self, X, metric_name(self.metric, parameters), parameters).dense()
+        n = given.n_rows
+        k = check_n_clusters(self.n_clusters, n)
+        n_init = check_count(self.n_init, "n_init")
+        sample_size = n if self.sample_size is None else min(n, check_count(self.sample_size, "sample_size", k))
+        pairs = n_init * (tuning.MEDOIDS_USUAL_PASSES * sample_size**2 + n * k)
+        job = Job(given.x, pairs * (given.work_per_pair + 4))
+        distances = given.place(job, for_values=True)
+        weights = job.place_weights(sample_weight, n)
+
+        def evaluated(solution: Solution) -> tuple[Solution, _Assignment]:
+            return solution, _assign(distances.between(None, job.move(solution.medoids)), weights)
 
         with progress(check_flag(self.verbose, "verbose")) as report:
-            solutions = self._search(rows, weights, size, dtype, report)
-            best, (labels, inertia) = min(
-                ((found, rows.assign(rows.at(found.medoids), weights)) for found in solutions), key=lambda s: s[1][1]
-            )
+            solutions = self._search(distances, weights, sample_size, report)
+            best, assignment = min(map(evaluated, solutions), key=lambda found: found[1].inertia)
 
-        _warn_if_poor(best, job.backend.xp.bincount(labels, minlength=k))
-        self.effective_metric_, self.effective_metric_params_ = name, parameters
-        self._medoid_rows = None if name == "precomputed" else x[job.deliver(best.medoids)]
-        self.medoid_indices_, self.labels_ = job.deliver(best.medoids.astype(np.intp)), job.deliver(labels)
-        self.inertia_, self.n_iter_, self.backend_ = inertia, best.n_iter, job.backend.name
+        _warn_if_poor(best, job.backend.xp.bincount(assignment.labels, minlength=k))
+        self.effective_metric_ = given.name
+        self.effective_metric_params_ = distances.parameters
+        self._medoid_rows = None if given.is_given else given.take(job.deliver(best.medoids))
+        self.medoid_indices_ = job.deliver(best.medoids.astype(np.intp))
+        self.labels_ = job.deliver(assignment.labels)
+        self.inertia_ = assignment.inertia
+        self.n_iter_ = best.n_iter
+        self.backend_ = job.backend.name
         return self
 
     @property
@@ -140,20 +139,21 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
         Under "precomputed", `X` holds the distances from the new rows to all the training rows.
         """
-        rows, medoids, _ = self._beside_medoids(X)
-        return rows.job.deliver(rows.nearest(medoids))
+        distances, _ = self._to_medoids(X)
+        return distances.job.deliver(distances.argmin())
 
     def transform(self, X: Any) -> Array:
         """Return the (n, k) distances from the rows to the medoids."""
-        (job, x, metric), medoids, dtype = self._beside_medoids(X, for_values=True)
-        size = len(x) * len(medoids) * np.dtype(dtype).itemsize
-        job.require(size, f"A matrix of {len(x):,} × {len(medoids):,} distances", "Work on slices of X.")
-        return job.deliver(x[:, medoids] if metric is None else job.backend.pairwise.matrix(x, medoids, metric, dtype))
+        distances, dtype = self._to_medoids(X, for_values=True)
+        n, k = distances.shape
+        job = distances.job
+        job.require(n * k * np.dtype(dtype).itemsize, f"A matrix of {n:,} × {k:,} distances", "Work on slices of X.")
+        return job.deliver(distances.matrix(dtype))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the weighted sum of the distances to the nearest medoids."""
-        rows, medoids, _ = self._beside_medoids(X)
-        return -rows.assign(medoids, rows.job.place_weights(sample_weight, len(rows.x)))[1]
+        distances, _ = self._to_medoids(X)
+        return -_assign(distances, distances.job.place_weights(sample_weight, distances.shape[0])).inertia
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -166,82 +166,73 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     def _n_features_out(self) -> int:
         return len(self.medoid_indices_)
 
-    def _search(self, rows: _Rows, weights: Array | None, size: int, dtype: type, report: Report) -> Iterator[Solution]:
-        """Yield `n_init` solutions, each among `size` of the rows that have weight, or among all of those."""
-        job, n, k = rows.job, len(rows.x), self.n_clusters
-        max_iter, rng = check_count(self.max_iter, "max_iter"), check_generator(self.random_state)
-        allowed = np.ones(n, bool) if weights is None else to_host(weights) > 0
-        eligible = np.flatnonzero(allowed)
+    def _search(
+        self, distances: Distances, weights: Array | None, sample_size: int, report: Report
+    ) -> Iterator[Solution]:
+        """Yield `n_init` solutions, each among `sample_size` of the rows that have weight, or among all of those."""
+        job = distances.job
+        n, k = distances.shape[0], self.n_clusters
+        max_iter = check_count(self.max_iter, "max_iter")
+        rng = check_generator(self.random_state)
+        has_weight = np.ones(n, bool) if weights is None else to_host(weights) > 0
+        eligible = np.flatnonzero(has_weight)
         if len(eligible) < k:
             raise ValueError(f"Only {len(eligible)} rows have a sample_weight above zero, but n_clusters is {k}.")
-        given, sampled = _check_start(self.init, k, allowed), size < len(eligible)
+        given_start = _check_start(self.init, k, has_weight)
         shares = job.backend.xp.ones(n) if weights is None else weights / weights.max()
-        shares = shares.astype(dtype, copy=False)
-        members, distances = eligible, None
-        for _ in range(self.n_init):
-            if sampled:
-                members, distances = _sample(eligible, size, given, rng), None
-            if distances is None:
-                x, part = (rows.x, shares) if len(members) == n else (rows.among(members), shares[job.move(members)])
-                distances = distances_for(job, x, rows.metric, part, k)
-            start = members.searchsorted(given) if len(given) else rng.choice(len(members), k, replace=False)
-            found = faster_pam(distances, start.astype(np.int32), rng, max_iter, report)
-            yield found._replace(medoids=members[found.medoids])
+        shares = shares.astype(distances.dtype, copy=False)
 
-    def _beside_medoids(self, X: Any, *, for_values: bool = False) -> tuple[_Rows, Array, type]:
-        """Place new rows and the medoids, and give the dtype of the distances between them."""
+        def prepared(members: NDArray[Any]) -> Any:
+            if len(members) == n:
+                return distances_for(distances, shares, k)
+            chosen = job.move(members)
+            return distances_for(distances.among(chosen), shares[chosen], k)
+
+        def search(members: NDArray[Any], rows: Any) -> Solution:
+            start = (
+                members.searchsorted(given_start) if len(given_start) else rng.choice(len(members), k, replace=False)
+            )
+            found = faster_pam(rows, start.astype(np.int32), rng, max_iter, report)
+            return found._replace(medoids=members[found.medoids])
+
+        if sample_size < len(eligible):
+            for _ in range(self.n_init):
+                sample = _sample(eligible, sample_size, given_start, rng)
+                yield search(sample, prepared(sample))
+        else:
+            rows = prepared(eligible)
+            for _ in range(self.n_init):
+                yield search(eligible, rows)
+
+    def _to_medoids(self, X: Any, *, for_values: bool = False) -> tuple[Distances, type]:
+        """Return the distances from new rows to the medoids, and the dtype in which to report them."""
         check_is_fitted(self)
-        name, parameters = self.effective_metric_, self.effective_metric_params_
-        x = read_new_rows(self, name, parameters, X)
+        new = read_new(self, X, self.effective_metric_, self.effective_metric_params_).dense()
         indices = np.asarray(to_host(self.medoid_indices_))
         if indices.ndim != 1 or not len(indices) or indices.dtype.kind not in "iu" or indices.min() < 0:
             raise ValueError(f"medoid_indices_ must list the numbers of some rows; got {self.medoid_indices_!r}.")
-        if name == "precomputed":
-            if indices.max() >= x.shape[1]:
-                raise ValueError(f"medoid_indices_ holds {indices.max()}, but X has only {x.shape[1]} columns.")
-            job = Job(x, work=0)
-            return _Rows(job, place_precomputed(job, x, square=False), None), job.move(indices), result_dtype(x)
-        medoids = fitted_rows(self, "_medoid_rows", x.shape[1])
+        n_columns = new.x.shape[1]
+        if new.is_given:  # The medoids are some of its columns.
+            if indices.max() >= n_columns:
+                raise ValueError(f"medoid_indices_ holds {indices.max()}, but X has only {n_columns} columns.")
+            job = Job(new.x, work=0)
+            return new.against(None).dense().place(job).between(None, job.move(indices)), new.dtype
+        medoids = fitted_rows(self, "_medoid_rows", n_columns)
         if len(indices) != len(medoids):
             raise ValueError(f"medoid_indices_ has {len(indices)} entries, but cluster_centers_ has {len(medoids)}.")
-        job, dtype = Job(x, x.size * len(medoids)), result_dtype(x, medoids)
-        space = resolve(job, name, parameters, x, medoids)
-        x, medoids = space.place(job, x, medoids, for_values=for_values)
-        return _Rows(job, x, space.metric), medoids, dtype
+        new = new.against(medoids).dense()
+        return new.place(Job(new.x, new.x.size * len(medoids)), for_values=for_values), new.dtype
 
 
-class _Rows(NamedTuple):
-    """Placed rows, beside which a medoid is a row too. With no metric they are distances, and a medoid is a column."""
+class _Assignment(NamedTuple):
+    labels: Array
+    inertia: float
 
-    job: Job
-    x: Array
-    metric: Metric | None
 
-    def at(self, indices: NDArray[Any]) -> Array:
-        indices = self.job.move(indices)
-        return indices if self.metric is None else self.x[indices].astype(result_dtype(self.x), copy=False)
-
-    def among(self, members: NDArray[Any]) -> Array:
-        members = self.job.move(members)
-        if self.metric is not None:
-            return self.x[members]
-        size = len(members) ** 2 * self.x.itemsize
-        self.job.require(size, f"The matrix of {len(members):,} chosen rows", "Set a smaller sample_size.")
-        return self.job.move(self.x[members[:, None], members])
-
-    def nearest(self, medoids: Array) -> Array:
-        if self.metric is None:
-            return self.x[:, medoids].argmin(axis=1).astype(np.int32)
-        return self.job.backend.pairwise.argmin(self.x, medoids, self.metric)
-
-    def assign(self, medoids: Array, weights: Array | None) -> tuple[Array, float]:
-        """Return the labels and the inertia."""
-        backend, labels = self.job.backend, self.nearest(medoids)
-        if self.metric is None:
-            distances = self.x[backend.xp.arange(len(labels)), medoids[labels]].astype(np.float64)
-        else:
-            distances = backend.pairwise.paired(self.x, medoids, labels, self.metric)
-        return labels, float((distances if weights is None else distances * weights).sum())
+def _assign(to_medoids: Distances, weights: Array | None) -> _Assignment:
+    labels = to_medoids.argmin()
+    nearest = to_medoids.paired(None, labels)
+    return _Assignment(labels, float((nearest if weights is None else nearest * weights).sum()))
 
 
 def _check_start(init: Any, k: int, allowed: NDArray[Any]) -> NDArray[Any]:

@@ -9,8 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust import tuning
-from gpuclust.quality.silhouette import silhouettes_of_rows
-from gpuclust.quality.silhouette_terms import Terms, own_and_nearest, sums_by_cluster
 from gpuclust.backends import to_host
 from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
@@ -19,6 +17,8 @@ from gpuclust.execution.job import Job
 from gpuclust.inputs.arrays import result_dtype
 from gpuclust.prototype.lloyd import Solution
 from gpuclust.quality.partition import Partition, rows_to_add
+from gpuclust.quality.silhouette import silhouettes_of_rows
+from gpuclust.quality.silhouette_terms import Terms, own_and_nearest, sums_by_cluster
 
 # A cluster that was cut in two has a mean silhouette of 0.625 at most, which a uniform line reaches.
 _APART = 0.66

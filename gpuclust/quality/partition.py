@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.blocks import blocks
 from gpuclust.backends import to_host
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.fixed_point import FixedPoint

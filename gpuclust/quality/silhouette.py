@@ -7,21 +7,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.sparse import issparse
 
-from gpuclust.execution.block_pairs import BlockedRows, in_blocks
-from gpuclust.inputs.dissimilarity import Dissimilarity, Precomputed, read
-from gpuclust.quality.silhouette_terms import RowFetcher, terms_of_matrix, terms_of_rows
-from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.metric import Metric
+from gpuclust.execution.block_pairs import BlockedRows, in_blocks
 from gpuclust.execution.job import Job
 from gpuclust.execution.selection import falls_back
-from gpuclust.inputs.arrays import refuse_dask, result_dtype
-from gpuclust.inputs.containers import as_array
+from gpuclust.inputs.arrays import result_dtype
+from gpuclust.inputs.dissimilarity import Dissimilarity, Precomputed, read
 from gpuclust.inputs.parameters import check_count, check_generator
 from gpuclust.quality.partition import Partition, rows_to_add, usable_rows
+from gpuclust.quality.silhouette_terms import RowFetcher, terms_of_matrix, terms_of_rows
 
 _FEWEST_SAMPLED = 2  # Of a cluster. One row alone would score 0.
 
@@ -100,12 +97,6 @@ def _sampled(partition: Partition, size: int | None, random_state: Any) -> Parti
     codes = np.full(len(partition.codes), -1)
     codes[picked] = partition.codes[picked]
     return Partition.of(codes, len(codes))
-
-
-
-
-
-
 
 
 def _read(X: Any, metric: Any, parameters: dict[str, Any]) -> Dissimilarity:

@@ -1,1 +1,1 @@
-"""From a file's table to feature rows."""
+"""Reading and writing files of rows, turning their columns into features, and describing clusters in those columns."""

@@ -9,6 +9,7 @@ from scipy import sparse
 
 import gpuclust
 from gpuclust import DBSCAN, HDBSCAN
+from gpuclust.inputs.dissimilarity import DenseRows, SparseRows
 from gpuclust.neighbors.points import Points
 
 CASES = [("euclidean", True), ("euclidean", False), ("manhattan", True), ("cosine", False)]
@@ -24,7 +25,9 @@ def documents(n, whole, width=600, seed=0):
 
 def assert_same_searches(x, metric, k):
     """The sums of the sparse index are the dense one's to the last bit."""
-    points, dense = (Points.place(metric, {}, rows).indexed for rows in (x, x.toarray()))
+    points, dense = (
+        Points.of(given).indexed for given in (SparseRows(metric, {}, x), DenseRows(metric, {}, x.toarray()))
+    )
     (listed, sums), (dense_listed, dense_sums) = points.nearest(k), map(dense.by_row, dense.nearest(k))
     assert_array_equal(listed, dense.rows[dense_listed])
     assert_array_equal(sums, dense_sums)

@@ -12,13 +12,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from gpuclust.cli.options import Reading
 from gpuclust.tables.files.arrays import Matrix, read_archive, read_array
 from gpuclust.tables.files.parquet import read_parquet
 from gpuclust.tables.files.table import Table, database
 from gpuclust.tables.files.text import STANDARD_INPUT, read_text
 from gpuclust.tables.files.totals import without_totals
 from gpuclust.tables.files.workbook import read_workbook
+from gpuclust.tables.options import Reading
 
 Source = Table | Matrix
 

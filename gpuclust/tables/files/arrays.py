@@ -13,8 +13,8 @@ from numpy.lib.format import open_memmap
 from numpy.lib.npyio import NpzFile
 from numpy.typing import NDArray
 
-from gpuclust.cli.options import Reading
 from gpuclust.tables.files.names import by_position, listed
+from gpuclust.tables.options import Reading
 
 _DAMAGE = (ValueError, TokenError, BadZipFile, zlib.error, EOFError)  # NumPy lets the others through.
 

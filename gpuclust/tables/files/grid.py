@@ -11,11 +11,11 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuclust.cli.options import Reading
 from gpuclust.tables.files import layout
 from gpuclust.tables.files.layout import Record
 from gpuclust.tables.files.names import by_position, counted, shortened
 from gpuclust.tables.files.table import Table, execute_long, file_literal, literal
+from gpuclust.tables.options import Reading
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuclust.cli.options import Reading
 from gpuclust.tables import spool
 from gpuclust.tables.files.table import Table, file_literal, first_line
+from gpuclust.tables.options import Reading
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

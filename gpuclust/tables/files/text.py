@@ -16,10 +16,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuclust.cli.options import Reading
 from gpuclust.tables import spool
 from gpuclust.tables.files.grid import Grid
 from gpuclust.tables.files.table import Dialect, Table
+from gpuclust.tables.options import Reading
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

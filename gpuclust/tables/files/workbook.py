@@ -6,11 +6,11 @@ import csv
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuclust.cli.options import Reading
 from gpuclust.tables.files.grid import Grid
 from gpuclust.tables.files.layout import is_number
 from gpuclust.tables.files.names import listed
 from gpuclust.tables.files.table import Table, first_line
+from gpuclust.tables.options import Reading
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gpuclust
-from gpuclust.cli.options import Preparing
 from gpuclust.tables import columns, spool
 from gpuclust.tables.columns import Column
 from gpuclust.tables.files import Source
@@ -22,6 +21,7 @@ from gpuclust.tables.files.names import counted, find, find_all, listed
 from gpuclust.tables.files.numbers import read_numbers
 from gpuclust.tables.files.table import Table
 from gpuclust.tables.files.totals import refuse_totals
+from gpuclust.tables.options import Preparing
 from gpuclust.tables.recipe import Recipe, center_and_scale, median
 
 _TEXT_METRICS = ("gower", "hamming")

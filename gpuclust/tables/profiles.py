@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuclust.cli.features import Features
 from gpuclust.tables import spool
+from gpuclust.tables.features import Features
 
 _MOST_TRAITS = 3
 _LEAST_EFFECT = 0.25
