@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuclust.backends import cuda
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.backend import Backend
-from gpuclust.backends.protocol.neighbors import HostNeighbors
+
+if TYPE_CHECKING:  # They bring NumPy, which `gpuclust --help` does without.
+    from gpuclust.backends.protocol.backend import Backend
+    from gpuclust.backends.protocol.neighbors import HostNeighbors
 
 _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 

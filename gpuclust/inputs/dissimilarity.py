@@ -223,12 +223,13 @@ def read(
     X: Any, metric: Any, parameters: dict[str, Any], Y: Any = None, *, sparse: bool = True, mapped: bool = False
 ) -> DenseRows | SparseRows | Precomputed | HostMetric:
     """Tell the kinds of input apart. Sparse rows are refused unless `sparse`, and `mapped` leaves a memmap on disk."""
-    if is_host_metric(metric):
-        refuse_dask(X, "X")
-        return HostMetric(PRECOMPUTED, parameters, X, Y, metric)
-    name = metric_name(metric, parameters)
     X = without_tensor(X)
     Y = without_tensor(Y)
+    if is_host_metric(metric):
+        refuse_dask(X, "X")
+        items = X if issparse(X) or is_frame(X) else as_array(X)  # A frame's columns are converted one by one.
+        return HostMetric(PRECOMPUTED, parameters, items, Y, metric)
+    name = metric_name(metric, parameters)
     if name == PRECOMPUTED:
         given = PrecomputedGraph(name, {}, checked_csr(X)) if issparse(X) else Precomputed(name, {}, as_rows(X))
         if Y is not None and np.shape(Y)[0] != given.x.shape[1]:
