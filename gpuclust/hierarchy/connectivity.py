@@ -10,41 +10,28 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.utils import check_array
 
 from gpuclust.backends import to_host
-from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Method
-from gpuclust.backends.protocol.metric import Metric
 from gpuclust.execution.job import Job
 from gpuclust.hierarchy.merging import Edges
-from gpuclust.inputs.arrays import result_dtype
-from gpuclust.inputs.matrices import place_square
-from gpuclust.inputs.metrics import resolve
+from gpuclust.inputs.dissimilarity import DenseRows, Precomputed
+from gpuclust.inputs.placed import Distances
 from gpuclust.neighbors.edge_order import by_height
 from gpuclust.sequential.constrained import merge_along
 from gpuclust.sequential.forest import kruskal
 from gpuclust.warn import warn
 
-_BLOCK_VALUES = 2**21
 _BYTES_PER_EDGE = 80
 
 
-def agglomerate_along(
-    connectivity: Any, x: Array, method: Method, name: str, parameters: dict[str, Any]
-) -> tuple[Job, Edges, int]:
-    """Build the hierarchy of rows that `read_rows` returned. Also return the number of components in the graph."""
-    n = len(x)
+def agglomerate_along(connectivity: Any, given: DenseRows | Precomputed, method: Method) -> tuple[Job, Edges, int]:
+    """Build a hierarchy. Also return the number of components in the graph."""
+    n = given.n_rows
     graph = _checked(connectivity, n)
-    if name == "precomputed" and method.has_centers:
+    if given.is_given and method.has_centers:
         raise ValueError(f"With connectivity, {method.name.lower()} linkage needs points, not precomputed distances.")
-    job = Job(x, work=0)
-    if name == "precomputed":
-        x = place_square(job, x)
-        metric = None
-    else:
-        space = resolve(job, name, parameters, x)
-        x = space.place(job, x)[0]
-        x = job.move(x, result_dtype(x))
-        metric = space.metric
+    job = Job(given.x, work=0)
+    distances = given.place(job)
 
     a, b = graph.row, graph.col
     n_components, components = connected_components(graph, directed=False)
@@ -53,15 +40,15 @@ def agglomerate_along(
         job.require(_BYTES_PER_EDGE * n_components**2 / 2, what, "Give each row more neighbours.")
         message = f"the number of connected components of the connectivity matrix is {n_components} > 1."
         warn(f"{message} Each two of them are joined at their nearest rows.")
-        a, b = np.concatenate([np.stack([a, b]), *_bridges(job, x, metric, components)], axis=1)
+        a, b = np.concatenate([np.stack([a, b]), *_bridges(distances, components)], axis=1)
 
     if method.has_centers:
-        merges = merge_along(a, b, lengths=np.empty(0), x=np.asarray(to_host(x), np.float64), method=method)
+        merges = merge_along(a, b, lengths=np.empty(0), x=np.asarray(to_host(given.x), np.float64), method=method)
         edges = Edges(merges.kept, merges.gone, np.sqrt(merges.dissimilarities))
     elif method == Method.SINGLE:
-        edges = _spanning_edges(a, b, _lengths(job, x, metric, a, b), n)
+        edges = _spanning_edges(a, b, _lengths(distances, a, b), n)
     else:
-        merges = merge_along(a, b, lengths=_lengths(job, x, metric, a, b), x=np.empty((n, 0)), method=method)
+        merges = merge_along(a, b, lengths=_lengths(distances, a, b), x=np.empty((n, 0)), method=method)
         edges = Edges(merges.kept, merges.gone, merges.dissimilarities)
     return job, edges, n_components
 
@@ -75,7 +62,7 @@ def _checked(connectivity: Any, n: int) -> coo_array:
     return triu(pattern + pattern.T, k=1, format="coo")
 
 
-def _bridges(job: Job, x: Array, metric: Metric | None, components: Array) -> list[Array]:
+def _bridges(distances: Distances, components: Array) -> list[Array]:
     """Return the closest pair of rows between each two components, in arrays of shape (2, pairs)."""
     order = np.argsort(components, kind="stable")
     starts = np.append(0, np.cumsum(np.bincount(components)))
@@ -84,28 +71,19 @@ def _bridges(job: Job, x: Array, metric: Metric | None, components: Array) -> li
         # Each row of the earlier components finds its nearest in component c.
         earlier = order[: starts[c]]
         members = order[starts[c] : starts[c + 1]]
-        rows, columns = job.move(earlier), job.move(members)
-        if metric is None:
-            nearest = x[rows[:, None], columns].argmin(axis=1)
-        else:
-            nearest = job.backend.pairwise.argmin(x[rows], x[columns], metric)
+        nearest = distances.between(distances.job.move(earlier), distances.job.move(members)).argmin()
         partners = members[to_host(nearest)]
 
         # Sorted by component and then by length, each component's shortest edge comes at its start.
-        lengths = _lengths(job, x, metric, earlier, partners)
+        lengths = _lengths(distances, earlier, partners)
         closest = np.lexsort((lengths, components[earlier]))[starts[:c]]
         bridges.append(np.sort([earlier[closest], partners[closest]], axis=0))
     return bridges
 
 
-def _lengths(job: Job, x: Array, metric: Metric | None, a: Array, b: Array) -> Array:
-    a, b = job.move(a, np.int32), job.move(b, np.int32)
-    if metric is None:
-        return to_host(x[a, b].astype(np.float64))
-    lengths = []
-    for block in blocks(len(a), _BLOCK_VALUES // x.shape[1]):
-        lengths.append(to_host(job.backend.pairwise.paired(x.take(a[block], axis=0), x, b[block], metric)))
-    return np.concatenate(lengths)
+def _lengths(distances: Distances, a: Array, b: Array) -> Array:
+    job = distances.job
+    return to_host(distances.paired(job.move(a, np.int32), job.move(b, np.int32)))
 
 
 def _spanning_edges(a: Array, b: Array, lengths: Array, n: int) -> Edges:

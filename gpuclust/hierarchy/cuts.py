@@ -9,8 +9,8 @@ import numpy as np
 from gpuclust.backends import cuda_backend, is_on_device, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.inputs.arrays import as_floats
-from gpuclust.inputs.matrices import as_stored
 from gpuclust.inputs.parameters import check_n_clusters, check_number
+from gpuclust.inputs.precomputed import as_stored
 from gpuclust.sequential.dendrogram import FlatClusters, flat_clusters
 
 

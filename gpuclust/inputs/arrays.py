@@ -145,7 +145,11 @@ def check_columns(estimator: BaseEstimator, X: Any, rows: Array, *, reset: bool)
     if reset:
         estimator.n_features_in_ = rows.shape[1]
     if is_frame(X):
-        validate_data(estimator, X._meta if is_dask(X) else X, skip_check_array=True, reset=reset)
+        if is_dask(X):
+            from gpuclust.inputs.dask_arrays import empty_frame_like
+
+            X = empty_frame_like(X)
+        validate_data(estimator, X, skip_check_array=True, reset=reset)
     elif hasattr(estimator, "feature_names_in_") or getattr(estimator, "n_features_in_", None) != rows.shape[1]:
         validate_data(estimator, rows, skip_check_array=True, reset=reset)
 

@@ -35,6 +35,10 @@ class Distances(Protocol):
     def parameters(self) -> dict[str, Any]:
         """The metric's, with those that were learned from the rows."""
 
+    @property
+    def is_stored(self) -> bool:
+        """Whether `matrix` needs no memory."""
+
     def among(self, members: Array) -> Self:
         """Keep these rows, and the same columns."""
 
@@ -60,6 +64,8 @@ class RowDistances:
     x: Array
     y: Array | None
     dtype: type
+
+    is_stored = False
 
     @property
     def metric(self) -> Metric:
@@ -127,6 +133,10 @@ class MatrixDistances:
     @property
     def parameters(self) -> dict[str, Any]:
         return {}
+
+    @property
+    def is_stored(self) -> bool:
+        return self.rows is None and self.columns is None
 
     def among(self, members: Array) -> Self:
         return self.between(members, members)

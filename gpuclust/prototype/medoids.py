@@ -25,7 +25,7 @@ from gpuclust.inputs.parameters import check_choice, check_count, check_flag, ch
 from gpuclust.inputs.placed import Distances
 from gpuclust.progress import Report, progress
 from gpuclust.prototype.collapse import describe_too_few
-from gpuclust.prototype.pam import Solution, distances_for, faster_pam
+from gpuclust.prototype.pam import ComputedDistances, Solution, StoredDistances, distances_for, faster_pam
 from gpuclust.warn import warn
 
 
@@ -182,13 +182,13 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         shares = job.backend.xp.ones(n) if weights is None else weights / weights.max()
         shares = shares.astype(distances.dtype, copy=False)
 
-        def prepared(members: NDArray[Any]) -> Any:
+        def prepared(members: NDArray[Any]) -> StoredDistances | ComputedDistances:
             if len(members) == n:
                 return distances_for(distances, shares, k)
             chosen = job.move(members)
             return distances_for(distances.among(chosen), shares[chosen], k)
 
-        def search(members: NDArray[Any], rows: Any) -> Solution:
+        def search(members: NDArray[Any], rows: StoredDistances | ComputedDistances) -> Solution:
             start = (
                 members.searchsorted(given_start) if len(given_start) else rng.choice(len(members), k, replace=False)
             )

@@ -20,6 +20,7 @@ from gpuclust.backends.protocol.linkage import MedoidSearch
 from gpuclust.backends.protocol.metric import Core, Metric
 from gpuclust.execution.job import Job
 from gpuclust.inputs.arrays import result_dtype
+from gpuclust.inputs.placed import Distances, RowDistances
 from gpuclust.progress import Report
 
 # These set the order of the swaps, and so which local optimum a seed leads to.
@@ -139,26 +140,28 @@ def faster_pam(
     return Solution(np.sort(to_host(distances.medoids)), n_passes, converged=since_swap >= n)
 
 
-def distances_for(
-    job: Job, x: Array, metric: Metric | None, weights: Array, k: int
-) -> StoredDistances | ComputedDistances:
-    """Store the matrix where that pays. Without a `metric`, `x` is the matrix.
+def distances_for(distances: Distances, weights: Array, k: int) -> StoredDistances | ComputedDistances:
+    """Store the matrix where that pays, or where it was given.
 
     The two ways round differently, and so may end at different optima. The shape alone chooses between them, never the
     free memory. Distances that are worked out here have the dtype of the weights, which may be narrower than the rows'.
     """
-    x = job.move(x, result_dtype(x))
-    if metric is None:
-        return StoredDistances(job, x, weights)
-    n = len(x)
-    n_shortlisted = shortlist_size(n, k, weights.itemsize)
-    stores_all = n_shortlisted == n or matrix_pays(x, metric, weights.itemsize)
-    n_candidates = n if stores_all else k + n_shortlisted
-    what = f"A table of {n_candidates:,} × {n:,} distances"
-    job.require(n_candidates * n * weights.itemsize, what, "Lower n_clusters, or set sample_size.")
-    if stores_all:
-        return StoredDistances(job, job.backend.pairwise.matrix(x, None, metric, weights.dtype), weights)
-    return ComputedDistances(job, x, metric, weights)
+    job = distances.job
+    n = len(weights)
+
+    def require(n_candidates: int) -> None:
+        what = f"A table of {n_candidates:,} × {n:,} distances"
+        job.require(n_candidates * n * weights.itemsize, what, "Lower n_clusters, or set sample_size.")
+
+    if isinstance(distances, RowDistances):
+        distances = distances.as_dtype(result_dtype(distances.x))
+        n_shortlisted = shortlist_size(n, k, weights.itemsize)
+        if n_shortlisted < n and not matrix_pays(distances.x, distances.metric, weights.itemsize):
+            require(k + n_shortlisted)
+            return ComputedDistances(job, distances.x, distances.metric, weights)
+    if not distances.is_stored:
+        require(n)
+    return StoredDistances(job, distances.matrix(weights.dtype), weights)
 
 
 def matrix_pays(x: Array, metric: Metric, itemsize: int) -> bool:
