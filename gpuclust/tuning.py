@@ -14,7 +14,8 @@ CENTROID_MERGE_SEARCHES = 3  # Merging centres takes as long as this many search
 LANCE_WILLIAMS_WORK = 400  # Of one entry of the matrix, over all its updates.
 GIVEN_DISTANCE_WORK = 30  # Of reading one given distance in each pass.
 CENTROID_MERGE_MOST_CPU_FEATURES = 8  # Up to here, a CPU's k-d tree makes a merge sooner than a GPU can be asked to.
-MEDOIDS_USUAL_PASSES = 3
+BISECTING_USUAL_PASSES = 40  # Over the rows, at each level of the tree.
+MEDOIDS_USUAL_PASSES = 3  # Over all the pairs, until no swap helps.
 
 # Silhouettes
 

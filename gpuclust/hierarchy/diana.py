@@ -14,18 +14,18 @@ from gpuclust import tuning_batched as tuning
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
-from gpuclust.backends.protocol.metric import Metric
 from gpuclust.hierarchy.splitting import Group, Split, halves
+from gpuclust.inputs.placed import Distances
 
-_BLOCK_VALUES = 2**22  # Distances in hand at once.
+_BLOCK_VALUES = 2**22  # DistancesFrom in hand at once.
 _MOST_CANCELLATION = 8  # Sums that have shrunk by more than this factor are added up afresh,
 _ALWAYS_AFRESH = 16  # and so are those of a group with no more rows than this.
 
-Distances = Callable[[Array], Array]
+DistancesFrom = Callable[[Array], Array]
 """Takes places in a group, and returns the float64 distances from those rows to all of the group's, on the backend."""
 
 
-class _RowDistances(NamedTuple):
+class _Remoteness(NamedTuple):
     """What is known of each row's distances within its group. The arrays are on the host."""
 
     sums: Array
@@ -34,18 +34,17 @@ class _RowDistances(NamedTuple):
 
 
 class Diana:
-    """The `Rule` for float64 rows; or, with no metric, for their square matrix of distances."""
+    """The `Rule` that splits off the most remote rows."""
 
     xp: Any = np
     batch_size = 1
 
-    def __init__(self, backend: Backend, x: Array, metric: Metric | None) -> None:
-        self._backend = backend
-        self._x = x
-        self._metric = metric
+    def __init__(self, distances: Distances) -> None:
+        self._backend = distances.job.backend
+        self._distances = distances.as_dtype(np.float64)
 
     def root(self) -> Group:
-        return self._afresh(np.arange(len(self._x), dtype=np.int32))
+        return self._afresh(np.arange(self._distances.shape[0], dtype=np.int32))
 
     def split(self, groups: list[Group]) -> list[Split]:
         return [self._split(group) for group in groups]
@@ -58,8 +57,8 @@ class Diana:
 
         sums, farthest, scale = group.summary
         left, to_splinter = self._splinter_group(members, sums)
-        splinter = _RowDistances(to_splinter[left], farthest[left], float(to_splinter[left].max()))
-        rest = _RowDistances((sums - to_splinter)[~left], farthest[~left], scale)
+        splinter = _Remoteness(to_splinter[left], farthest[left], float(to_splinter[left].max()))
+        rest = _Remoteness((sums - to_splinter)[~left], farthest[~left], scale)
         return Split(self._part(members[left], splinter), self._part(members[~left], rest))
 
     def _splinter_group(self, members: Array, sums: Array) -> tuple[Array, Array]:
@@ -69,7 +68,7 @@ class Diana:
         left than to the others that stay. The row of greatest gain leaves next, for as long as that gain is positive.
         """
         m = len(members)
-        prefetcher = _Prefetcher(self._backend, self._distances(members))
+        prefetcher = _Prefetcher(self._backend, self._within(members))
         sums = sums.copy()
         to_splinter = np.zeros(m)
         gains = sums
@@ -84,14 +83,14 @@ class Diana:
                 break
         return sums == -np.inf, to_splinter
 
-    def _part(self, members: Array, known: _RowDistances) -> Group:
+    def _part(self, members: Array, known: _Remoteness) -> Group:
         """Find a part's diameter. A row whose bound is no more than the diameter so far need not be measured."""
         m = len(members)
         if m == 1:
             return Group(members, 0.0, None)
         if m <= _ALWAYS_AFRESH or known.sums.max() * _MOST_CANCELLATION < known.scale:
             return self._afresh(members)
-        distances = self._distances(members)
+        distances = self._within(members)
         diameter = 0.0
         count = tuning.DIANA_FEWEST_ROWS
         while len(unsure := np.flatnonzero(known.farthest > diameter)):
@@ -104,28 +103,25 @@ class Diana:
     def _afresh(self, members: Array) -> Group:
         backend = self._backend
         m = len(members)
-        distances = self._distances(members)
+        distances = self._within(members)
         by_row = backend.xp.empty((2, m))
         for part in blocks(m, _block_rows(m)):
             block = distances(np.arange(part.start, part.stop))
             by_row[0, part] = block.sum(axis=1)
             by_row[1, part] = block.max(axis=1)
         sums, farthest = backend.to_host(by_row)
-        return Group(members, float(farthest.max()), _RowDistances(sums, farthest, float(sums.max())))
+        return Group(members, float(farthest.max()), _Remoteness(sums, farthest, float(sums.max())))
 
-    def _distances(self, members: Array) -> Distances:
-        backend, x, metric = self._backend, self._x, self._metric
-        columns = backend.asarray(members)
-        if metric is None:
-            return lambda places: x[backend.asarray(members[places, None]), columns].astype(np.float64, copy=False)
-        rows = x.take(columns, axis=0)
-        return lambda places: backend.pairwise.matrix(rows[backend.asarray(places)], rows, metric, np.float64)
+    def _within(self, members: Array) -> DistancesFrom:
+        move = self._backend.asarray
+        within = self._distances.among(move(members))
+        return lambda places: within.between(move(places), None).matrix(np.float64)
 
 
 class _Prefetcher:
     """The next rows to leave are mostly those of greatest gain so far. This fetches their distances in one block."""
 
-    def __init__(self, backend: Backend, distances: Distances) -> None:
+    def __init__(self, backend: Backend, distances: DistancesFrom) -> None:
         self._backend = backend
         self._distances = distances
         self._fetched: dict[int, Array] = {}

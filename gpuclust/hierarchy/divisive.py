@@ -12,6 +12,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from gpuclust import tuning
 from gpuclust.backends.protocol import Array
 from gpuclust.estimator import Estimator
 from gpuclust.execution.job import Job
@@ -22,14 +23,12 @@ from gpuclust.hierarchy.cuts import check_stop
 from gpuclust.hierarchy.diana import Diana
 from gpuclust.hierarchy.splitting import Division, divide
 from gpuclust.inputs.arrays import as_rows, new_rows
-from gpuclust.inputs.matrices import place_square, warn_if_distances
-from gpuclust.inputs.metrics import metric_name, read_training_rows, resolve
+from gpuclust.inputs.dissimilarity import read_training
+from gpuclust.inputs.metrics import metric_name
 from gpuclust.inputs.parameters import check_choice, check_flag, check_generator
 from gpuclust.progress import progress
 from gpuclust.sequential.dendrogram import linkage_matrix
 from gpuclust.warn import warn
-
-_USUAL_PASSES = 40  # Over the rows, at each level of bisection.
 
 
 class DivisiveClustering(ClusterMixin, Estimator):
@@ -94,22 +93,18 @@ class DivisiveClustering(ClusterMixin, Estimator):
         name = metric_name(self.metric, self.metric_params or {})
         if method == "bisecting" and name != "euclidean":
             raise ValueError(f'Bisecting works only with the euclidean metric; got {name}. Use method="diana".')
-        x, parameters = read_training_rows(self, name, self.metric_params or {}, X)
+        given = read_training(self, X, name, self.metric_params or {}).dense()
+        x = given.x
         k, threshold = check_stop(self.n_clusters, self.distance_threshold, len(x))
-        warn_if_distances(name, x)
 
         rule: Bisecting | Diana
         if method == "bisecting":
-            job = Job(x, x.size * _USUAL_PASSES * math.log2(2 * k))
+            job = Job(x, x.size * tuning.BISECTING_USUAL_PASSES * math.log2(2 * k))
             rows = Rows.place(job, x)
             rule = Bisecting(rows, check_generator(self.random_state))
-        elif name == "precomputed":
-            job = Job(x, 30 * x.size)
-            rule = Diana(job.backend, place_square(job, x), None)
         else:
-            job = Job(x, len(x) * (x.size + 30 * len(x)))
-            space = resolve(job, name, parameters, x)
-            rule = Diana(job.backend, job.move(space.place(job, x)[0], np.float64), space.metric)
+            job = Job(x, len(x) ** 2 * (given.work_per_pair + tuning.GIVEN_DISTANCE_WORK))
+            rule = Diana(given.place(job))
         with progress(check_flag(self.verbose, "verbose")) as report:
             division = divide(rule, k, threshold, report)
 

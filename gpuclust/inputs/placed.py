@@ -39,6 +39,9 @@ class Distances(Protocol):
     def is_stored(self) -> bool:
         """Whether `matrix` needs no memory."""
 
+    def as_dtype(self, dtype: DTypeLike) -> Self:
+        """Widen rows that meet themselves, so that their distances are worked out in this dtype."""
+
     def among(self, members: Array) -> Self:
         """Keep these rows, and the same columns."""
 
@@ -80,7 +83,6 @@ class RowDistances:
         return self.space.parameters
 
     def as_dtype(self, dtype: DTypeLike) -> Self:
-        """Widen rows that meet themselves."""
         return replace(self, x=self.job.move(self.x, dtype))
 
     def among(self, members: Array) -> Self:
@@ -137,6 +139,9 @@ class MatrixDistances:
     @property
     def is_stored(self) -> bool:
         return self.rows is None and self.columns is None
+
+    def as_dtype(self, dtype: DTypeLike) -> Self:
+        return self
 
     def among(self, members: Array) -> Self:
         return self.between(members, members)

@@ -22,7 +22,7 @@ from gpuclust.backends.numpy.centroids.batched_search import (
     tile_loop,
     write_tiles,
 )
-from gpuclust.backends.numpy.centroids.fixed_sums import _add_row
+from gpuclust.backends.numpy.centroids.fixed_sums import add_row
 from gpuclust.backends.numpy.pairwise.direct import (
     direct,
     frozen,
@@ -221,9 +221,9 @@ def _move(
         old = item(labels, place)
         new = item(found, place)
         put(labels, place, new)
-        _add_row(changes, new - first_center, x, row, 1.0, False, fixed, radix)
+        add_row(changes, new - first_center, x, row, 1.0, False, fixed, radix)
         if old >= 0:
-            _add_row(changes, old - first_center, x, row, -1.0, False, fixed, radix)
+            add_row(changes, old - first_center, x, row, -1.0, False, fixed, radix)
 
 
 @routine

@@ -103,11 +103,11 @@ def _transfer(
             label = item(moves, 3 * move + column)
             if first_label <= label < end_label:
                 signed_weight = weight if column == _TARGET else -weight  # Rounding is symmetric.
-                _add_row(sums, label, x, row, signed_weight, len(weights) > 0, fixed, radix)
+                add_row(sums, label, x, row, signed_weight, len(weights) > 0, fixed, radix)
 
 
 @inline
-def _add_row(
+def add_row(
     sums: Array, label: int, x: Array, row: int, weight: float, weighted: bool, fixed: FixedPoint, radix: float
 ) -> None:
     d = x.shape[1]
