@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust import tuning_hamerly as tuning
+from gpuclust import tuning
 from gpuclust.backends import to_host
 from gpuclust.backends.blas import blas_for_side, single_threaded_blas
 from gpuclust.backends.blocks import blocks

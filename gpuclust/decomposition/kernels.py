@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from gpuclust import tuning_hamerly as tuning
+from gpuclust import tuning
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linalg import KernelFunction, KernelKind, Operator

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from gpuclust import tuning_kmeans as tuning
+from gpuclust import tuning
 from gpuclust.backends import to_host
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust import tuning_neighbors as tuning
+from gpuclust import tuning
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array

@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from gpuclust import tuning_neighbors as tuning
+from gpuclust import tuning
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.metric import Metric

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from gpuclust import tuning_kmeans as tuning
+from gpuclust import tuning
 from gpuclust.execution.chunking import in_chunks
 from gpuclust.execution.job import Job
 from gpuclust.inputs.arrays import training_rows

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust import tuning_kmeans as tuning
+from gpuclust import tuning
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.decomposition.axes import by_products

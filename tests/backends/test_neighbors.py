@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 
 from gpuclust.backends import cuda_backend, numpy_backend
 from gpuclust.backends.cuda.runtime.launch import Device
-from gpuclust.backends.numpy import tuning, tuning_neighbors
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.neighbors import kdtree
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 from gpuclust.backends.protocol.neighbors import Candidates, Queries
@@ -164,14 +164,14 @@ def test_many_threads_and_a_full_knn_log(monkeypatch):
     monkeypatch.setattr(tuning, "LEAST_WORK_PER_WORKER", 1e3)
     monkeypatch.setattr(tuning, "LEAST_WORK_PER_RANGE", 8 * 1e3)
     monkeypatch.setattr(kdtree, "_SUBTREE_VALUES", 400)
-    monkeypatch.setattr(tuning_neighbors, "KNN_LOG_LENGTH", 0)
+    monkeypatch.setattr(tuning, "KNN_LOG_LENGTH", 0)
     for kind, d, dtype in ("blobs", 2, np.float64), ("lattice", 2, np.float64), ("lattice", 24, np.float32):
         Searches(numpy_backend(), sample(kind, 1200, d, dtype)).all()
 
 
 @pytest.mark.parametrize(("kind", "d"), [("blobs", 2), ("lattice", 2), ("lattice", 24), ("outlier", 24)])
 def test_long_lists(monkeypatch, kind, d):
-    monkeypatch.setattr(tuning_neighbors, "KNN_LOG_LENGTH", 0)
+    monkeypatch.setattr(tuning, "KNN_LOG_LENGTH", 0)
     searches = Searches(numpy_backend(), sample(kind, 700, d))
     for k in 33, 67, 300, 700:
         searches.kneighbors(k)

@@ -11,7 +11,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from sklearn.utils.estimator_checks import check_estimator
 
 from gpuclust import KernelPCA
-from gpuclust.backends.cuda import tuning_hamerly as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.protocol.linalg import KernelFunction, KernelKind
 from tests.samples import sample
 

@@ -7,10 +7,9 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import pdist, squareform
 
 import gpuclust
-from gpuclust import linkage
-from gpuclust import tuning_linkage as tuning
+from gpuclust import linkage, tuning
 from gpuclust.backends import centroid_clusters
-from gpuclust.backends.cuda import tuning_linkage as cuda_tuning
+from gpuclust.backends.cuda import tuning as cuda_tuning
 from gpuclust.backends.cuda.linkage import generic_linkage
 from gpuclust.hierarchy import merging
 from gpuclust.neighbors import spanning_tree

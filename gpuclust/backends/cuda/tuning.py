@@ -1,4 +1,4 @@
-"""The CUDA backend's speed thresholds. None of them changes a label. The tile shapes are in `pairwise/tiles.py`."""
+"""The CUDA backend's speed thresholds. They are estimates from the roofline: none has been timed on a GPU."""
 
 # Launches
 
@@ -37,3 +37,49 @@ FILTER_RESOLUTION_OF_DOUBLES = 2e-6  # and, for each feature, that of float64 va
 ARGMIN_MANY_COLUMNS = 4096
 ARGMIN_FEW_ROWS_PER_MULTIPROCESSOR = 64
 ARGMIN_SHARES_PER_MULTIPROCESSOR = 4  # About as many blocks as can be resident.
+
+# The index
+
+INDEX_FILTER_FEATURES = 13  # From here, boxes rule out too little to make up for the tensor cores.
+INDEX_SAMPLE_DIVISOR = 32  # A first pass over one row in so many costs little, and spares the full pass much.
+TRAVERSAL_ROWS_COMPARED = 256  # By a query, doubled for each feature. The guess only sizes the first launch.
+TRAVERSAL_RESIDENT_BLOCKS = 4  # On a multiprocessor, for the variants that have the fewest.
+COMPONENTS_STAGE_GROWTH = 32  # Each stage joins blocks of rows this many times longer, so that there are few stages.
+KNN_SHARES_PER_NEIGHBOR = 3  # With fewer, near rows often fall in one share, which loosens the bound on the k-th.
+KNN_MOST_SHARES = 2**12  # Each adds a column to be sorted.
+KNN_BOUND_DIVISOR = 4  # The bound is taken from one column in so many.
+
+# k-means++
+
+PLUSPLUS_FILTER_VALUES = 2**25  # By estimate, from here on the half of a pass that is saved outlasts three launches.
+PLUSPLUS_MANY_CANDIDATES = 4  # Callers try 2 + ln k candidates, so from here on enough steps follow to repay a copy.
+
+# Linear algebra
+
+LINALG_BLOCK_VALUES = 2**25  # Of a block of centred rows or of a kernel matrix: enough to hide the launches.
+GAUSSIAN_MATMUL_MOST_PASSES = 4  # Each fused pass works the matrix out again. For more, it is quicker to store it.
+GAUSSIAN_MATMUL_LEAST_COLUMNS = 128  # A block with fewer would spend its time writing partial sums.
+
+# Soft memberships
+
+FUZZY_MANY_CENTERS = 65  # From here, wide rows fill a square tile, or repay two matrix products.
+# By itemsize. From here, by estimate, matrix products outweigh moving the rows' quadratic features.
+EM_MANY_COMPONENTS = {4: 128, 8: 64}
+SOFT_BLOCKS_PER_MULTIPROCESSOR = 4  # Every block has sums of its own, to be cleared and added up.
+SOFT_ORIGIN_PIVOTS = 15  # Their median is quick to find, and an outlier does not drag it off.
+
+# Linkage. The least size of an RNN round is an estimate. It also decides how ties are broken.
+
+MATRIX_LINKAGE_LEAST_PAIRS = 8  # An RNN round's launches take as long as this many single merges,
+MATRIX_LINKAGE_ENTRIES_PER_PAIR = 2e6  # and it streams this many entries in the time of one more.
+CENTER_LINKAGE_LEAST_PAIRS = 16  # On centres, a round's launches take as long as this many single merges,
+CENTER_LINKAGE_CLUSTERS_PER_PAIR = 4000  # and it sorts this many clusters in the time of one more.
+GENERIC_LINKAGE_MOST_VALUES_FOR_ONE_BLOCK = 2**16  # One block reads so many in the time of a hand-over between blocks.
+GENERIC_LINKAGE_VALUES_PER_THREAD = 4  # In one step. Fewer would not outweigh the block's reductions.
+GENERIC_LINKAGE_BLOCKS_PER_MULTIPROCESSOR = 4  # Each block adds to the hand-over at the end of every step.
+
+# FasterPAM
+
+FASTERPAM_WINDOW = 128  # Candidates that are evaluated together: enough blocks for the GPU, and few wasted by a swap.
+FASTERPAM_ITERATIONS_PER_WAIT = 16  # Enough queued launches to hide the host's look at the progress.
+FASTERPAM_ROWS_PER_BLOCK = 8192  # Enough to outweigh clearing a block's bins.

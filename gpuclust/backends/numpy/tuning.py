@@ -1,4 +1,4 @@
-"""The CPU backend's speed thresholds. None of them changes a label.
+"""The CPU backend's speed thresholds.
 
 Work is counted in multiply-adds of a tile loop, of which a core does some 3e10 a second.
 """
@@ -58,3 +58,119 @@ STORE_TRIANGLE_LEAST_ROWS = 64  # each with enough rows to repay packing the col
 STORE_INTEGER_VALUES = 2**18  # Integer rows become float64 a block at a time, which stays in cache.
 MIRROR_LEAST_FEATURES = 48  # A cheaper distance is quicker to work out again than to fetch from across the diagonal.
 MIRROR_BLOCK_ROWS = 256  # Their cache lines stay in cache while the columns pass.
+
+# The k-d tree
+
+KDTREE_MOST_LEAF_SIZE = 64  # Testing a box costs as much as several rows, so leaves grow with the features, up to here.
+KDTREE_BOXLESS_LEAF_SIZE = 256  # Without boxes, leaves only let a search skip rows that it has finished with.
+KDTREE_SAMPLED_LEAVES = 10  # Enough to tell whether boxes prune.
+KDTREE_LEAST_PRUNED = 0.4  # The share of leaves that boxes must rule out, to pay for their tests beside the filter.
+KDTREE_NARROW_FEATURES = 24  # With fewer, a tile opens many more leaves than the single rows of that sample would,
+KDTREE_LEAST_PRUNED_IF_NARROW = 0.62  # so boxes must rule out more.
+
+# Searches
+
+INDEX_MOST_FILTER_ERROR = 0.01  # As a share of the sum between near rows. More would leave too many pairs to recheck,
+INDEX_LEAST_FILTERED_SHARE = 0.8  # so this share of a sample must stay under it.
+TRAVERSAL_WORK_PER_PAIR = 20  # What a reduction adds to the cost of the columns.
+TRAVERSAL_ROWS_COMPARED = 64  # Beyond those kept, doubled for each feature. The guess only sets the number of workers.
+TRAVERSAL_RANGES_PER_WORKER = 16  # Rows differ widely in cost, so a batch is cut finely.
+RADIUS_SYMMETRIC_FEATURES = 24  # From here boxes prune little, so comparing each pair once halves the work.
+RADIUS_WINDOW_DIVISOR = 64  # A first look for enough neighbours goes n / this many positions each way.
+KNN_LOG_LENGTH = 4096  # Few tiles log more rows than this, so most recheck only once.
+KNN_BIN_DEPTH = 24  # Inserting into a longer sorted list costs more than a looser ceiling does.
+KNN_SPARE_CANDIDATES = 16  # A scan gathers twice k and these before it selects, so that a small k selects seldom.
+TOPK_MOST_RANKED = 48  # Up to here, comparing all pairs is quicker than partitioning.
+SCAN_WORK_PER_ENTRY = 40  # Reading an entry of a matrix from memory, and testing it.
+
+# Hamerly's algorithm
+
+HAMERLY_WORK_PER_ROW = 40  # Every row's bounds are loosened, whether or not the row is then read.
+HAMERLY_WORK_PER_PAIR = 8  # Keeping the two nearest centres costs as much as this many more features.
+HAMERLY_ROW_AS_CENTERS = 16  # Fetching and transposing a row costs as much as this many more centres.
+HAMERLY_ROWS_PER_RANGE = 2**15  # The queues for these stay in cache,
+HAMERLY_ROWS_PER_CENTER = 128  # but with many centres a range needs more, to fill tiles cluster by cluster.
+ACTIVE_CENTERS_MOST_WORK = 0.75  # As a share of a full search, which the rows that are left unsure then need too.
+
+# Neighbours among the centres
+
+CENTER_NEIGHBORS_MOST = 512  # Longer lists would take k² memory.
+CENTER_NEIGHBORS_MOST_SHARE = (
+    0.7  # Of all the centres. Beyond it, sorting the rows by cluster costs more than it saves.
+)
+CENTER_NEIGHBORS_LEAST_WORK = 1e6  # n k d. A smaller iteration is over before the neighbours are found.
+CENTER_NEIGHBORS_LEAST_SEARCH = 200  # Work for one row. A shorter search costs less than sorting the row by cluster.
+CENTER_NEIGHBORS_WORK_PER_PAIR = 4  # What a centre adds to that search, beside its features.
+CENTER_NEIGHBORS_LONGEST_WAIT = 7  # Iterations between tries that find nothing. Clusters come apart as they converge.
+
+# Rewriting the rows for the dot-product filter in k-means
+
+KMEANS_FILTER_SETUP_WORK = 3e6  # Choosing an origin, and making the scratch space.
+KMEANS_FILTER_WORK_PER_ROW = 400  # Taking a row's length,
+KMEANS_FILTER_WORK_PER_VALUE = 12  # and writing its values to fresh memory.
+KMEANS_FILTER_WORK_PER_ITERATION = 5e5  # The centres are rewritten each time.
+KMEANS_FILTER_WORK_PER_PAIR = 4  # The filter bounds the error of each pair.
+KMEANS_FILTER_ROW_AS_CENTERS = 12  # Fetching a row gets cheaper too, and counts as this many centres.
+
+# k-means++
+
+PLUSPLUS_MANY_CANDIDATES = 4  # Callers try 2 + ln k candidates, so from here on enough steps follow to repay a copy.
+PLUSPLUS_FILTER_ROW_BYTES = 128  # Narrower rows gain too little from the filter,
+PLUSPLUS_FILTER_ROWS = 512  # and fewer do not repay setting it up.
+PLUSPLUS_WIDE_FEATURES = 12  # Rows this wide are transposed in the time that memory takes to deliver them,
+PLUSPLUS_CACHE_BYTES = 2**25  # once they outgrow the cache. Keeping their tiles then pays back slowly.
+
+# Fixed-point sums
+
+FIXED_SUMS_PRIVATE_BYTES = 2**21  # Up to this size in all, each worker adds into sums of its own, which stay in cache.
+FIXED_SUMS_SCALAR_TAIL = 2  # More leftover columns than these are quicker as one padded vector.
+
+# Linear algebra
+
+BLAS_LEAST_THREADED_WORK = 2**16  # BLAS starts no threads for less, and the product is quicker than limiting them.
+CENTERING_NARROW_FEATURES = 256  # Narrower rows are centred several at a time, to fill the vectors.
+EIGH_SUBSET_LEAST_ROWS = 64  # A smaller matrix is decomposed in full sooner than SciPy is called.
+EIGH_SUBSET_ROWS_PER_PAIR = 6  # For more eigenpairs than that allows, divide and conquer finds them all in less time.
+KERNEL_MATRIX_BLOCKS_AT_ONCE = 128  # Their products wait to be added in order. These keep all the threads busy.
+
+# Sparse rows
+
+CSR_ROW_OVERHEAD = 4  # Starting a row takes as long as this many stored values.
+CSR_LENGTH_SAMPLE = 256  # Rows that are enough to estimate the mean length of all.
+CSR_WORK_PER_PRODUCT = 8  # A stored value times one centre, in float64 vectors.
+CSR_WORK_PER_CENTER_VALUE = 8  # Squaring or scaling the dense centres, in order.
+CSR_WORK_PER_TILE_FEATURE = 300  # Transposing one feature of a tile of centres.
+CSR_WORK_PER_GATHER = 80  # A stored value fetches its column of one centre, which is seldom in cache.
+CSR_WORK_PER_UPDATE = 50  # The same in a mini-batch update, where the centre has just been scaled.
+CSR_WORK_PER_MERGE_STEP = 100  # Merging two rows' columns branches unpredictably.
+CSR_WORK_PER_TRANSFER = 100  # A stored value changes several digits of two sums.
+
+BATCHED_PREFETCH_ROWS = 12  # So many rows take about as long to measure as one takes to arrive from memory.
+BATCHED_PREFETCH_BYTES = 256  # Of each row. The hardware follows a longer row once it has begun.
+
+# Soft memberships. The sizes that fix the order of sums are not here, but in soft/blocking.py and soft/moments.py.
+
+MEMBERSHIP_WORK_PER_PAIR = 40  # The power and the transpose, besides the distance.
+E_STEP_TILES = 8  # At a time, so that a triangular factor is read once for them all.
+MOMENT_FEATURES_AT_ONCE = 8  # Their tiles stay in the L1 cache while all the components pass. A multiple of 4.
+
+# Linkage on a matrix. The least size of an RNN round also decides how ties are broken, here and on centres.
+
+MATRIX_LINKAGE_WORK_PER_ENTRY = 30  # Updating and searching an entry, in multiply-adds.
+MATRIX_LINKAGE_LEAST_ROWS_TO_SHARE = 512  # One core fills and merges a smaller matrix, so it stays in that one's cache.
+MATRIX_LINKAGE_CLUSTERS_PER_PAIR = 10  # An RNN round reads every row, and a single merge reads about this many.
+
+# Linkage on centres
+
+CENTER_LINKAGE_MOST_PRUNED_FEATURES = 12  # Up to here, the k-d tree's boxes rule most clusters out.
+CENTER_LINKAGE_NARROW_CLUSTERS_PER_PAIR = 16  # Single merges are then cheap, so an RNN round needs many pairs.
+CENTER_LINKAGE_WIDE_CLUSTERS_PER_PAIR = 512  # With more features, a single merge reads most of the centres,
+CENTER_LINKAGE_WIDE_LEAST_PAIRS = 16  # and rebuilding the tree for a round costs about this many merges.
+CENTER_LINKAGE_LEAF_PER_FEATURE = 4  # Boxes rule out less as the features grow, so leaves grow with them,
+CENTER_LINKAGE_LARGEST_LEAF = 128  # up to this many clusters.
+CENTER_LINKAGE_PAIRS_PER_SEARCH = 48  # A search meets at least about so many clusters, which repays the dot filter.
+CENTER_LINKAGE_FEATURES_PER_EXIT_TEST = 32  # Between tests of whether a tile's sums are all too large. Must be even.
+
+# FasterPAM
+
+FASTERPAM_WORK_PER_DISTANCE = 6  # Adding one distance to a swap's sums, in multiply-adds.

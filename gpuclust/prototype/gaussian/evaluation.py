@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust import tuning_soft as tuning
+from gpuclust import tuning
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.soft import Gaussians, Whitening
 from gpuclust.execution.job import Job

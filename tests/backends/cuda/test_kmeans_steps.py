@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpuclust.backends import cuda_backend, numpy_backend
-from gpuclust.backends.cuda import tuning_hamerly as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.centroids.fixed_sums import SUMS_BY_LABEL, new_totals
 from gpuclust.backends.cuda.pairwise.argmin import NEAREST, Verdicts, assigning
 from gpuclust.backends.cuda.pairwise.dot_filter import Source

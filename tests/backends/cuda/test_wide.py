@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from gpuclust.backends import cuda_backend
-from gpuclust.backends.cuda import tuning_soft as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.soft import moments
 from gpuclust.backends.protocol.moments import Order
 from gpuclust.backends.protocol.soft import Whitening

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cuda import tuning_hamerly as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise.dot_filter import Source
 from gpuclust.backends.cuda.pairwise.sweep import Sweep, terms_per_launch
 from gpuclust.backends.cuda.pairwise.tiles import FILTER_SLIM, SLIM

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.blocks import blocks
-from gpuclust.backends.cuda import tuning_hamerly as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.linalg.products import row_blocks
 from gpuclust.backends.cuda.pairwise.dot_filter import Source
 from gpuclust.backends.cuda.pairwise.store import matrix as distance_matrix

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.cuda import tuning_hamerly as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.runtime.arguments import REALS, Rows, real
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from gpuclust.backends.centroid_clusters import CentroidClusters
-from gpuclust.backends.cuda import tuning_linkage as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.linkage.centroid_nn import merge_closest_centers, nearest_clusters
 from gpuclust.backends.cuda.neighbors.index import arrange
 from gpuclust.backends.cuda.runtime.launch import Device

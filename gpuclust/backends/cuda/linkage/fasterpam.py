@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.backends.blocks import blocks
-from gpuclust.backends.cuda import tuning_linkage as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise.dot_filter import Source
 from gpuclust.backends.cuda.pairwise.sweep import Sweep
 from gpuclust.backends.cuda.pairwise.tiles import GENERAL, NARROW, SQUARE

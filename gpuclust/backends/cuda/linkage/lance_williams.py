@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cuda import tuning_linkage as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.linkage.generic_linkage import generic_linkage, threads_for
 from gpuclust.backends.cuda.runtime.arguments import Int32, Pointer
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel

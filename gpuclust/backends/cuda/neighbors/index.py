@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuclust.backends.cuda import tuning_neighbors as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.neighbors import kdtree
 from gpuclust.backends.cuda.neighbors.boruvka import CachedEdges
 from gpuclust.backends.cuda.neighbors.searches import (

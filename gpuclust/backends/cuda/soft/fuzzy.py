@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuclust.backends.cuda import tuning_soft as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise import tiles
 from gpuclust.backends.cuda.pairwise.dot_filter import Source
 from gpuclust.backends.cuda.pairwise.store import STORE, store

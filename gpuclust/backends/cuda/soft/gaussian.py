@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuclust.backends.cuda import tuning_soft as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise.sweep import WIDE_FROM
 from gpuclust.backends.cuda.runtime.arguments import REALS, Float64, Int32, Pointer, Rows
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel

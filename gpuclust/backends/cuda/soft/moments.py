@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.backends.blocks import blocks
-from gpuclust.backends.cuda import tuning_soft as tuning
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise.sweep import terms_per_launch
 from gpuclust.backends.cuda.runtime.arguments import REALS, Int32, Pointer, Rows, real
 from gpuclust.backends.cuda.runtime.launch import MOST_BLOCKS, Device, Kernel

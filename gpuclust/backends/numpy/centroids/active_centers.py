@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from typing import Any, NamedTuple
 
-from gpuclust.backends.numpy import tuning_hamerly as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.centroids.bounds import Bounds, distance_at_least, distance_at_most
 from gpuclust.backends.numpy.pairwise.tiles import sweep
 from gpuclust.backends.numpy.runtime.jit import compiled, routine

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_batched as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.centroids.batched_search import (
     LANES,
     live_lanes,

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.numpy import tuning_hamerly as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.centroids.bounds import PADDING, Bounds, distance_at_least
 from gpuclust.backends.numpy.pairwise.argmin import Searcher, search
 from gpuclust.backends.numpy.pairwise.direct import Squared, precise

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_kmeans as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.centroids.fixed_sums import add_digits, or_empty, spread_labels
 from gpuclust.backends.numpy.pairwise.direct import direct, frozen
 from gpuclust.backends.numpy.pairwise.tiles import indices, pack

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.blocks import blocks
-from gpuclust.backends.numpy import tuning_hamerly as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.pairwise.direct import frozen
 from gpuclust.backends.numpy.runtime.jit import inline
 from gpuclust.backends.numpy.runtime.parallel import MOST_WORK, Range, parallel_for, parallel_kernel, workers_for

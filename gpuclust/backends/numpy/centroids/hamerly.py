@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_hamerly as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.centroids.active_centers import active_if_few, settle_by_active
 from gpuclust.backends.numpy.centroids.bounds import PADDING, Bounds
 from gpuclust.backends.numpy.centroids.center_neighbors import (

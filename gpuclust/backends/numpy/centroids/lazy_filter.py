@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuclust.backends.numpy import tuning_hamerly as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.pairwise.direct import direct
 from gpuclust.backends.numpy.pairwise.dot_filter import Operands
 from gpuclust.backends.protocol import Array

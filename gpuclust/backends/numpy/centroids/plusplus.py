@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_hamerly as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.pairwise.direct import direct, precise, real_of
 from gpuclust.backends.numpy.pairwise.dot_filter import Operands
 from gpuclust.backends.numpy.pairwise.tiles import add_up, pack

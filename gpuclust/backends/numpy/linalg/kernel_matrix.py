@@ -13,7 +13,7 @@ import numpy as np
 
 from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.blocks import blocks
-from gpuclust.backends.numpy import tuning_hamerly as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.pairwise.store import FULL, TOLERANCE, Store, loop_for_values, store_block
 from gpuclust.backends.numpy.pairwise.tiles import indices, new_panel
 from gpuclust.backends.numpy.runtime.jit import compiled, kernel

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from gpuclust.backends.blas import interruptibly, single_threaded_blas
 from gpuclust.backends.blocks import blocks
-from gpuclust.backends.numpy import tuning_hamerly as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.pairwise.direct import frozen
 from gpuclust.backends.numpy.runtime.jit import inline, kernel
 from gpuclust.backends.numpy.runtime.parallel import (

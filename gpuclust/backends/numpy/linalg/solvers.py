@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from gpuclust.backends.blas import SLOW_VALUES, blas_for_side, interruptibly
-from gpuclust.backends.numpy import tuning_hamerly as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linalg import QrMode
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpuclust.backends.centroid_clusters import CentroidClusters
-from gpuclust.backends.numpy import tuning_linkage as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.linkage.centroid_merge import merge_closest_centers
 from gpuclust.backends.numpy.linkage.centroid_nn import nearest_clusters
 from gpuclust.backends.numpy.neighbors.kdtree import arrange

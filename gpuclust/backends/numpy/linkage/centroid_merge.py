@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.centroid_clusters import ClusterCenters
-from gpuclust.backends.numpy import tuning_linkage as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.linkage.centroid_nn import (
     ANCHOR_ABS_ERROR,
     dissimilarity_between,

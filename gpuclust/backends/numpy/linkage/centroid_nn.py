@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.centroid_clusters import ClusterCenters
-from gpuclust.backends.numpy import tuning_linkage as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.neighbors.kdtree import Tree
 from gpuclust.backends.numpy.neighbors.traversal import MOST_LANES, Search, Wave, possibly_within, walk
 from gpuclust.backends.numpy.pairwise.argmin import filter_pays

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_linkage as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.linkage import fasterpam_rows
 from gpuclust.backends.numpy.linkage.nearest_medoids import (
     ROWS_PER_PARTIAL_SUM,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_linkage as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.linkage.nearest_medoids import ROWS_PER_PARTIAL_SUM, NearestMedoids, swap_terms
 from gpuclust.backends.numpy.pairwise.direct import pair_work
 from gpuclust.backends.numpy.pairwise.store import TOLERANCE, finisher, loop_for_values, sharpened

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_linkage as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.linkage.generic_linkage import GenericLinkage
 from gpuclust.backends.numpy.runtime.jit import as_index, compiled, inline, kernel, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_linkage as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.pairwise.direct import frozen
 from gpuclust.backends.numpy.runtime.jit import inline, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel

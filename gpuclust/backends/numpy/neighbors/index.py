@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.lazy import cached_property
-from gpuclust.backends.numpy import tuning_neighbors as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.neighbors.boruvka import CachedEdges
 from gpuclust.backends.numpy.neighbors.kdtree import Tree, arrange
 from gpuclust.backends.numpy.neighbors.knn import kneighbors

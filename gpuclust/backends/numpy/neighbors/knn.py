@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_neighbors as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.neighbors.kdtree import Tree
 from gpuclust.backends.numpy.neighbors.topk import KnnLists, TopK, buffer_of, put_candidate, read_list, write_list
 from gpuclust.backends.numpy.neighbors.traversal import Search, Wave, walk

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_neighbors as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.neighbors.kdtree import Tree, span_of
 from gpuclust.backends.numpy.neighbors.traversal import Search, Wave, box_sums, possibly_within, surely_within, walk
 from gpuclust.backends.numpy.pairwise.direct import precise, precise_error, reference

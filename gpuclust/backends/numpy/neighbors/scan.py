@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_neighbors as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.neighbors.nearest_component import QueryArrays
 from gpuclust.backends.numpy.neighbors.topk import KnnLists, TopK, buffer_of, put_candidate, read_list, write_list
 from gpuclust.backends.numpy.runtime.jit import inline

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_neighbors as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.runtime.jit import inline, routine
 from gpuclust.backends.numpy.simd.atomics import count_bits
 from gpuclust.backends.numpy.simd.vector import WIDE_LANES, bits, fill, item, load, put, store

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_neighbors as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.neighbors.kdtree import (
     MOST_LEVELS,
     Tree,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.blocks import blocks
-from gpuclust.backends.numpy import tuning_soft as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.linalg.products import project
 from gpuclust.backends.numpy.pairwise.direct import direct
 from gpuclust.backends.numpy.runtime.jit import inline

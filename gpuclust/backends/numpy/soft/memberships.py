@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.numpy import tuning_soft as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.pairwise.direct import RUN, direct
 from gpuclust.backends.numpy.pairwise.tiles import meet, pack
 from gpuclust.backends.numpy.runtime.jit import compiled, inline, routine

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.numpy import tuning_soft as tuning
+from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.pairwise.direct import frozen
 from gpuclust.backends.numpy.pairwise.tiles import pack
 from gpuclust.backends.numpy.runtime.jit import inline, routine
