@@ -1,8 +1,8 @@
 """Benchmarks against other tools, and against the machine's own limits. Run `python -m bench --help`.
 
-To add a benchmark, add a module to `bench/races/` with a function `cases(machine)` that yields `bench.race.Case`s.
+To add a benchmark, add a module to `bench/benchmarks/` with a function `cases(machine)` that yields `bench.case.Case`s.
 
-    race       what a benchmark is made of
+    case       what a benchmark is made of
     runner     the rules, and the clock
     data       the four kinds of rows
     checks     float64 answers to check by

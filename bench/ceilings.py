@@ -42,7 +42,7 @@ def of_gpu(cupy: Any, scale: float) -> dict[str, float]:
     # A copy moves every byte twice, and reads and writes share the one bus.
     bandwidth = 2 * ones.nbytes / _best(partial(cupy.copyto, cupy.empty_like(ones), ones), device.synchronize)
 
-    launch, done = mma_load(cupy, rounds=math.ceil(4096 * scale))
+    launch, done = mma_load(cupy, iterations=math.ceil(4096 * scale))
     seconds = _best(launch, device.synchronize)
     products = 2 * float(done.sum(dtype="float64")) / seconds
 
@@ -52,13 +52,13 @@ def of_gpu(cupy: Any, scale: float) -> dict[str, float]:
     return {"read": bandwidth, "write": bandwidth, "mma.sync": products, "host to device": bus}
 
 
-def mma_load(cupy: Any, rounds: int) -> tuple[Callable[[], None], Any]:
+def mma_load(cupy: Any, iterations: int) -> tuple[Callable[[], None], Any]:
     """Return a launch that keeps every tensor core busy, and the array where it counts its multiply-adds."""
     module = cupy.RawModule(code=source("core/mma_rate.cu"), options=OPTIONS, name_expressions=["mma_rate"])
     blocks = 8 * cupy.cuda.Device().attributes["MultiProcessorCount"]
     threads = 256
     done = cupy.empty(blocks * threads, "float32")
-    return partial(module.get_function("mma_rate"), (blocks,), (threads,), (np.int32(rounds), done)), done
+    return partial(module.get_function("mma_rate"), (blocks,), (threads,), (np.int32(iterations), done)), done
 
 
 def share(work: dict[str, float], rates: dict[str, float], seconds: float) -> tuple[float, str]:

@@ -1,4 +1,4 @@
-"""Judging answers against float64 arithmetic on the host. Large answers are judged on a sample of their rows."""
+"""Checking answers against float64 arithmetic on the host. Large answers are checked on a sample of their rows."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ def host(array: Any) -> NDArray:
 
 
 def values(found: NDArray, expected: NDArray, dtype: str, exact: bool) -> str | None:
-    """Judge distances or other real numbers, computed from rows of `dtype`."""
+    """Check distances or other real numbers, computed from rows of `dtype`."""
     if found.shape != expected.shape:
         return f"shape {found.shape}, not {expected.shape}"
     if exact:
@@ -34,7 +34,7 @@ def values(found: NDArray, expected: NDArray, dtype: str, exact: bool) -> str | 
 
 
 def nearest(labels: Any, x: NDArray, centers: NDArray, exact: bool) -> str | None:
-    """Judge the claim that `centers[labels]` are nearest to the rows `x`."""
+    """Check the claim that `centers[labels]` are nearest to the rows `x`."""
     rows = sample(len(x), 1024)
     chosen = host(labels)[rows]
     squared = cdist(x[rows], centers, "sqeuclidean")

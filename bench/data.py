@@ -1,4 +1,4 @@
-"""The rows that races run on: separated blobs, structureless normals, blobs with a far outlier, and real data."""
+"""The benchmarks' rows: separated blobs, structureless normals, blobs with a far outlier, and real data."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.race import MissingDataError
+from bench.case import MissingDataError
 from gpuclust.backends.protocol import Array
-from gpuclust.execution.choice import Workload
+from gpuclust.execution.cost_model import Workload
 from gpuclust.execution.selection import select
 
 FEWEST_ROWS = 64

@@ -1,4 +1,4 @@
-"""What differs between racing on a CPU and on a GPU: where rows lie, when work has ended, and what it used."""
+"""What differs between timing on a CPU and on a GPU: where rows lie, when work has ended, and what it used."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Usage:
 
 
 class Machine:
-    """The CPU. `scale` is the share of the full races' work to do."""
+    """The CPU. `scale` is the share of the benchmarks' full work to do."""
 
     gpu = False
     torch_device = "cpu"

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from statistics import geometric_mean
 
-from bench import published, races, report
+from bench import benchmarks, published, report
 from bench.machines import Machine
 from bench.published import Published, Setup
 from bench.report import NOTHING
@@ -54,9 +54,11 @@ Means are geometric. A group that has cases of up to {SMALL_ROWS:,} rows is also
 def publish(results: list[Result], machine: Machine) -> None:
     """Merge results into the published figures, and write the pages again."""
     figures = Published.load(ROOT / published.FILE)
-    cases = [(race, case.name) for race in races.names() for case in races.cases_of(race, machine)]
+    cases = [
+        (benchmark, case.name) for benchmark in benchmarks.names() for case in benchmarks.cases_of(benchmark, machine)
+    ]
     figures.merge(results, Setup.of(machine), cases)
-    figures.descriptions = {race: races.description(race) for race in races.names()}
+    figures.descriptions = {benchmark: benchmarks.description(benchmark) for benchmark in benchmarks.names()}
     figures.save(ROOT / published.FILE)
     write_pages()
 
@@ -74,7 +76,7 @@ def results_page(figures: Published) -> str:
         rows = [
             _case_row(result) | _setup_cell(figures, [setup])
             for result, setup in figures.measurements
-            if result.race == name
+            if result.benchmark == name
         ]
         if rows:
             parts += [f"## {name}", description, _table(rows)]
@@ -139,7 +141,7 @@ def _setup_cell(figures: Published, used: list[Setup]) -> dict[str, str]:
 
 def _case_row(result: Result) -> dict[str, str]:
     ours = result.ours
-    peer = result.rival
+    peer = result.fastest_peer
     left_out = [f"{side.name} ({side.status})" for side in result.peers if side.status != "right"]
     return {
         "Case": result.case,

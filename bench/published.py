@@ -10,8 +10,8 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bench.case import Target
 from bench.machines import Machine
-from bench.race import Target
 from bench.runner import Result, Side
 
 FILE = Path("bench/results.json")  # From the root of the repository.
@@ -80,7 +80,7 @@ class Published:
         `cases` holds the (benchmark, case) names that exist, in order. Results under any other name are dropped.
         """
         new = [Measurement(result, setup) for result in results if result.ours.status != "missing"]
-        latest = {(each.result.race, each.result.case): each for each in [*self.measurements, *new]}
+        latest = {(each.result.benchmark, each.result.case): each for each in [*self.measurements, *new]}
         self.measurements = [latest[name] for name in cases if name in latest]
 
     @classmethod
@@ -107,10 +107,10 @@ class Published:
 
 def _to_record(result: Result) -> dict[str, Any]:
     """Keep what the pages show. Of the right peers, that is only the fastest."""
-    peers = [peer for peer in result.peers if peer is result.rival or peer.status != "right"]
+    peers = [peer for peer in result.peers if peer is result.fastest_peer or peer.status != "right"]
     return _compact(
         {
-            "benchmark": result.race,
+            "benchmark": result.benchmark,
             "case": result.case,
             "target": _compact(asdict(result.target)),
             "sides": [_side_record(side) for side in (result.ours, *peers)],

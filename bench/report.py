@@ -7,8 +7,8 @@ from importlib.metadata import distributions
 from statistics import geometric_mean
 from typing import Any
 
+from bench.case import Target
 from bench.machines import Machine
-from bench.race import Target
 from bench.runner import Result, Side
 
 NOTHING = "–"
@@ -24,7 +24,7 @@ class Summary:
     share: float | None  # The geometric mean.
     worst_share: float | None
     extra_seconds: float | None  # The worst.
-    met: bool | None  # None if there is no goal, or nothing to judge it by.
+    met: bool | None  # None if there is no goal, or nothing to measure it by.
 
 
 def summarize(results: list[Result]) -> Iterator[Summary]:
@@ -32,7 +32,9 @@ def summarize(results: list[Result]) -> Iterator[Summary]:
         group = [result for result in results if result.target == target and result.ours.status != "missing"]
         ratio, worst_ratio = _mean_and_least([result.ratio for result in group if result.ratio])
         share, worst_share = _mean_and_least([result.share for result in group if result.share])
-        extra = max((result.ours.seconds - result.rival.seconds for result in group if result.rival), default=None)
+        extra = max(
+            (result.ours.seconds - result.fastest_peer.seconds for result in group if result.fastest_peer), default=None
+        )
         goals = []
         if target.ratio and ratio and worst_ratio:
             goals.append(ratio >= target.ratio and worst_ratio >= min(1, target.ratio))
@@ -55,26 +57,26 @@ def rates(ceilings: dict[str, float]) -> str:
     )
 
 
-def race_head(race: str, energy: bool) -> str:
+def benchmark_head(benchmark: str, energy: bool) -> str:
     columns = ["Case", "gpuclust", "Rows/s", "Fastest peer", "Ratio", "Of ceiling", "Peak MB (peer)"]
-    return f"\n### {race}\n\n" + head([*columns, *["Joules (peer)"] * energy, "Other peers"])
+    return f"\n### {benchmark}\n\n" + head([*columns, *["Joules (peer)"] * energy, "Other peers"])
 
 
-def race_row(result: Result, energy: bool) -> str:
+def benchmark_row(result: Result, energy: bool) -> str:
     ours = result.ours
-    rival = result.rival
-    sides = [ours, rival] if rival else [ours]
+    fastest_peer = result.fastest_peer
+    sides = [ours, fastest_peer] if fastest_peer else [ours]
     return row(
         [
             result.case,
             outcome(ours),
             _count(result.rows_per_second),
-            f"{rival.name} {outcome(rival)}" if rival else NOTHING,
+            f"{fastest_peer.name} {outcome(fastest_peer)}" if fastest_peer else NOTHING,
             number(result.ratio, "{:.2f}×"),
             number(result.share, f"{{:.0%}} {result.ceiling}"),
             megabytes(sides),
             *[_pair([number(side.joules, "{:.3g}") for side in sides])] * energy,
-            "; ".join(f"{peer.name} {outcome(peer)}" for peer in result.peers if peer is not rival),
+            "; ".join(f"{peer.name} {outcome(peer)}" for peer in result.peers if peer is not fastest_peer),
         ]
     )
 

@@ -1,4 +1,4 @@
-"""The rules of a race: warm up, check the answer, let the machine go quiet, and keep the best of a few runs."""
+"""How a case is run: warm up, check the answer, let the machine go quiet, and keep the best of a few runs."""
 
 import time
 import warnings
@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from bench import ceilings
+from bench.case import Case, Comparison, MissingDataError, Run, Target
 from bench.machines import Machine
-from bench.race import Case, Contest, MissingDataError, Run, Target
 from gpuclust.execution.selection import use_backend
 
 FEWEST_RUNS, PATIENCE = 2, 2  # A side gets its fewest runs unless that takes over PATIENCE budgets.
@@ -31,7 +31,7 @@ class Side:
 
 @dataclass
 class Result:
-    race: str
+    benchmark: str
     case: str
     target: Target
     ours: Side
@@ -47,87 +47,87 @@ class Result:
         return cls(**{**fields, **sides, "target": Target(**fields["target"])})
 
     @property
-    def rival(self) -> Side | None:
+    def fastest_peer(self) -> Side | None:
         """The fastest right peer, if there is one and gpuclust is right too."""
         right = [peer for peer in self.peers if peer.status == self.ours.status == "right"]
         return min(right, key=lambda peer: peer.seconds, default=None)
 
     @property
     def ratio(self) -> float | None:
-        return self.rival.seconds / self.ours.seconds if self.rival else None
+        return self.fastest_peer.seconds / self.ours.seconds if self.fastest_peer else None
 
 
 class Entry(NamedTuple):
-    """A case whose sides have been warmed up and judged. Several processes can get this far at once."""
+    """A case whose sides have been warmed up and checked. Several processes can get this far at once."""
 
     result: Result
-    contest: Contest | None
+    comparison: Comparison | None
 
 
-def run_case(race: str, case: Case, machine: Machine) -> Result:
-    return time_entry(warm_up(race, case, machine), machine)
+def run_case(benchmark: str, case: Case, machine: Machine) -> Result:
+    return time_entry(warm_up(benchmark, case, machine), machine)
 
 
-def warm_up(race: str, case: Case, machine: Machine) -> Entry:
-    with _racing_on(machine):
+def warm_up(benchmark: str, case: Case, machine: Machine) -> Entry:
+    with _running_on(machine):
         try:
-            contest = case.build()
+            comparison = case.build()
         except MissingDataError as error:
-            return Entry(Result(race, case.name, case.target, Side("gpuclust", "missing", str(error))), None)
-        ours = _judge_side("gpuclust", contest.ours, contest, machine, ours=True)
-        peers = [_judge_side(name, run, contest, machine) for name, run in contest.peers.items()]
-    return Entry(Result(race, case.name, case.target, ours, peers), contest)
+            return Entry(Result(benchmark, case.name, case.target, Side("gpuclust", "missing", str(error))), None)
+        ours = _check_side("gpuclust", comparison.ours, comparison, machine, ours=True)
+        peers = [_check_side(name, run, comparison, machine) for name, run in comparison.peers.items()]
+    return Entry(Result(benchmark, case.name, case.target, ours, peers), comparison)
 
 
 def time_entry(entry: Entry, machine: Machine) -> Result:
     """Finish what `warm_up` began. A side that failed there, perhaps for the others' memory, gets another try."""
-    result, contest = entry
-    if contest is None:
+    result, comparison = entry
+    if comparison is None:
         return result
 
     def timed(side: Side, run: Run) -> Side:
         if side.status == "failed":
-            return run_side(side.name, run, contest, machine, ours=side is result.ours)
-        return side if side is result.ours and contest.cold else _time_side(side, run, contest, machine)
+            return run_side(side.name, run, comparison, machine, ours=side is result.ours)
+        return side if side is result.ours and comparison.cold else _time_side(side, run, comparison, machine)
 
-    with _racing_on(machine):
-        ours = timed(result.ours, contest.ours)
-        peers = [timed(peer, contest.peers[peer.name]) for peer in result.peers]
+    with _running_on(machine):
+        ours = timed(result.ours, comparison.ours)
+        peers = [timed(peer, comparison.peers[peer.name]) for peer in result.peers]
     result = replace(result, ours=ours, peers=peers)
     if ours.status == "right":
-        result.rows_per_second = contest.rows / ours.seconds
-        if contest.work:
-            result.share, result.ceiling = ceilings.share(contest.work, machine.ceilings, ours.seconds)
+        result.rows_per_second = comparison.rows / ours.seconds
+        if comparison.work:
+            result.share, result.ceiling = ceilings.share(comparison.work, machine.ceilings, ours.seconds)
     return result
 
 
-def run_side(name: str, run: Run, contest: Contest, machine: Machine, ours: bool = False) -> Side:
-    return _time_side(_judge_side(name, run, contest, machine, ours), run, contest, machine)
+def run_side(name: str, run: Run, comparison: Comparison, machine: Machine, ours: bool = False) -> Side:
+    return _time_side(_check_side(name, run, comparison, machine, ours), run, comparison, machine)
 
 
 @contextmanager
-def _racing_on(machine: Machine) -> Iterator[None]:
-    # Fits are cut short on purpose, and answers are judged by the checks.
+def _running_on(machine: Machine) -> Iterator[None]:
+    # Fits are cut short on purpose, and the checks decide what is right.
     with use_backend(machine.backend.name), warnings.catch_warnings(action="ignore"):
         yield
 
 
-def _judge_side(name: str, run: Run, contest: Contest, machine: Machine, ours: bool = False) -> Side:
+def _check_side(name: str, run: Run, comparison: Comparison, machine: Machine, ours: bool = False) -> Side:
     try:
         start = time.perf_counter()
         answer = run()
         machine.synchronize()
         first = time.perf_counter() - start
-        fault = contest.check(answer, ours)
+        fault = comparison.check(answer, ours)
         return Side(name, "wrong" if fault else "right", fault, first, 1)
-    except Exception as error:  # One side's failure is a result, and the race goes on.
+    except Exception as error:  # One side's failure is a result, and the benchmark goes on.
         missing = isinstance(error, ModuleNotFoundError) and not ours
         return Side(name, "missing" if missing else "failed", f"{type(error).__name__}: {error}")
 
 
-def _time_side(side: Side, run: Run, contest: Contest, machine: Machine) -> Side:
+def _time_side(side: Side, run: Run, comparison: Comparison, machine: Machine) -> Side:
     try:
-        return _time(side.name, run, machine, contest.spawns) if side.status == "right" else side
+        return _time(side.name, run, machine, comparison.spawns) if side.status == "right" else side
     except Exception as error:
         return Side(side.name, "failed", f"{type(error).__name__}: {error}")
 

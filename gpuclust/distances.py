@@ -16,9 +16,9 @@ from gpuclust.execution.job import Job
 from gpuclust.execution.selection import falls_back
 from gpuclust.inputs.arrays import as_pair, as_rows, mapped_rows, result_dtype
 from gpuclust.inputs.dissimilarity import HostMetric, Precomputed, read
-from gpuclust.inputs.metrics import METRICS
+from gpuclust.inputs.metrics.definitions import METRICS
+from gpuclust.inputs.metrics.space import Space
 from gpuclust.inputs.parameters import check_number
-from gpuclust.inputs.space import Space
 
 _WITHOUT_THE_MATRIX = "Work on slices of X, or use pairwise_distances_argmin_min or radius_counts, which store none."
 
@@ -46,7 +46,7 @@ def pairwise_distances(
     n, m = len(x), len(x if y is None else y)
     job = _job(x, y, values_per_row=m)
     n_bytes = n * m * np.dtype(rows.dtype).itemsize
-    job.require_answers(n_bytes, f"A matrix of {n:,} × {m:,} distances", _WITHOUT_THE_MATRIX)
+    job.require_results(n_bytes, f"A matrix of {n:,} × {m:,} distances", _WITHOUT_THE_MATRIX)
     space = rows.space(job)
     if not job.may_stream:
         return job.deliver(space.matrix(job, x, y, rows.dtype))
@@ -74,7 +74,7 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Array | None = None, **para
         rows = given.dense()
         job = _job(rows.x, None, values_per_row=n / 2)
         n_bytes = n_pairs * np.dtype(rows.dtype).itemsize
-        job.require_answers(n_bytes, f"A list of {n_pairs:,} distances", _WITHOUT_THE_MATRIX)
+        job.require_results(n_bytes, f"A list of {n_pairs:,} distances", _WITHOUT_THE_MATRIX)
         distances = in_blocks(job, rows.space(job), rows.x, _condensed)
     if out is None:
         return job.deliver(distances)
@@ -138,7 +138,7 @@ def memberships_of(x: Array, centers: Array, m: float) -> Array:
     job = _job(x, centers, values_per_row=k)
     dtype = result_dtype(x, centers)
     n_bytes = n * k * np.dtype(dtype).itemsize
-    job.require_answers(n_bytes, f"A matrix of {n:,} × {k:,} memberships", "Work on slices of X.")
+    job.require_results(n_bytes, f"A matrix of {n:,} × {k:,} memberships", "Work on slices of X.")
     if m < 1.1:  # The power would magnify the rounding of float32.
         centers = centers.astype(np.float64)
     return rowwise(job, x, (dtype, (k,)), _memberships, centers, m, dtype)

@@ -12,7 +12,7 @@ import gpuclust
 from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.runtime import history
 from gpuclust.backends.cuda.runtime.launch import Device
-from gpuclust.execution.choice import Workload
+from gpuclust.execution.cost_model import Workload
 from gpuclust.execution.selection import select
 from tests.simt import emulator, strict_cupy, strict_cupyx
 from tests.simt.gpu import GPU

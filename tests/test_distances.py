@@ -240,7 +240,7 @@ def test_tiny_gaps_at_the_origin_of_the_products():
 
 
 def test_a_few_rows_meet_the_directions_of_many_in_blocks(backend, monkeypatch):
-    monkeypatch.setattr("gpuclust.inputs.space._BLOCK_VALUES", 500)
+    monkeypatch.setattr("gpuclust.inputs.metrics.space._BLOCK_VALUES", 500)
     many, few = sample("blobs", 170, 12), sample("blobs", 3, 12, seed=1)
     expected = scipy_distance.cdist(many, few, "correlation")
     assert_allclose(pairwise_distances(many, few, "correlation"), expected, rtol=1e-9)

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 import gpuclust as gc
 from gpuclust.execution.chunking import in_chunks
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Rows
-from gpuclust.inputs.metrics import resolve
+from gpuclust.execution.rows import ChunkedRows
+from gpuclust.inputs.metrics.definitions import resolve
 from tests.samples import sample
 
 MODELS = [
@@ -116,7 +116,7 @@ def test_every_way_to_a_backend_checks_widths(backend):
     cosine = resolve(job, "cosine", {}, X)
     for call in (
         lambda: job.place_pair(X, narrow),
-        lambda: Rows.place(job, X, beside=narrow),
+        lambda: ChunkedRows.place(job, X, beside=narrow),
         lambda: in_chunks(job, X, beside=narrow),
         lambda: resolve(job, "mahalanobis", {}, X, narrow),
         lambda: cosine.place(job, X, narrow),

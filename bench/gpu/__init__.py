@@ -1,7 +1,7 @@
 """All GPU work in one command: `python -m bench.gpu`. Each module here is one of its steps, and runs by itself too.
 
     kernels   compile and probe every kernel        rehearse  check gpuclust's answers, on few rows
-    relay     the races, prepared in parallel       tiles     time other tile shapes
+    timing    the benchmarks, prepared in parallel  tiles     time other tile shapes
     auto      the CPU on 1 to 16 cores beside the GPU, and the constants of `backend="auto"`
 
 `bundle` is run beforehand, on a machine with a network.

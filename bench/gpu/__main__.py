@@ -20,16 +20,16 @@ from typing import NamedTuple
 
 from joblib import cpu_count
 
-from bench import races
+from bench import benchmarks
 from bench.gpu import SITE, bundle
 from bench.machines import Gpu
 from gpuclust.backends.protocol import BackendUnavailableError
 
 ROOT = Path(__file__).parents[2]
-PARTS = ("first", "tests", "sanitizer", "races", "tiles", "auto")
+PARTS = ("first", "tests", "sanitizer", "benchmarks", "tiles", "auto")
 SECONDS = 570
 MAIN_KERNELS = ("distances", "assign", "memberships", "radius")
-MAIN_RACES = ("kmeans", "fuzzy", "dbscan")
+MAIN_BENCHMARKS = ("kmeans", "fuzzy", "dbscan")
 PASSED = "passed"
 
 
@@ -67,25 +67,25 @@ def plan(part: str, out: Path, scale: float) -> list[Step]:
     python = [sys.executable, "-u", "-m"]
     scaled = ["--scale", str(scale)]
     rehearse = [*python, "bench.gpu.rehearse"]
-    relay = [*python, "bench.gpu.relay", "--out", str(out), *scaled]
+    timing = [*python, "bench.gpu.timing", "--out", str(out), *scaled]
     tests = [*python, "pytest", "-q", "-rfE", "-k", "device and not emulator and not numpy"]
     sanitizer = ["compute-sanitizer", "--target-processes", "all", "--error-exitcode", "1", "--tool"]
     steps = {
         "first": [
             Step("main-kernels", [*rehearse, *MAIN_KERNELS, "--scale", str(scale / 20)]),
-            Step("main-races", [*relay, *MAIN_RACES]),
+            Step("main-benchmarks", [*timing, *MAIN_BENCHMARKS]),
         ],
         "tests": [Step("tests", [*tests, "-n", str(cpu_count())] if find_spec("xdist") else tests)],
         "sanitizer": [
             Step("memcheck", [*sanitizer, "memcheck", *rehearse, "--no-pool", "--scale", str(scale * 0.00103)]),
             Step("racecheck", [*sanitizer, "racecheck", *python, "bench.gpu.kernels"]),
         ],
-        "races": [Step("races", [*relay, *races.names()])],
+        "benchmarks": [Step("benchmarks", [*timing, *benchmarks.names()])],
         "tiles": [Step("tiles", [*python, "bench.gpu.tiles", *scaled])],
         "auto": [Step("auto", [*python, "bench.gpu.auto", *scaled])],
     }
     peers = [Step("peers", [*python, "bench.gpu.bundle", "build"])] if bundle.FOLDER.exists() else []
-    timed = part in ("first", "races")
+    timed = part in ("first", "benchmarks")
     return [*(peers if timed else []), Step("compile", [*python, "bench.gpu.kernels"]), *steps[part]]
 
 

@@ -22,8 +22,8 @@ from bench import report
 from bench.data import Data
 from bench.gpu.kernels import workers
 from gpuclust.backends import cuda_backend
-from gpuclust.execution import choice
-from gpuclust.execution.choice import Workload
+from gpuclust.execution import cost_model
+from gpuclust.execution.cost_model import Workload
 from gpuclust.execution.job import Job
 from gpuclust.execution.selection import use_backend
 
@@ -73,7 +73,7 @@ def trial(call: Call, x: NDArray) -> Trial:
 
 
 def constants(trials: list[Trial], bus_rate: float) -> dict[str, float]:
-    """Fit the rates of `gpuclust.execution.choice`."""
+    """Fit the rates of `gpuclust.execution.cost_model`."""
     most = max(trials[0].cpu)
     speedup = geometric_mean(trial.cpu[1] / trial.cpu[most] for trial in trials)
     # Transfers overlap with little else, so they are taken off, but never more than half.
@@ -138,7 +138,7 @@ def main(scale: float) -> None:
     measured["CALL_SECONDS"] = _seconds("cuda", JOBS["nearest of 1,024"][1], Data("normals", 100, 32).load(), runs=5)
     print("", report.head(["Constant", "Measured", "In use"]), sep="\n")
     for name, value in (measured | set_up_seconds()).items():
-        print(report.row([name, f"{value:.3g}", f"{getattr(choice, name):.3g}"]), flush=True)
+        print(report.row([name, f"{value:.3g}", f"{getattr(cost_model, name):.3g}"]), flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from gpuclust.backends.cuda.pairwise import tiles
 from gpuclust.backends.cuda.runtime.launch import Kernel
 from gpuclust.backends.protocol import BackendUnavailableError
 
-_MEMORY_PER_WORKER = 4 * 2**30  # On the GPU: a context, and room for a race's rows.
+_MEMORY_PER_WORKER = 4 * 2**30  # On the GPU: a context, and room for a benchmark's rows.
 
 
 def declared_kernels() -> list[Kernel]:

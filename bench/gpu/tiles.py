@@ -6,25 +6,25 @@ from collections.abc import Callable
 from functools import partial
 
 from bench import report
+from bench.benchmarks import assign, distances
+from bench.case import Comparison
 from bench.data import Data
 from bench.machines import Gpu, Machine
-from bench.race import Contest
-from bench.races import assign, distances
 from bench.runner import Side, run_side
 from gpuclust.backends.cuda.pairwise import tiles
 from gpuclust.execution.selection import use_backend
 
 
-def _full_pass(n: int, d: int, k: int, machine: Machine) -> Contest:
+def _full_pass(n: int, d: int, k: int, machine: Machine) -> Comparison:
     return assign.full_pass(machine, Data("normals", n, d).scaled(machine.scale), k, assign.BANDWIDTH)
 
 
-def _matrix(n: int, d: int, dtype: str, machine: Machine) -> Contest:
+def _matrix(n: int, d: int, dtype: str, machine: Machine) -> Comparison:
     data = Data("normals", n, d, dtype).scaled(machine.scale**0.5)
     return distances.matrix(machine, data, "euclidean", resident=True)
 
 
-JOBS: dict[str, Callable[[Machine], Contest]] = {
+JOBS: dict[str, Callable[[Machine], Comparison]] = {
     "filter": partial(_full_pass, 1_000_000, 128, 1024),
     "filter_slim": partial(_full_pass, 4_000_000, 32, 64),
     "narrow4/float": partial(_full_pass, 32_000_000, 2, 16),
@@ -38,11 +38,11 @@ JOBS: dict[str, Callable[[Machine], Contest]] = {
 def sweep(loop: str, shapes: list[tiles.Tile], machine: Machine) -> list[Side]:
     """Print a row for each shape, with its speed against the first."""
     with use_backend("cuda"):
-        contest = JOBS[loop](machine)
+        comparison = JOBS[loop](machine)
     sides = []
     for shape in shapes:
         with tiles.override(loop, shape), use_backend("cuda"):
-            side = run_side(str(shape), contest.ours, contest, machine, ours=True)
+            side = run_side(str(shape), comparison.ours, comparison, machine, ours=True)
         sides.append(side)
         speed = f"{sides[0].seconds / side.seconds:.2f}×" if side.status == sides[0].status == "right" else ""
         print(report.row([loop, side.name, report.outcome(side), speed]), flush=True)

@@ -23,9 +23,9 @@ def numpy_backend() -> Backend:
 
 
 def host_neighbors() -> HostNeighbors:
-    from gpuclust.backends.numpy.neighbors import precomputed
+    from gpuclust.backends.numpy.neighbors import host_primitives
 
-    return precomputed
+    return host_primitives
 
 
 def cuda_backend() -> Backend:

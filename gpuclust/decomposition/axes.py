@@ -20,8 +20,9 @@ from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
 from gpuclust.decomposition.small_eigenpairs import SplitBasis, refine_small_eigenpairs, scatter_in_basis
+from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.linalg.lanczos import Accuracy, block_size, iterating_pays, leading_eigenpairs
 
 # Products square the spread of the singular values. Below this share of the largest, an eigenvalue of products that
@@ -35,7 +36,9 @@ class Axes(NamedTuple):
     directions: Array  # As rows.
 
 
-def principal_axes(job: Job, rows: Rows, count: int, n_kept: Callable[[Array], int] = len, svd: bool = False) -> Axes:
+def principal_axes(
+    job: Job, rows: ChunkedRows, count: int, n_kept: Callable[[Array], int] = len, svd: bool = False
+) -> Axes:
     """Return the first `count` axes. `n_kept(squares)` says how many of them must be accurate."""
     n, d = rows.n_rows, rows.n_features
     rank = min(n - 1, int((rows.variances > 0).sum()))  # Later axes are known to hold nothing.
@@ -54,7 +57,7 @@ def principal_axes(job: Job, rows: Rows, count: int, n_kept: Callable[[Array], i
     return axes
 
 
-def _without_svd(rows: Rows, count: int, resolved: Callable[..., bool]) -> Axes | None:
+def _without_svd(rows: ChunkedRows, count: int, resolved: Callable[..., bool]) -> Axes | None:
     """Take products in the least precision that will do.
 
     Returns None if they miss small axes of wide rows that are not all at hand.
@@ -68,14 +71,14 @@ def _without_svd(rows: Rows, count: int, resolved: Callable[..., bool]) -> Axes 
         if resolved(axes.squares, np.float32):
             return axes
 
-    if n >= d or iterate or rows.at_hand() is None:
+    if n >= d or iterate or rows.whole_if_resident() is None:
         axes = by_products(rows, count, np.float64, iterate)
         if resolved(axes.squares):
             return axes
         if n >= d:
             in_basis = partial(rows.total, scatter_in_basis, rows.means)
             return Axes(*refine_small_eigenpairs(rows.backend, in_basis, axes.squares, axes.directions))
-    whole = rows.at_hand()
+    whole = rows.whole_if_resident()
     return None if whole is None else _by_gram_matrix(whole, rows.means, count, np.float64, resolved)
 
 
@@ -86,7 +89,7 @@ def _passes_pay(n: int, d: int, count: int) -> bool:
     return iterating_pays(min(n, d), count) and tuning.PCA_EXPECTED_PASSES * work_of_pass <= work_of_matrix
 
 
-def by_products(rows: Rows, count: int, dtype: type, iterate: bool = False) -> Axes:
+def by_products(rows: ChunkedRows, count: int, dtype: type, iterate: bool = False) -> Axes:
     """Take the eigenvectors of the scatter matrix, or of the Gram matrix if that is smaller.
 
     To `iterate` is to multiply by the rows again and again, with neither matrix.
@@ -95,7 +98,7 @@ def by_products(rows: Rows, count: int, dtype: type, iterate: bool = False) -> A
     d = rows.n_features
     if rows.n_rows >= d and not iterate:
         squares, directions = top_eigenpairs(backend, rows.total(_scatter, rows.means, dtype), count, dtype)
-    elif not iterate and (whole := rows.at_hand()) is not None:
+    elif not iterate and (whole := rows.whole_if_resident()) is not None:
         return _by_gram_matrix(whole, rows.means, count, dtype)
     else:
         operator = partial(rows.total, _scatter_matmul, rows.means, dtype)
@@ -129,7 +132,7 @@ def _gram_in_basis(backend: Backend, centered: Array, basis: SplitBasis) -> Arra
     return sum(map(of_columns, blocks(d, max(2 * n, _BLOCK_VALUES // n))))
 
 
-def by_svd(rows: Rows, count: int) -> Axes:
+def by_svd(rows: ChunkedRows, count: int) -> Axes:
     """Take the singular vectors of the centred rows, which keeps twice the digits of the smallest axes."""
     r_factor = rows.total(_r_factor, rows.means)
     return _singular_axes(rows.backend, rows.backend.asarray(r_factor.rows), count)

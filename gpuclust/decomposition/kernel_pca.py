@@ -20,7 +20,7 @@ from gpuclust.estimator import Estimator
 from gpuclust.execution.job import Job
 from gpuclust.inputs.arrays import as_rows, new_rows, result_dtype, training_rows
 from gpuclust.inputs.attributes import fitted_array, fitted_rows
-from gpuclust.inputs.host_metrics import made_dense
+from gpuclust.inputs.densify import made_dense
 from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_generator, check_number
 from gpuclust.linalg.lanczos import MAX_ITER, Accuracy
 

@@ -11,7 +11,7 @@ from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.decomposition.axes import principal_axes, top_eigenpairs
 from gpuclust.decomposition.kernels import KernelOnBackend
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.inputs.arrays import result_dtype
 from gpuclust.linalg.lanczos import Accuracy, iterating_pays, leading_eigenpairs
 
@@ -82,7 +82,7 @@ def _by_lanczos(kernel: KernelOnBackend, x: Array, count: int, accuracy: Accurac
 def linear(kernel: KernelOnBackend, x: Array, count: int) -> Embedding:
     """Under a dot product, kernel PCA is PCA: no n × n matrix is needed, and a large mean costs no digits."""
     job = kernel.job
-    rows = Rows.place(job, x)
+    rows = ChunkedRows.place(job, x)
     squares, directions = principal_axes(job, rows, min(count, *x.shape))
     values = _above_rounding(squares, np.float64)
     weights = job.move(directions.T, np.float64)

@@ -15,7 +15,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linalg import KernelFunction, KernelKind, Operator
 from gpuclust.execution.job import Job
 from gpuclust.inputs.arrays import result_dtype
-from gpuclust.inputs.metrics import resolve
+from gpuclust.inputs.metrics.definitions import resolve
 from gpuclust.inputs.parameters import check_choice, check_number
 
 _KINDS = {"rbf": KernelKind.GAUSSIAN, "poly": KernelKind.POLYNOMIAL, "sigmoid": KernelKind.SIGMOID}

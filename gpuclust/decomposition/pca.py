@@ -16,12 +16,13 @@ from gpuclust.backends.protocol import Array
 from gpuclust.decomposition.axes import principal_axes, signs
 from gpuclust.decomposition.rank import likeliest_rank, rank_for_share
 from gpuclust.estimator import Estimator
+from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.chunking import in_chunks, rowwise
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.inputs.arrays import as_rows, new_rows, result_dtype, training_rows
 from gpuclust.inputs.attributes import fitted_array
-from gpuclust.inputs.host_metrics import made_dense
+from gpuclust.inputs.densify import made_dense
 from gpuclust.inputs.parameters import check_choice, check_flag, check_number
 
 _SOLVERS = ("auto", "full", "covariance_eigh", "arpack", "randomized")
@@ -113,7 +114,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         job = Job(z, n * components.size)
         dtype = result_dtype(z, components)
         n_bytes = n * d * np.dtype(dtype).itemsize
-        job.require_answers(n_bytes, f"A matrix of {n:,} × {d:,} values", "Work on slices of X.")
+        job.require_results(n_bytes, f"A matrix of {n:,} × {d:,} values", "Work on slices of X.")
         axes = to_host(components) * self._scales(components)[:, None] if self.whiten else to_host(components)
         return rowwise(job, z, (dtype, (d,)), _restored, mean, axes.astype(dtype, copy=False))
 
@@ -153,7 +154,7 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     def _n_features_out(self) -> int:
         return self.n_components_
 
-    def _fit(self, X: Any) -> tuple[Job, Rows]:
+    def _fit(self, X: Any) -> tuple[Job, ChunkedRows]:
         x = training_rows(self, made_dense(X), chunked=True)
         n, d = x.shape
         solver = check_choice(self.svd_solver, "svd_solver", _SOLVERS)
@@ -266,7 +267,7 @@ def _project(chunk: Chunk, mean: Array, axes: Array, dtype: type) -> Array:
 
 
 def _coordinates(job: Job, x: Array, mean: Array, axes: Array, dtype: type) -> Array:
-    return _project(Rows.place(job, x).whole(), job.move(mean), axes, dtype)
+    return _project(ChunkedRows.place(job, x).whole(), job.move(mean), axes, dtype)
 
 
 def _restored(job: Job, z: Array, mean: Array, axes: Array) -> Array:

@@ -17,7 +17,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.blas import blas_for_side
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
-from gpuclust.execution.rows import Chunk
+from gpuclust.execution.chunk import Chunk
 
 _LARGE = 1e-8  # Eigenvalues with this share of the largest keep eight digits in float64 products.
 _ROUNDING = 1e-14  # Those below this share are all rounding, and keep their digits in any basis.

@@ -9,7 +9,7 @@ from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import MISSING, Finish
 from gpuclust.execution.job import Job
-from gpuclust.inputs.space import Space
+from gpuclust.inputs.metrics.space import Space
 
 _CELLS = 2**22  # Distances held at once in the search for a medoid.
 

@@ -18,7 +18,7 @@ from gpuclust.density.state import check_same_count, fitted_integers
 from gpuclust.estimator import Estimator
 from gpuclust.execution.job import Job, as_weights
 from gpuclust.inputs.dissimilarity import Dissimilarity, read_new, read_training
-from gpuclust.inputs.metrics import is_minkowski
+from gpuclust.inputs.metrics.definitions import is_minkowski
 from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_number
 from gpuclust.neighbors.points import Points
 from gpuclust.neighbors.search import NEVER_ENOUGH

@@ -22,8 +22,8 @@ from gpuclust.density.state import check_same_count, fitted_integers
 from gpuclust.estimator import Estimator
 from gpuclust.execution.job import Job
 from gpuclust.inputs.dissimilarity import DenseRows, Dissimilarity, read_new, read_training
+from gpuclust.inputs.metrics.space import Space
 from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_number
-from gpuclust.inputs.space import Space
 from gpuclust.neighbors.points import Points
 from gpuclust.progress import progress
 from gpuclust.sequential.condensed import condense
@@ -178,8 +178,8 @@ class HDBSCAN(ClusterMixin, Estimator):
         # Model files hold these by name.
         self._edges = a, b, heights
         self._floors = core_sums
-        self._tree = tree.clusters.parents, tree.clusters.sizes, tree.clusters.births, tree.homes, tree.heights
-        self._reaches = flat.reaches
+        self._tree = tree.clusters.parents, tree.clusters.sizes, tree.clusters.births, tree.last_clusters, tree.heights
+        self._reaches = flat.max_heights
         self._rows = None if given.is_given else given.x.copy()
         self._metric = given.name
         self._parameters = space.parameters

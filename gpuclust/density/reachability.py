@@ -15,7 +15,7 @@ from gpuclust.neighbors.edge_order import by_height
 from gpuclust.neighbors.index import distances_of
 from gpuclust.neighbors.points import Points, Query
 from gpuclust.neighbors.search import kth_sums
-from gpuclust.neighbors.spanning_tree import boruvka, list_length
+from gpuclust.neighbors.spanning_tree import boruvka, knn_list_length
 from gpuclust.progress import Report
 
 _ALWAYS_LISTED = 32  # Neighbours of one row.
@@ -34,7 +34,7 @@ def reachability_tree(
     metric = points.space.metric
     xp = points.job.backend.xp
     # Some rows beyond the core distance settle most of Borůvka's first steps. Short lists are right too, only slower.
-    k = list_length(indexed.index.x.shape[1])
+    k = knn_list_length(indexed.index.x.shape[1])
     if min_samples <= max(_ALWAYS_LISTED, _MOST_LISTED // len(indexed)):
         k = max(k, min_samples + 2)
     points.job.require(12 * len(indexed) * k, f"Listing {k:,} neighbours of each row", "Cluster a sample of the rows.")

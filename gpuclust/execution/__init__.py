@@ -1,10 +1,10 @@
 """Where a call runs, and how a method reaches rows that may not fit there.
 
 A `Job` picks a backend for one call, checks and places the input, and hands the results back. An iterative method then
-sees its data as `Rows`: consecutive *chunks*, each on one backend. It sends a *step* to every chunk and adds
+sees its data as `ChunkedRows`: consecutive *chunks*, each on one backend. It sends a *step* to every chunk and adds
 up what comes back, and so is written once for all three places where the rows can be:
 
-    Rows           in the backend's memory, as one chunk
+    ChunkedRows    in the backend's memory, as one chunk
     StreamedRows   on the host, or in a memmap; a `Stream` keeps the chunks that fit, and sends the rest in every pass
     DaskRows       on Dask's workers, where each of the array's blocks is a `Stream` of its own
 

@@ -17,7 +17,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.execution.job import Job, finite_extent
 from gpuclust.inputs.arrays import result_dtype
 from gpuclust.inputs.cells import FLOATS
-from gpuclust.inputs.space import Space
+from gpuclust.inputs.metrics.space import Space
 
 Result = TypeVar("Result")
 

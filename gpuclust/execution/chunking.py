@@ -17,7 +17,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job, as_weights
-from gpuclust.execution.rows import OutOfCoreRows, Result, Rows, compute_rowwise
+from gpuclust.execution.rows import ChunkedRows, OutOfCoreRows, Result, compute_rowwise
 from gpuclust.execution.stream import Stream
 from gpuclust.inputs.cells import FLOATS
 
@@ -26,15 +26,15 @@ MOST_MEMMAP_BYTES_FOR_SEEDING = 2**28  # A memmap is often one because memory is
 MOST_ARRAY_BYTES_FOR_SEEDING = 2**31  # For host rows on their way to a GPU.
 
 
-def in_chunks(job: Job, x: Array, sample_weight: Any = None, beside: Array | None = None) -> Rows:
-    """Do as `Rows.place` does, for a method that reaches the rows only through its steps."""
+def in_chunks(job: Job, x: Array, sample_weight: Any = None, beside: Array | None = None) -> ChunkedRows:
+    """Do as `ChunkedRows.place` does, for a method that reaches the rows only through its steps."""
     if job.on_dask:
         from gpuclust.execution.dask_client import DaskRows
 
         return DaskRows(job, x, sample_weight, beside)
     if job.may_stream:
         return StreamedRows(job, x, sample_weight, beside)
-    return Rows.place(job, x, sample_weight, beside)
+    return ChunkedRows.place(job, x, sample_weight, beside)
 
 
 def rowwise(job: Job, x: Array, each: DTypeLike, compute: Callable[..., Array], *args: Any) -> Array:
@@ -76,14 +76,14 @@ class StreamedRows(OutOfCoreRows):
     def join(self, step: Callable[..., Array], *args: Any, each: DTypeLike = np.int32) -> Array:
         return self._stream.join(np.dtype(each), step, *args)
 
-    def at_hand(self) -> Chunk | None:
-        return self._stream.at_hand()
+    def whole_if_resident(self) -> Chunk | None:
+        return self._stream.whole_if_resident()
 
     def whole_for_seeding(self) -> Chunk | None:
         most_bytes = MOST_MEMMAP_BYTES_FOR_SEEDING if self._is_memmap else MOST_ARRAY_BYTES_FOR_SEEDING
         if self._stream.footprint > most_bytes:
             return None
-        if (chunk := self.at_hand()) is not None:
+        if (chunk := self.whole_if_resident()) is not None:
             return chunk
         self._stream.release()
         try:

@@ -99,7 +99,7 @@ class StepRequest(NamedTuple):
     args: tuple[Any, ...]
     as_float64: bool = False
     add_up: bool = False
-    any_order: bool = False  # As in `Rows.total`.
+    any_order: bool = False  # As in `ChunkedRows.total`.
 
     def run(self, block: DaskBlock) -> list[Any]:
         """Return the results of a block's chunks, on the host. With `add_up`, there is at most one."""

@@ -14,8 +14,8 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.csr import CsrRows
 from gpuclust.backends.protocol.fixed_point import Extent
-from gpuclust.execution.choice import Workload
-from gpuclust.execution.selection import select
+from gpuclust.execution.cost_model import Workload
+from gpuclust.execution.selection import select, use_backend
 from gpuclust.inputs.arrays import as_floats, check_widths, is_dask, result_dtype, stays_integer
 
 # Beyond these, sums of squares leave the range of float64.
@@ -54,7 +54,7 @@ class Job:
         """Refuse at once what would not fit in the backend's memory."""
         _require(self.backend, n_bytes, what, way_out)
 
-    def require_answers(self, n_bytes: float, what: str, way_out: str) -> None:
+    def require_results(self, n_bytes: float, what: str, way_out: str) -> None:
         """Refuse at once a result of `rowwise` that would not fit where it is going."""
         if not self.on_dask:
             _require(numpy_backend() if self.may_stream else self.backend, n_bytes, what, way_out)
@@ -123,6 +123,12 @@ class Job:
 def to_backend(backend: Backend, array: Array, dtype: DTypeLike | None = None) -> Array:
     """Do as `Backend.asarray` does, for CSR rows too."""
     return array.moved(backend.asarray, dtype) if isinstance(array, CsrRows) else backend.asarray(array, dtype)
+
+
+def host_job(rows: Array | None = None) -> Job:
+    """Return a job that runs on the host, whichever backend has been asked for."""
+    with use_backend("numpy"):
+        return Job(rows, work=0)
 
 
 def _workload(rows: Array, work: float, out_bytes: float, exact: bool) -> Workload:

@@ -38,7 +38,7 @@ def as_chunk(backend: Backend, x: Array, weights: Array | None = None, start: in
     return kind(backend, x, weights, start)
 
 
-class Rows:
+class ChunkedRows:
     """All the rows of a fit. Data in the backend's memory is the one-chunk case; `chunking` makes the others.
 
     `dtype` is that of results; `center_dtype`, which primitives want beside these rows, may be wider.
@@ -59,7 +59,7 @@ class Rows:
         self.center_dtype = result_dtype(first.x)
 
     @classmethod
-    def place(cls, job: Job, x: Array, sample_weight: Any = None, beside: Array | None = None) -> Rows:
+    def place(cls, job: Job, x: Array, sample_weight: Any = None, beside: Array | None = None) -> ChunkedRows:
         """Check and place rows. `beside` is what they will be compared with, if that does not come from them."""
         dtype = result_dtype(x, beside)
         x, extent = job.place(x, "X")
@@ -88,7 +88,7 @@ class Rows:
         (chunk,) = self.chunks
         return chunk
 
-    def at_hand(self) -> Chunk | None:
+    def whole_if_resident(self) -> Chunk | None:
         """Return all the rows as one chunk, if that is how the backend holds them just now."""
         return self.chunks[0] if len(self.chunks) == 1 else None
 
@@ -97,7 +97,7 @@ class Rows:
 
         Their size alone decides, so that memory cannot change a start. Where they do not fit, it raises `MemoryError`.
         """
-        return self.at_hand()
+        return self.whole_if_resident()
 
     def as_centers(self, values: Array) -> Array:
         """Round values to the dtype of results, and hand them over in the dtype that primitives want."""
@@ -131,7 +131,7 @@ class Rows:
         return self.backend.asarray(moments.pivot + mean), np.maximum(mean_square - mean * mean, 0.0)
 
 
-class OutOfCoreRows(Rows):
+class OutOfCoreRows(ChunkedRows):
     """Rows that are reached through steps alone. A subclass says how, and then calls this to check them in one pass."""
 
     resident = False
@@ -151,7 +151,7 @@ class OutOfCoreRows(Rows):
             self.center_dtype = np.float64
             self._widen()
 
-    def at_hand(self) -> Chunk | None:
+    def whole_if_resident(self) -> Chunk | None:
         return None
 
     def _widen(self) -> None:

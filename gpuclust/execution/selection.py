@@ -14,7 +14,7 @@ from gpuclust.backends.cuda.runtime import history
 from gpuclust.backends.cuda.runtime.errors import guarded
 from gpuclust.backends.protocol import BackendUnavailableError
 from gpuclust.backends.protocol.backend import Backend
-from gpuclust.execution.choice import Workload, gpu_is_sooner
+from gpuclust.execution.cost_model import Workload, gpu_is_sooner
 from gpuclust.warn import warn
 
 Parameters = ParamSpec("Parameters")

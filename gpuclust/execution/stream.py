@@ -81,7 +81,7 @@ class Stream:
         most_resident = 0 if one_pass else max(0, int((_SHARE_RESIDENT * room - taken) / row_footprint))
         return chunk_size, min(n, most_resident // chunk_size * chunk_size)
 
-    def at_hand(self) -> Chunk | None:
+    def whole_if_resident(self) -> Chunk | None:
         """Return all the rows, if they are one resident chunk."""
         return self._resident[0] if self._resident and len(self._resident[0].x) == len(self._x) else None
 
@@ -193,7 +193,7 @@ def _send(stack: ExitStack, backend: Backend, x: Array, cuts: list[slice], dtype
     """Bring each cut of `x` to the backend in turn, through buffers that `stack` gives back."""
 
     def send(arrays: list[Array], dtype: DTypeLike) -> Iterator[Array]:
-        return stack.enter_context(closing(backend.pieces(arrays, dtype)))
+        return stack.enter_context(closing(backend.upload_chunks(arrays, dtype)))
 
     chunks = [to_host(_cut(x, cut)) for cut in cuts]
     if not isinstance(x, CsrRows):

@@ -18,8 +18,8 @@ from gpuclust.hierarchy.cuts import check_stop, first_merges
 from gpuclust.hierarchy.linkage import METHODS, agglomerate, check_metric, check_two_rows
 from gpuclust.inputs.arrays import as_rows, training_rows
 from gpuclust.inputs.dissimilarity import DenseRows, Precomputed, read_training
-from gpuclust.inputs.host_metrics import as_items, host_matrix, is_host_metric
-from gpuclust.inputs.metrics import PRECOMPUTED, metric_name
+from gpuclust.inputs.metrics.definitions import PRECOMPUTED, metric_name
+from gpuclust.inputs.metrics.host import as_items, host_matrix, is_host_metric
 from gpuclust.inputs.parameters import check_choice, check_flag
 from gpuclust.progress import progress
 from gpuclust.sequential.dendrogram import linkage_matrix

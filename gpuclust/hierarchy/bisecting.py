@@ -15,7 +15,8 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 from gpuclust.backends.protocol.segments import Segments
-from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.execution.chunk import Chunk
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.hierarchy.splitting import Group, Split, halves
 from gpuclust.prototype.batched import BatchSample, batched_lloyd, batched_plusplus
 from gpuclust.prototype.far_groups import far_group
@@ -35,7 +36,7 @@ class Spread(NamedTuple):
 class Bisecting:
     """The `Rule` for rows in memory. A group's summary is its `Spread`."""
 
-    def __init__(self, rows: Rows, rng: np.random.Generator) -> None:
+    def __init__(self, rows: ChunkedRows, rng: np.random.Generator) -> None:
         self._rows = rows
         self._backend = rows.backend
         self._seed = int(rng.integers(2**63))  # Each batch starts from it, so that no split depends on earlier draws.
@@ -88,7 +89,7 @@ class Bisecting:
 
     def _far_row(self, group: Group, least_gain: float) -> Array | None:
         x = self._rows.whole().x.take(group.members, axis=0)
-        rows = Rows([Chunk(self._backend, x, None)], self._rows.extent, self._rows.dtype)
+        rows = ChunkedRows([Chunk(self._backend, x, None)], self._rows.extent, self._rows.dtype)
         center = rows.as_centers(group.summary.mean[None])
         far = _FAR * group.summary.inertia / rows.n_rows
         found = far_group(rows, center, far, least_gain, np.random.default_rng(self._seed))

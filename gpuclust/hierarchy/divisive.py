@@ -16,7 +16,7 @@ from gpuclust import tuning
 from gpuclust.backends.protocol import Array
 from gpuclust.estimator import Estimator
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.execution.selection import falls_back
 from gpuclust.hierarchy.bisecting import Bisecting, descend
 from gpuclust.hierarchy.cuts import check_stop
@@ -24,7 +24,7 @@ from gpuclust.hierarchy.diana import Diana
 from gpuclust.hierarchy.splitting import Division, divide
 from gpuclust.inputs.arrays import as_rows, new_rows
 from gpuclust.inputs.dissimilarity import read_training
-from gpuclust.inputs.metrics import metric_name
+from gpuclust.inputs.metrics.definitions import metric_name
 from gpuclust.inputs.parameters import check_choice, check_flag, check_generator
 from gpuclust.progress import progress
 from gpuclust.sequential.dendrogram import linkage_matrix
@@ -100,7 +100,7 @@ class DivisiveClustering(ClusterMixin, Estimator):
         rule: Bisecting | Diana
         if method == "bisecting":
             job = Job(x, x.size * tuning.BISECTING_USUAL_PASSES * math.log2(2 * k))
-            rows = Rows.place(job, x)
+            rows = ChunkedRows.place(job, x)
             rule = Bisecting(rows, check_generator(self.random_state))
         else:
             job = Job(x, len(x) ** 2 * (given.work_per_pair + tuning.GIVEN_DISTANCE_WORK))

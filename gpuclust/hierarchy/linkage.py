@@ -20,8 +20,8 @@ from gpuclust.hierarchy.leaf_order import optimally_ordered
 from gpuclust.hierarchy.merging import Edges, matrix_pays, merge_matrix, merge_rows
 from gpuclust.inputs.arrays import as_floats, as_rows
 from gpuclust.inputs.dissimilarity import DenseRows, Dissimilarity, Precomputed, read
-from gpuclust.inputs.host_metrics import is_host_metric
-from gpuclust.inputs.metrics import TABLE_METRICS, metric_name
+from gpuclust.inputs.metrics.definitions import TABLE_METRICS, metric_name
+from gpuclust.inputs.metrics.host import is_host_metric
 from gpuclust.inputs.mixed_columns import is_table
 from gpuclust.inputs.parameters import check_choice, check_flag
 from gpuclust.inputs.precomputed import NOT_POINTS, without_negatives
@@ -172,7 +172,7 @@ def _from_upper_triangle(job: Job, values: Array, starts: Array, method: Method,
     """The distance between rows i < j is `values[starts[i] + j]`."""
     values = job.move(values, np.promote_types(values.dtype, np.float32))
     if method == Method.SINGLE:
-        return Edges(*spanning_tree.span_matrix(job.backend, values, starts, report))
+        return Edges(*spanning_tree.spanning_tree_of_distances(job.backend, values, starts, report))
     _require_matrix(job, method, len(starts), _WAY_OUT)
     costs = job.backend.linkage.unfold(values, starts, method.has_centers)
     return merge_matrix(job.backend, costs, method, report)

@@ -1,1 +1,6 @@
-"""Reading and checking what users pass: arrays, parameters, metrics and distances."""
+"""Reading and checking what users pass.
+
+containers → cells → arrays    any library's array or frame → numbers → rows of floats
+dissimilarity                  rows, distances or a function, under a metric: the way in wherever there is a `metric`
+placed                         the same on a backend
+"""

@@ -30,7 +30,7 @@ def stays_integer(rows: Any) -> bool:
     return type(rows) is np.ndarray and rows.dtype in _SHORT_INTEGERS and rows.size >= _FEWEST_INTEGERS
 
 
-def for_soft_rounds(rows: Array) -> Array:
+def for_soft_iterations(rows: Array) -> Array:
     """Convert integers once, unless they are many. Doing so in every iteration adds up to a third to its time."""
     return as_floats(rows, "X") if stays_integer(rows) and rows.size <= _MOST_COPIED else rows
 

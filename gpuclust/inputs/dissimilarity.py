@@ -26,16 +26,17 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from gpuclust import tuning
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.execution.job import Job
+from gpuclust.execution.job import Job, host_job
 from gpuclust.inputs import precomputed
 from gpuclust.inputs.arrays import as_rows, check_columns, check_widths, mapped_rows, result_dtype, take_rows
 from gpuclust.inputs.containers import as_array, is_frame, refuse_dask, without_tensor
 from gpuclust.inputs.csr import checked_csr
-from gpuclust.inputs.host_metrics import host_job, host_matrix, is_host_metric, made_dense
-from gpuclust.inputs.metrics import METRICS, PRECOMPUTED, metric_name, resolve
+from gpuclust.inputs.densify import made_dense
+from gpuclust.inputs.metrics.definitions import METRICS, PRECOMPUTED, metric_name, resolve
+from gpuclust.inputs.metrics.host import host_matrix, is_host_metric
+from gpuclust.inputs.metrics.space import Space
 from gpuclust.inputs.mixed_columns import encode, is_table, mark_missing
 from gpuclust.inputs.placed import MatrixDistances, RowDistances
-from gpuclust.inputs.space import Space
 from gpuclust.warn import warn
 
 

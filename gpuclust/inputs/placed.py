@@ -13,7 +13,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Metric
 from gpuclust.execution.job import Job
 from gpuclust.inputs.arrays import result_dtype
-from gpuclust.inputs.space import Space
+from gpuclust.inputs.metrics.space import Space
 
 _GATHERED_VALUES = 2**21
 

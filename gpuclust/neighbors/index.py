@@ -56,13 +56,13 @@ class IndexedRows:
         return len(self.rows)
 
     @cached_property
-    def everyone(self) -> Array:
+    def all_positions(self) -> Array:
         return self.backend.xp.arange(len(self), dtype=np.int32)
 
     @cached_property
     def positions(self) -> Array:
         positions = self.backend.xp.empty(self.n_rows, np.int32)
-        positions[self.rows] = self.everyone
+        positions[self.rows] = self.all_positions
         return positions if self._representatives is None else positions.take(self._representatives)
 
     def by_row(self, values: Array) -> Array:
@@ -84,7 +84,7 @@ class IndexedRows:
     def nearest(self, k: int, x: Array | None = None, rows: Array | None = None) -> tuple[Array, Array]:
         """Return `Index.kneighbors`, by default for the index's own rows. The lists are cut short if the index is."""
         x = self.index.x if x is None else x
-        rows = self.everyone if rows is None else rows
+        rows = self.all_positions if rows is None else rows
         return self.index.kneighbors(x, rows, min(k, len(self)))
 
     def kth_sums(self, lists: tuple[Array, Array], k: int) -> Array:

@@ -11,14 +11,13 @@ from scipy import sparse
 from gpuclust.backends import host_neighbors, to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Finish
-from gpuclust.execution.job import Job
+from gpuclust.execution.job import Job, host_job
 from gpuclust.inputs import precomputed
-from gpuclust.inputs.coordinates import check_lengths
 from gpuclust.inputs.csr import checked_csr
 from gpuclust.inputs.dissimilarity import DenseRows, Dissimilarity, Precomputed, SparseRows
-from gpuclust.inputs.host_metrics import host_job
-from gpuclust.inputs.metrics import MANHATTAN, METRICS, resolve
-from gpuclust.inputs.space import Space
+from gpuclust.inputs.metrics.coordinates import check_lengths
+from gpuclust.inputs.metrics.definitions import MANHATTAN, METRICS, resolve
+from gpuclust.inputs.metrics.space import Space
 from gpuclust.neighbors.index import IndexedRows, distances_of, fingerprints, search_work
 
 _ROUNDOFFS = 1024  # Of a sum. They cover several of its distance, under any power in use.

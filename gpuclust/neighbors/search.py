@@ -12,10 +12,9 @@ from gpuclust.backends import to_host
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.execution.block_pairs import BlockedRows, Result, in_blocks
-from gpuclust.execution.job import describe
+from gpuclust.execution.job import describe, host_job
 from gpuclust.execution.selection import falls_back
 from gpuclust.inputs.dissimilarity import DenseRows, Dissimilarity, read
-from gpuclust.inputs.host_metrics import host_job
 from gpuclust.inputs.parameters import check_count, check_number
 from gpuclust.neighbors.index import IndexedRows, distances_of
 from gpuclust.neighbors.points import Points, as_reported, search_job
@@ -89,7 +88,7 @@ def kth_sums(points: Points, ks: list[int]) -> Array:
     indexed = points.indexed
     out = points.job.backend.xp.empty((len(indexed), len(ks)))
     for block in blocks(len(indexed), max(1024, _LISTED_AT_ONCE // max(ks))):
-        lists = indexed.nearest(max(ks), rows=indexed.everyone[block])
+        lists = indexed.nearest(max(ks), rows=indexed.all_positions[block])
         for column, k in enumerate(ks):
             out[block, column] = indexed.kth_sums(lists, k)
     return out

@@ -30,18 +30,20 @@ def spanning_tree(
     """
     backend = job.backend
     indexed = IndexedRows.of(backend, x, metric, overwrite=overwrite)
-    a, b, sums = boruvka(indexed, indexed.nearest(list_length(x.shape[1])), None, report)
+    a, b, sums = boruvka(indexed, indexed.nearest(knn_list_length(x.shape[1])), None, report)
     a, b, distances = sorted_edges(backend.xp, a, b, distances_of(backend.xp, sums, metric))
     return backend.to_host(a), backend.to_host(b), backend.to_host(distances)
 
 
-def span_matrix(backend: Backend, values: Array, starts: Array, report: Report) -> tuple[Array, Array, Array]:
+def spanning_tree_of_distances(
+    backend: Backend, values: Array, starts: Array, report: Report
+) -> tuple[Array, Array, Array]:
     """Do as `spanning_tree` does, for the given distances `values[starts[i] + j]` between rows i < j."""
     edges = _connect(backend, backend.neighbors.condensed_edges(values, starts), len(starts), report)
     return sorted_edges(np, *map(backend.to_host, edges))
 
 
-def list_length(n_features: int) -> int:
+def knn_list_length(n_features: int) -> int:
     """Return how many nearest rows are worth listing for `boruvka`."""
     return min(tuning.BORUVKA_LIST_LENGTH + n_features, tuning.BORUVKA_MOST_LIST_LENGTH)
 

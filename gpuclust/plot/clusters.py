@@ -12,7 +12,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.inputs.arrays import as_rows
 from gpuclust.inputs.containers import column_names
-from gpuclust.inputs.host_metrics import made_dense
+from gpuclust.inputs.densify import made_dense
 from gpuclust.plot.plane import MOST_MARKERS, Plane, draw_centers, draw_image, marker_area, scatter
 from gpuclust.plot.style import GREY, INK, PALETTE, hues_of, legend_beside, new_axes, shortened
 from gpuclust.quality.partition import Partition

@@ -16,7 +16,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.hierarchy.linkage import linkage
 from gpuclust.inputs import containers
 from gpuclust.inputs.arrays import as_rows
-from gpuclust.inputs.host_metrics import made_dense
+from gpuclust.inputs.densify import made_dense
 from gpuclust.plot.plane import checked_rows
 from gpuclust.plot.style import GREY, checked_names, new_axes, shortened
 from gpuclust.plot.tree import Tree

@@ -15,7 +15,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.inputs.arrays import as_rows
 from gpuclust.inputs.containers import column_names, is_frame
-from gpuclust.inputs.host_metrics import made_dense
+from gpuclust.inputs.densify import made_dense
 from gpuclust.plot.plane import MOST_MARKERS, Plane, checked_rows, draw_centers, draw_image, marker_area, scatter
 from gpuclust.plot.style import INK, PALETTE, colors_of, new_axes
 

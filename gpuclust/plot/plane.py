@@ -13,7 +13,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.decomposition.pca import PCA
 from gpuclust.execution.job import Job
 from gpuclust.inputs.arrays import as_rows
-from gpuclust.inputs.host_metrics import made_dense
+from gpuclust.inputs.densify import made_dense
 from gpuclust.plot.style import INK, shortened
 
 MOST_MARKERS = 20_000  # More points are drawn as an image, which takes a hundredth of the time and of the file.

@@ -11,17 +11,17 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import Extent, FixedPoint
 from gpuclust.execution.chunk import Chunk
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 
 _FLOAT64_BITS = 53
 
 
-def nearest_labels(rows: Rows, centers: Array) -> Array:
-    """Return each row's nearest centre, as `Rows.join` does."""
+def nearest_labels(rows: ChunkedRows, centers: Array) -> Array:
+    """Return each row's nearest centre, as `ChunkedRows.join` does."""
     return rows.join(_copy_labels, centers)
 
 
-def cluster_errors(rows: Rows, centers: Array, largest_error: float | None = None) -> Array:
+def cluster_errors(rows: ChunkedRows, centers: Array, largest_error: float | None = None) -> Array:
     """Return the sum of the errors in each cluster, in the same bytes for any chunking.
 
     They are added in fixed point, whose scale is the `largest_error` of any row. If not given, that takes a pass.

@@ -15,7 +15,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.centroids import BatchedAssignment
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 from gpuclust.backends.protocol.segments import Segments
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 _MEAN_ROUNDING = 2.0**-51  # Relative: that of a sum, and of its division.
@@ -34,7 +34,7 @@ class BatchSolution(NamedTuple):
 class BatchSample:
     """Up to `size` rows of each segment: one from each of so many equal stretches, and so all of a short segment."""
 
-    def __init__(self, rows: Rows, segments: Segments, size: int, rng: np.random.Generator) -> None:
+    def __init__(self, rows: ChunkedRows, segments: Segments, size: int, rng: np.random.Generator) -> None:
         backend = rows.backend
         self.rows = rows
         self.segment_sizes = segments.sizes
@@ -89,7 +89,9 @@ def batched_plusplus(sample: BatchSample, k: int, rng: np.random.Generator) -> A
     return xp.stack(seeds, axis=1)
 
 
-def batched_lloyd(rows: Rows, segments: Segments, centers: Array, max_iter: int, tolerances: Array) -> BatchSolution:
+def batched_lloyd(
+    rows: ChunkedRows, segments: Segments, centers: Array, max_iter: int, tolerances: Array
+) -> BatchSolution:
     """Run Lloyd's algorithm from (B, k, d) centres. The centre of an empty cluster stays put.
 
     A problem stops once the squares of its next moves add up to at most its tolerance. It does not make those moves,
@@ -116,7 +118,7 @@ def batched_lloyd(rows: Rows, segments: Segments, centers: Array, max_iter: int,
 
 
 def _errors_about(
-    means: Array, sizes: Array, rows: Rows, segments: Segments, assignment: BatchedAssignment
+    means: Array, sizes: Array, rows: ChunkedRows, segments: Segments, assignment: BatchedAssignment
 ) -> tuple[Array, Array]:
     """Return the means and the clusters' errors about them, on the host.
 

@@ -35,7 +35,7 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
         dtype = result_dtype(x, centers)
         n, k = len(x), len(centers)
         what = f"A matrix of {n:,} × {k:,} distances"
-        job.require_answers(n * k * np.dtype(dtype).itemsize, what, "Work on slices of X.")
+        job.require_results(n * k * np.dtype(dtype).itemsize, what, "Work on slices of X.")
         return rowwise(job, x, (dtype, (k,)), _distances, centers, dtype)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
@@ -53,13 +53,13 @@ class CentroidModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMi
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _beside_centers(self, X: Any, *, sparse: bool = False, chunked: bool = False) -> tuple[Array, Array]:
+    def _rows_and_centers(self, X: Any, *, sparse: bool = False, chunked: bool = False) -> tuple[Array, Array]:
         """Return new rows, and centres of the same width."""
         x = new_rows(self, X, sparse=sparse, chunked=chunked)
         return x, fitted_rows(self, "cluster_centers_", x.shape[1])
 
     def _prepare(self, X: Any, *, all_distances: bool = False) -> tuple[Array, Array, Job]:
-        x, centers = self._beside_centers(X, sparse=True, chunked=True)
+        x, centers = self._rows_and_centers(X, sparse=True, chunked=True)
         out_bytes = len(x) * (len(centers) if all_distances else 1) * x.dtype.itemsize
         return x, centers, Job(x, x.size * len(centers), out_bytes=out_bytes, exact=True)
 

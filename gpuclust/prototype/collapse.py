@@ -11,10 +11,11 @@ from numpy.typing import NDArray
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.soft import FuzzyStep
-from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.execution.chunk import Chunk
+from gpuclust.execution.rows import ChunkedRows
+from gpuclust.prototype.assignment import cluster_errors, labels_at
 from gpuclust.prototype.gaussian import covariances
 from gpuclust.prototype.gaussian.parameters import Mixture
-from gpuclust.prototype.lloyd import cluster_errors, labels_at
 from gpuclust.prototype.nearest_center import nearest_other_centers
 
 # Two centres have merged when their squared gap is under this share of their rows' mean squared distance.
@@ -93,7 +94,7 @@ def _symmetric_kl_divergence(mixture: Mixture, a: int, b: int) -> float:
 
 
 def describe_fuzzy_collapse(
-    rows: Rows, centers: NDArray[Any], step: FuzzyStep, partition_coefficient: float, m: float
+    rows: ChunkedRows, centers: NDArray[Any], step: FuzzyStep, partition_coefficient: float, m: float
 ) -> str | None:
     """Say what is wrong with these centres, if anything, and name an m that would keep them apart."""
     k = len(centers)
@@ -119,7 +120,7 @@ def describe_fuzzy_collapse(
     )
 
 
-def _smaller_m(rows: Rows, m: float) -> float:
+def _smaller_m(rows: ChunkedRows, m: float) -> float:
     """Go at least two thirds of the way to 1, and well below the m from which the mean attracts all the centres.
 
     About the mean, an iteration multiplies the centres' gaps by up to 2λ m / (m − 1), where λ is the largest eigenvalue
@@ -143,7 +144,7 @@ def _largest_eigenvalue_of_directions(x: NDArray[np.float64]) -> float:
     return math.sqrt(vector @ vector)
 
 
-def cluster_weights(rows: Rows, centers: Array) -> NDArray[Any]:
+def cluster_weights(rows: ChunkedRows, centers: Array) -> NDArray[Any]:
     """Return the weight of the rows that are nearest to each of these placed centres."""
     return rows.total(_cluster_weights, centers)
 

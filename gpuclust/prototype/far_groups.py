@@ -10,7 +10,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 from gpuclust.execution.chunk import Chunk
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.prototype.assignment import squared_distances_at
 
 _MOST_DRAWS = 256
@@ -24,7 +24,9 @@ class FarGroup(NamedTuple):
     gain: float  # About what a centre on that row would take off the inertia.
 
 
-def far_group(rows: Rows, centers: Array, far: float, least_gain: float, rng: np.random.Generator) -> FarGroup | None:
+def far_group(
+    rows: ChunkedRows, centers: Array, far: float, least_gain: float, rng: np.random.Generator
+) -> FarGroup | None:
     """Return the best place for one more centre among the rows whose error exceeds `far`, if it gains enough.
 
     Rows are drawn in proportion to their errors, as in k-means++. The share of each one's error that a candidate

@@ -17,10 +17,11 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.moments import Moments
 from gpuclust.backends.protocol.soft import FuzzyStep
 from gpuclust.distances import memberships_of
+from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.chunking import in_chunks
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Chunk, Rows
-from gpuclust.inputs.arrays import for_soft_rounds, training_rows
+from gpuclust.execution.rows import ChunkedRows
+from gpuclust.inputs.arrays import for_soft_iterations, training_rows
 from gpuclust.inputs.parameters import (
     check_choice,
     check_count,
@@ -30,10 +31,10 @@ from gpuclust.inputs.parameters import (
     check_number,
 )
 from gpuclust.progress import Report, progress
+from gpuclust.prototype.assignment import nearest_labels
 from gpuclust.prototype.centroids import CentroidModel
 from gpuclust.prototype.collapse import cluster_weights, describe_fuzzy_collapse, squared_gaps
-from gpuclust.prototype.lloyd import nearest_labels
-from gpuclust.prototype.seeding.init import Starts
+from gpuclust.prototype.seeding.init import Initializer
 from gpuclust.prototype.seeding.soft_init import kmeans_start, random_fuzzy_start
 from gpuclust.warn import warn
 
@@ -51,7 +52,7 @@ class FuzzyPartition(NamedTuple):
 
 
 def fuzzy_c_means(
-    rows: Rows, start: NDArray[Any], m: float, max_iter: int, tol: float, report: Report
+    rows: ChunkedRows, start: NDArray[Any], m: float, max_iter: int, tol: float, report: Report
 ) -> FuzzyPartition:
     """Alternate between memberships and centres, until no membership moves by more than `tol`."""
     centers, step = _first_step(rows, start, m)
@@ -78,7 +79,7 @@ def update_centers(centers: NDArray[Any], moments: Moments) -> NDArray[Any]:
 
 
 def update_memberships(
-    rows: Rows, centers: NDArray[Any], m: float, old_centers: NDArray[Any] | None = None, tol: float = 0
+    rows: ChunkedRows, centers: NDArray[Any], m: float, old_centers: NDArray[Any] | None = None, tol: float = 0
 ) -> FuzzyStep:
     """Find every row's memberships, and keep only their sums. That is done in float32 where it proves to be enough."""
     if rows.center_dtype == centers.dtype == np.float32 and m >= _LEAST_FLOAT32_M and rows.extent.moderate:
@@ -95,7 +96,7 @@ def _stayed_in_range(step: FuzzyStep) -> bool:
     return mass.min() > _LEAST_FLOAT32_MASS and math.isfinite(everything)
 
 
-def _first_step(rows: Rows, start: NDArray[Any], m: float) -> tuple[NDArray[Any], FuzzyStep]:
+def _first_step(rows: ChunkedRows, start: NDArray[Any], m: float) -> tuple[NDArray[Any], FuzzyStep]:
     """Return the start in the dtype that the iterations need, and the step there."""
     centers: NDArray[Any] = start.astype(rows.dtype)
     step = update_memberships(rows, centers, m)
@@ -121,7 +122,7 @@ def _are_separating(old_centers: NDArray[Any], centers: NDArray[Any], step: Fuzz
     return bool(close_but_distinct and mean_squared_move > 1e-4 * variance)
 
 
-def _may_waste_a_center(rows: Rows, partition: FuzzyPartition, m: float) -> bool:
+def _may_waste_a_center(rows: ChunkedRows, partition: FuzzyPartition, m: float) -> bool:
     """Tell whether a centre sits on a small group, and might do more good elsewhere.
 
     K-means gives a far group its own centre sooner than the fuzzy objective would, and no iteration can take it away.
@@ -205,19 +206,19 @@ class FuzzyCMeans(CentroidModel):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
-        x = for_soft_rounds(training_rows(self, X, chunked=True))
+        x = for_soft_iterations(training_rows(self, X, chunked=True))
         k = check_n_clusters(self.n_clusters, len(x))
         m = self._checked_m()
         max_iter = check_count(self.max_iter, "max_iter")
         tol = check_number(self.tol, "tol")
         n_starts = check_count(self.n_init, "n_init")
         rng = check_generator(self.random_state)
-        init: Starts | str
+        init: Initializer | str
         if isinstance(self.init, str):
             init = check_choice(self.init, "init", ("k-means", "random"))
             given_centers = None
         else:
-            init = Starts(self.init, n_starts, x, k, n_starts)
+            init = Initializer(self.init, n_starts, x, k, n_starts)
             n_starts = init.count
             given_centers = init.given
 
@@ -225,7 +226,7 @@ class FuzzyCMeans(CentroidModel):
         rows = in_chunks(job, x, sample_weight, beside=given_centers)
         with progress(check_flag(self.verbose, "verbose")) as report:
 
-            def best_from(init: Starts | str, rng: np.random.Generator) -> FuzzyPartition:
+            def best_from(init: Initializer | str, rng: np.random.Generator) -> FuzzyPartition:
                 starts = (self._start_centers(job, rows, init, m, rng, report) for _ in range(n_starts))
                 partitions = (fuzzy_c_means(rows, start, m, max_iter, tol, report) for start in starts)
                 return min(partitions, key=lambda partition: partition.step.objective)
@@ -254,12 +255,12 @@ class FuzzyCMeans(CentroidModel):
 
     def predict_proba(self, X: Any) -> Array:
         """Return the (n, k) memberships. A row that lies on centres is shared equally among them."""
-        x, centers = self._beside_centers(X, chunked=True)
+        x, centers = self._rows_and_centers(X, chunked=True)
         return memberships_of(x, centers, self._checked_m())
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Return minus the objective of these rows."""
-        x, centers = self._beside_centers(X, chunked=True)
+        x, centers = self._rows_and_centers(X, chunked=True)
         rows = in_chunks(Job(x, 2 * x.size * len(centers)), x, sample_weight, beside=centers)
         return -float(update_memberships(rows, to_host(centers), self._checked_m()).objective)
 
@@ -272,9 +273,9 @@ class FuzzyCMeans(CentroidModel):
         return check_number(self.m, "m", 1, strict=True)
 
     def _start_centers(
-        self, job: Job, rows: Rows, init: Starts | str, m: float, rng: np.random.Generator, report: Report
+        self, job: Job, rows: ChunkedRows, init: Initializer | str, m: float, rng: np.random.Generator, report: Report
     ) -> NDArray[Any]:
-        if isinstance(init, Starts):
+        if isinstance(init, Initializer):
             return to_host(init.draw(job, rows, None, rng))
         if init == "k-means":
             return to_host(kmeans_start(rows, self.n_clusters, rng, report, rough=True))

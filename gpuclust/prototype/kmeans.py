@@ -25,7 +25,7 @@ from gpuclust.prototype.centroids import CentroidModel
 from gpuclust.prototype.collapse import describe_too_few
 from gpuclust.prototype.lloyd import Solution, lloyd
 from gpuclust.prototype.refine import refined
-from gpuclust.prototype.seeding.init import Starts
+from gpuclust.prototype.seeding.init import Initializer
 from gpuclust.warn import warn
 
 
@@ -101,7 +101,7 @@ class KMeans(CentroidModel):
         """Cluster the rows of `X`, which may be sparse, a memmap, or a Dask array or data frame. `y` is ignored."""
         x = training_rows(self, X, sparse=True, chunked=True)
         k = check_n_clusters(self.n_clusters, len(x))
-        starts = Starts(self.init, self.n_init, x, k, usual_random_count=10)
+        starts = Initializer(self.init, self.n_init, x, k, usual_random_count=10)
         max_iter = check_count(self.max_iter, "max_iter")
         tol = check_number(self.tol, "tol")
         check_choice(self.algorithm, "algorithm", ("lloyd", "elkan"))

@@ -11,7 +11,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import FixedPoint
 from gpuclust.execution.chunk import Chunk
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.progress import Report, silent
 from gpuclust.prototype.assignment import (
     assign,
@@ -43,7 +43,7 @@ class Solution(NamedTuple):
 
 
 def lloyd(
-    rows: Rows, centers: Array, max_iter: int, tol: float, report: Report = silent, *, tighten: bool = True
+    rows: ChunkedRows, centers: Array, max_iter: int, tol: float, report: Report = silent, *, tighten: bool = True
 ) -> Solution:
     """Move each centre to the mean of its rows until the *shift*, the sum of the squared moves, is at most `tol`.
 
@@ -59,7 +59,7 @@ def lloyd(
 
 
 def _iterate(
-    rows: Rows, centers: Array, first_iter: int, max_iter: int, tol: float, report: Report
+    rows: ChunkedRows, centers: Array, first_iter: int, max_iter: int, tol: float, report: Report
 ) -> tuple[Solution, float]:
     """Return the solution and its last shift."""
     for n_iter in range(first_iter, max_iter + 1):
@@ -72,7 +72,7 @@ def _iterate(
     return _solution(rows, centers, n_iter, converged), shift
 
 
-def _update(rows: Rows, centers: Array, sums: Array) -> tuple[Array, float, bool]:
+def _update(rows: ChunkedRows, centers: Array, sums: Array) -> tuple[Array, float, bool]:
     """Return the clusters' means, the shift to them, and whether an empty cluster was relocated."""
     means = rows.backend.centroids.means
     new_centers, shift, n_empty = means(sums, rows.fixed_point, centers)
@@ -85,13 +85,13 @@ def _update(rows: Rows, centers: Array, sums: Array) -> tuple[Array, float, bool
     return new_centers, shift, relocation is not None
 
 
-def _tightened(tol: float, rows: Rows, solution: Solution) -> float:
+def _tightened(tol: float, rows: ChunkedRows, solution: Solution) -> float:
     within_variance = solution.inertia / solution.weights.sum()
     total_variance = float(rows.variances.sum()) or 1.0
     return tol * min(1.0, _MOST_VARIANCE_RATIO * len(solution.centers) * within_variance / total_variance)
 
 
-def _solution(rows: Rows, centers: Array, n_iter: int, converged: bool) -> Solution:
+def _solution(rows: ChunkedRows, centers: Array, n_iter: int, converged: bool) -> Solution:
     """A last assignment makes the labels agree with the centres."""
     totals = rows.total(_assign_and_measure, centers, rows.fixed_point, any_order=True)
     _, weights = rows.fixed_point.decode(totals.weight_digits)
@@ -100,7 +100,7 @@ def _solution(rows: Rows, centers: Array, n_iter: int, converged: bool) -> Solut
     return Solution(centers, labels, weights, errors, n_iter, converged, totals.largest_error)
 
 
-def evaluate(rows: Rows, centers: Array, weights: Array | None = None) -> Solution:
+def evaluate(rows: ChunkedRows, centers: Array, weights: Array | None = None) -> Solution:
     """Label the rows, and leave the centres where they are. The clusters' `weights` default to their counts of rows."""
     labels = nearest_labels(rows, centers)
     if weights is None:
@@ -110,7 +110,7 @@ def evaluate(rows: Rows, centers: Array, weights: Array | None = None) -> Soluti
     return Solution(centers, labels, weights, errors, n_iter=0, converged=True, largest_error=largest_error)
 
 
-def _relocate_empty(rows: Rows, centers: Array, sums: Array) -> Array | None:
+def _relocate_empty(rows: ChunkedRows, centers: Array, sums: Array) -> Array | None:
     """Return the change in the sums that hands the farthest distinct rows to the empty clusters.
 
     It is None if every row lies on its centre.

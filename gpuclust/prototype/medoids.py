@@ -19,13 +19,13 @@ from gpuclust.estimator import Estimator
 from gpuclust.execution.job import Job
 from gpuclust.inputs.attributes import fitted_rows
 from gpuclust.inputs.dissimilarity import read_new, read_training
-from gpuclust.inputs.metrics import TABLE_METRICS, metric_name
+from gpuclust.inputs.metrics.definitions import TABLE_METRICS, metric_name
 from gpuclust.inputs.mixed_columns import decode
 from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_generator, check_n_clusters
 from gpuclust.inputs.placed import Distances
 from gpuclust.progress import Report, progress
 from gpuclust.prototype.collapse import describe_too_few
-from gpuclust.prototype.pam import ComputedDistances, Solution, StoredDistances, distances_for, faster_pam
+from gpuclust.prototype.pam import ComputedDistances, MedoidSolution, StoredDistances, distances_for, fasterpam
 from gpuclust.warn import warn
 
 
@@ -109,7 +109,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         distances = given.place(job, for_values=True)
         weights = job.place_weights(sample_weight, n)
 
-        def evaluated(solution: Solution) -> tuple[Solution, _Assignment]:
+        def evaluated(solution: MedoidSolution) -> tuple[MedoidSolution, _Assignment]:
             return solution, _assign(distances.between(None, job.move(solution.medoids)), weights)
 
         with progress(check_flag(self.verbose, "verbose")) as report:
@@ -168,7 +168,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
 
     def _search(
         self, distances: Distances, weights: Array | None, sample_size: int, report: Report
-    ) -> Iterator[Solution]:
+    ) -> Iterator[MedoidSolution]:
         """Yield `n_init` solutions, each among `sample_size` of the rows that have weight, or among all of those."""
         job = distances.job
         n, k = distances.shape[0], self.n_clusters
@@ -188,11 +188,11 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
             chosen = job.move(members)
             return distances_for(distances.among(chosen), shares[chosen], k)
 
-        def search(members: NDArray[Any], rows: StoredDistances | ComputedDistances) -> Solution:
+        def search(members: NDArray[Any], rows: StoredDistances | ComputedDistances) -> MedoidSolution:
             start = (
                 members.searchsorted(given_start) if len(given_start) else rng.choice(len(members), k, replace=False)
             )
-            found = faster_pam(rows, start.astype(np.int32), rng, max_iter, report)
+            found = fasterpam(rows, start.astype(np.int32), rng, max_iter, report)
             return found._replace(medoids=members[found.medoids])
 
         if sample_size < len(eligible):
@@ -252,7 +252,7 @@ def _sample(eligible: NDArray[Any], size: int, given: NDArray[Any], rng: np.rand
     return np.sort(np.concatenate([given, rng.choice(others, size - len(given), replace=False)]))
 
 
-def _warn_if_poor(solution: Solution, sizes: Array) -> None:
+def _warn_if_poor(solution: MedoidSolution, sizes: Array) -> None:
     if (found := np.count_nonzero(to_host(sizes))) < len(sizes):
         warn(describe_too_few(int(found), len(sizes)), ConvergenceWarning)
     if not solution.converged:

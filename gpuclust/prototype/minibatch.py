@@ -15,7 +15,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.inputs.arrays import training_rows
 from gpuclust.inputs.parameters import check_count, check_flag, check_generator, check_n_clusters, check_number
 from gpuclust.progress import Report, progress
@@ -23,7 +23,7 @@ from gpuclust.prototype.centroids import CentroidModel
 from gpuclust.prototype.collapse import count_distinct, describe_too_few
 from gpuclust.prototype.lloyd import Solution, evaluate
 from gpuclust.prototype.refine import with_far_groups
-from gpuclust.prototype.seeding.init import Starts
+from gpuclust.prototype.seeding.init import Initializer
 from gpuclust.prototype.seeding.plusplus import random_rows
 from gpuclust.warn import warn
 
@@ -63,12 +63,12 @@ class _OnlineCenters:
             self.unchecked_rows = 0
             self._reassign_idle(batch)
 
-    def solution(self, rows: Rows, total_weight: float = 1.0) -> Solution:
+    def solution(self, rows: ChunkedRows, total_weight: float = 1.0) -> Solution:
         """Label all the rows. The clusters' weights are estimated from the batches."""
         counts = to_host(self.counts)
         return evaluate(rows, rows.as_centers(self.centers), weights=counts * (total_weight / counts.sum()))
 
-    def with_far_groups(self, rows: Rows, solution: Solution) -> Solution:
+    def with_far_groups(self, rows: ChunkedRows, solution: Solution) -> Solution:
         """Move centres to any groups that the batches have missed, and return the solution that results."""
         better = with_far_groups(rows, solution, self.rng)
         if better is not solution:
@@ -242,15 +242,15 @@ class MiniBatchKMeans(CentroidModel):
             self._warn_if_too_few(by_labels=False)
         return self
 
-    def _initialize(self, x: Array, sample_weight: Any) -> tuple[Job, Rows, _OnlineCenters]:
+    def _initialize(self, x: Array, sample_weight: Any) -> tuple[Job, ChunkedRows, _OnlineCenters]:
         """Place the rows, and choose the start that fits a sample of them best."""
         k = check_n_clusters(self.n_clusters, len(x))
         batch_size = check_count(self.batch_size, "batch_size")
         init_size = max(3 * k, 3 * batch_size if self.init_size is None else check_count(self.init_size, "init_size"))
-        starts = Starts(self.init, self.n_init, x, k, usual_random_count=3)
+        starts = Initializer(self.init, self.n_init, x, k, usual_random_count=3)
         rng = check_generator(self.random_state)
         job = Job(x, x.size * k)
-        rows = Rows.place(job, x, sample_weight, beside=starts.given)
+        rows = ChunkedRows.place(job, x, sample_weight, beside=starts.given)
 
         samples = _batches(rows.whole(), init_size, rng) if init_size < len(x) else itertools.repeat(rows.whole())
         if starts.count == 1:
@@ -261,16 +261,16 @@ class MiniBatchKMeans(CentroidModel):
             centers = min(drawn, key=lambda start: _inertia(validation, start, validation.nearest(start)))
         return job, rows, self._online(centers, job.backend.xp.zeros(k), rng)
 
-    def _resume(self, X: Any, sample_weight: Any) -> tuple[Job, Rows, _OnlineCenters]:
+    def _resume(self, X: Any, sample_weight: Any) -> tuple[Job, ChunkedRows, _OnlineCenters]:
         """Place the rows, and the state that `_store` left."""
-        x, centers = self._beside_centers(X, sparse=True)
+        x, centers = self._rows_and_centers(X, sparse=True)
         if len(getattr(self, "_counts", ())) != len(centers):
             raise ValueError(
                 f"partial_fit cannot go on from {len(centers)} cluster_centers_ that it did not learn. "
                 "Pass them as init to a new model."
             )
         job = Job(x, x.size * len(centers))
-        rows = Rows.place(job, x, sample_weight, beside=centers)
+        rows = ChunkedRows.place(job, x, sample_weight, beside=centers)
         rng = np.random.default_rng(self._next_seed)
         online = self._online(job.move(centers, rows.center_dtype), job.move(self._counts), rng)
         online.unchecked_rows = self._unchecked_rows
@@ -281,7 +281,7 @@ class MiniBatchKMeans(CentroidModel):
         ratio = check_number(self.reassignment_ratio, "reassignment_ratio")
         return _OnlineCenters(centers.copy(), counts.copy(), ratio, rng)
 
-    def _store(self, job: Job, rows: Rows, online: _OnlineCenters, solution: Solution | None) -> None:
+    def _store(self, job: Job, rows: ChunkedRows, online: _OnlineCenters, solution: Solution | None) -> None:
         self.cluster_centers_ = job.deliver(rows.as_centers(online.centers).astype(rows.dtype, copy=False))
         self.backend_ = job.backend.name
         self._counts: Array = to_host(online.counts)

@@ -17,10 +17,9 @@ from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.protocol import Array
 from gpuclust.estimator import Estimator
 from gpuclust.execution.chunking import in_chunks, rowwise
-from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Rows
-from gpuclust.inputs.arrays import as_floats, for_soft_rounds, new_rows, result_dtype, training_rows
-from gpuclust.inputs.host_metrics import host_job
+from gpuclust.execution.job import Job, host_job
+from gpuclust.execution.rows import ChunkedRows
+from gpuclust.inputs.arrays import as_floats, for_soft_iterations, new_rows, result_dtype, training_rows
 from gpuclust.inputs.parameters import (
     check_choice,
     check_count,
@@ -152,7 +151,7 @@ class GaussianMixture(DensityMixin, Estimator):
         n = len(x)
         k = len(mixture.means)
         dtype = result_dtype(x)
-        job.require_answers(16 * n * k, f"A matrix of {n:,} × {k:,} probabilities", "Work on slices of X.")
+        job.require_results(16 * n * k, f"A matrix of {n:,} × {k:,} probabilities", "Work on slices of X.")
         return rowwise(job, x, (dtype, (k,)), evaluate, mixture, responsibilities, dtype)
 
     def score_samples(self, X: Any) -> Array:
@@ -194,10 +193,10 @@ class GaussianMixture(DensityMixin, Estimator):
             part[:] = mixture.means[j] + deviations
         return x, np.arange(k).repeat(counts)
 
-    def _fit(self, X: Any) -> tuple[Job, Rows]:
+    def _fit(self, X: Any) -> tuple[Job, ChunkedRows]:
         resumes = check_flag(self.warm_start, "warm_start") and hasattr(self, "converged_")
         read = new_rows if resumes else training_rows
-        x = for_soft_rounds(read(self, X, chunked=True))
+        x = for_soft_iterations(read(self, X, chunked=True))
         n, d = x.shape
         if n < 2:
             raise ValueError("X has 1 sample, and a mixture needs at least 2.")
@@ -246,7 +245,7 @@ class GaussianMixture(DensityMixin, Estimator):
             warn(f"The mixture did not converge in max_iter={max_iter} rounds. {way_out}", ConvergenceWarning)
         return job, rows
 
-    def _reg_covar(self, rows: Rows, kind: str) -> Floats:
+    def _reg_covar(self, rows: ChunkedRows, kind: str) -> Floats:
         if _is_auto(self.reg_covar):
             return covariances.default_reg_covar(kind, rows.variances)
         return np.full(rows.n_features, check_number(self.reg_covar, "reg_covar"))
@@ -256,7 +255,7 @@ class GaussianMixture(DensityMixin, Estimator):
             raise ValueError("warm_start=True needs the n_components, covariance_type and features of the last fit.")
         return self._mixture()
 
-    def _set_attributes(self, job: Job, fit: MixtureFit, rows: Rows) -> None:
+    def _set_attributes(self, job: Job, fit: MixtureFit, rows: ChunkedRows) -> None:
         mixture = fit.mixture
         dtype = rows.dtype if mixture.fits_float32 else np.float64
 

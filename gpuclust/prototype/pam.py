@@ -24,7 +24,7 @@ from gpuclust.inputs.placed import Distances, RowDistances
 from gpuclust.progress import Report
 
 # These set the order of the swaps, and so which local optimum a seed leads to.
-FEW_ROWS = 1024  # Up to here, every row is on the shortlist.
+_FEW_ROWS = 1024  # Up to here, every row is on the shortlist.
 _BATCHES_PER_PASS = 4  # More of them swap sooner, but on less evidence.
 _SHORTEST_SHORTLIST = 16
 _SHORTLISTED_PER_MEDOID = 4
@@ -37,7 +37,7 @@ _SMALL_MATRIX_BYTES = 2**24
 _MOST_MATRIX_TO_ROWS = 4  # A larger matrix is stored only if it has at most this many times the values of X.
 
 
-class Solution(NamedTuple):
+class MedoidSolution(NamedTuple):
     medoids: NDArray[np.integer]
     n_iter: int
     converged: bool
@@ -98,13 +98,13 @@ class ComputedDistances:
         return self.search.loss_changes_of_rows(self.x, self.metric, rows)
 
 
-def faster_pam(
+def fasterpam(
     distances: StoredDistances | ComputedDistances,
     start: NDArray[np.int32],
     rng: np.random.Generator,
     max_iter: int,
     report: Report,
-) -> Solution:
+) -> MedoidSolution:
     """Improve on the medoids `start`, in at most `max_iter` passes over the rows."""
     backend, xp = distances.backend, distances.backend.xp
     n, k = len(distances.weights), len(start)
@@ -137,7 +137,7 @@ def faster_pam(
         report(f"Pass {math.ceil(n_screened / n)}", since_swap, n)
 
     n_passes = max(1, math.ceil(n_screened / n))
-    return Solution(np.sort(to_host(distances.medoids)), n_passes, converged=since_swap >= n)
+    return MedoidSolution(np.sort(to_host(distances.medoids)), n_passes, converged=since_swap >= n)
 
 
 def distances_for(distances: Distances, weights: Array, k: int) -> StoredDistances | ComputedDistances:
@@ -173,7 +173,7 @@ def matrix_pays(x: Array, metric: Metric, itemsize: int) -> bool:
 
 
 def shortlist_size(n: int, k: int, itemsize: int) -> int:
-    if n <= FEW_ROWS:
+    if n <= _FEW_ROWS:
         return n
     wanted = max(_SHORTLISTED_PER_MEDOID * k, n // _ROWS_PER_SHORTLISTED)
     room = _MOST_SHORTLIST_BYTES // (n * itemsize)

@@ -16,17 +16,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends import to_host
-from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.fixed_point import FixedPoint
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 from gpuclust.execution.chunk import Chunk
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.progress import Report, silent
 from gpuclust.prototype.assignment import labels_at
 from gpuclust.prototype.far_groups import far_group
 from gpuclust.prototype.lloyd import Solution, lloyd
+from gpuclust.prototype.nearest_center import nearest_other_centers
 
 # Neighbours close in on the gap that a merge leaves, so it ends up costing less. A split that gains this share of the
 # cost is promising. On data with no structure, splits gain a tenth to a third.
@@ -71,7 +70,7 @@ class Move(NamedTuple):
 
 
 def refined(
-    rows: Rows, solution: Solution, max_iter: int, tol: float, rng: np.random.Generator, report: Report = silent
+    rows: ChunkedRows, solution: Solution, max_iter: int, tol: float, rng: np.random.Generator, report: Report = silent
 ) -> Solution:
     """Return a converged solution with no more inertia, where no move that was tried helps."""
     k = len(solution.centers)
@@ -89,7 +88,7 @@ def refined(
     return solution
 
 
-def with_far_groups(rows: Rows, solution: Solution, rng: np.random.Generator) -> Solution:
+def with_far_groups(rows: ChunkedRows, solution: Solution, rng: np.random.Generator) -> Solution:
     """Give far groups their centres, at one Lloyd iteration each. With none, return `solution` itself."""
     for _ in range(len(solution.centers)):
         start = _propose_far_group(rows, solution, rng)
@@ -102,7 +101,7 @@ def with_far_groups(rows: Rows, solution: Solution, rng: np.random.Generator) ->
     return solution
 
 
-def _proposals(rows: Rows, solution: Solution, rng: np.random.Generator) -> Iterator[Array]:
+def _proposals(rows: ChunkedRows, solution: Solution, rng: np.random.Generator) -> Iterator[Array]:
     """Yield centres that may lead to a better solution."""
     if len(solution.centers) > 2:
         yield from _propose_moves(rows, solution, rng)
@@ -110,7 +109,7 @@ def _proposals(rows: Rows, solution: Solution, rng: np.random.Generator) -> Iter
         yield start
 
 
-def _propose_moves(rows: Rows, solution: Solution, rng: np.random.Generator) -> Iterator[Array]:
+def _propose_moves(rows: ChunkedRows, solution: Solution, rng: np.random.Generator) -> Iterator[Array]:
     """Yield the centres after the moves that are sure to gain, then all the promising ones, then the best alone."""
     merges = cheapest_merges(rows, solution)
     least_cost = float(merges.costs.min())
@@ -133,7 +132,7 @@ def _propose_moves(rows: Rows, solution: Solution, rng: np.random.Generator) -> 
             yield rows.as_centers(centers)
 
 
-def _propose_far_group(rows: Rows, solution: Solution, rng: np.random.Generator) -> Array | None:
+def _propose_far_group(rows: ChunkedRows, solution: Solution, rng: np.random.Generator) -> Array | None:
     """Return the centres with the least needed one moved to a far group, if there is a group that pays for that."""
     far = _FAR * solution.inertia / rows.n_rows
     if len(solution.centers) < 2 or solution.largest_error <= far:
@@ -187,28 +186,21 @@ def _pair_up(merges: Merges, splits: Splits) -> list[Move]:
     return moves
 
 
-def cheapest_merges(rows: Rows, solution: Solution) -> Merges:
-    inverse_sizes = 1 / np.maximum(solution.weights, 1e-150)
-    return Merges(*_nearest_other_centers(rows.backend, to_host(solution.centers), inverse_sizes))
+def cheapest_merges(rows: ChunkedRows, solution: Solution) -> Merges:
+    backend = rows.backend
+    k = len(solution.centers)
+    centers = backend.asarray(to_host(solution.centers), np.float64)
+    inverse_sizes = backend.asarray(1 / np.maximum(solution.weights, 1e-150))
 
-
-def _nearest_other_centers(backend: Backend, centers: Array, inverse_sizes: Array) -> tuple[Array, Array]:
-    """Return each centre's nearest other by Ward's cost, and that cost. All these arrays are on the host."""
-    k = len(centers)
-    centers = backend.asarray(centers, np.float64)
-    inverse_sizes = backend.asarray(inverse_sizes)
-    nearest = []
-    least_costs = []
-    for block in blocks(k, _PAIRS_AT_ONCE // k):
+    def ward_costs(block: slice) -> Array:
         costs = backend.pairwise.matrix(centers[block], centers, SQEUCLIDEAN, np.float64)
         costs /= inverse_sizes[block, None] + inverse_sizes
-        costs.reshape(-1)[block.start :: k + 1] = np.inf  # The diagonal.
-        nearest.append(to_host(costs.argmin(axis=1)))
-        least_costs.append(to_host(costs.min(axis=1)))
-    return np.concatenate(nearest), np.concatenate(least_costs)
+        return costs
+
+    return Merges(*nearest_other_centers(k, ward_costs, _PAIRS_AT_ONCE // k))
 
 
-def split_clusters(rows: Rows, solution: Solution, clusters: Array, rng: np.random.Generator) -> Splits:
+def split_clusters(rows: ChunkedRows, solution: Solution, clusters: Array, rng: np.random.Generator) -> Splits:
     """Cut each of these clusters in two at random, and improve the cuts by a few iterations of 2-means."""
     backend = rows.backend
     fixed = rows.fixed_point

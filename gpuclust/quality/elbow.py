@@ -14,7 +14,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.decomposition.axes import by_products
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.execution.selection import falls_back
 from gpuclust.inputs.arrays import as_rows, training_rows
 from gpuclust.inputs.parameters import check_count, check_flag, check_generator, check_n_clusters
@@ -23,7 +23,7 @@ from gpuclust.prototype.assignment import nearest_labels
 from gpuclust.prototype.kmeans import KMeans
 from gpuclust.prototype.lloyd import Solution
 from gpuclust.quality.elbow_fits import KMeansPath
-from gpuclust.quality.elbow_scores import Fit, Judge
+from gpuclust.quality.elbow_scores import Fit, Scorer
 from gpuclust.warn import warn
 
 _NULL_MODEL_ROWS = 2000
@@ -104,12 +104,12 @@ def elbow(
     rng = check_generator(random_state)
     size = n if sample_size is None else min(n, check_count(sample_size, "sample_size", chosen_ks[-1] + 1))
     job = Job(x, tuning.ELBOW_USUAL_ITERATIONS * x.size * sum(chosen_ks))
-    rows = Rows.place(job, x)
+    rows = ChunkedRows.place(job, x)
     picked = None if size == n else np.sort(rng.choice(n, size, replace=False))
     sample = rows if picked is None else _subset(job, rows, picked)
 
     path = KMeansPath(rows, sample, rng)
-    scorer = Judge(job, rows.whole().x, picked)
+    scorer = Scorer(job, rows.whole().x, picked)
     with progress(check_flag(verbose, "verbose")) as report:
         by_k = {len(fit.solution.centers): fit for fit in scorer.each(path.rough_fits(chosen_ks, report))}
     fits = {k: by_k[k] for k in chosen_ks}
@@ -145,11 +145,11 @@ def _check_ks(ks: Any, n_rows: int) -> list[int]:
     return chosen
 
 
-def _subset(job: Job, rows: Rows, indices: Array) -> Rows:
-    return Rows.place(job, rows.whole().x[job.move(indices)])
+def _subset(job: Job, rows: ChunkedRows, indices: Array) -> ChunkedRows:
+    return ChunkedRows.place(job, rows.whole().x[job.move(indices)])
 
 
-def _polish_best(fits: dict[int, Fit], path: KMeansPath, scorer: Judge) -> int | None:
+def _polish_best(fits: dict[int, Fit], path: KMeansPath, scorer: Scorer) -> int | None:
     """Carry the best fit on to full convergence, and the next if that changes the ranking. Return the best k.
 
     This updates `fits`, where the inertia must still fall as k rises.
@@ -177,7 +177,7 @@ def _best(fits: dict[int, Fit], other_than: int | None = None) -> int | None:
     return max((k for k in ks if k >= least), key=lambda k: fits[k].silhouette, default=None)
 
 
-def _beats_chance(job: Job, sample: Rows, fit: Fit, rng: np.random.Generator) -> bool:
+def _beats_chance(job: Job, sample: ChunkedRows, fit: Fit, rng: np.random.Generator) -> bool:
     """Compare with a uniform box of the same principal variances.
 
     That is the null model of the gap statistic (Tibshirani, Walther and Hastie, 2001).
@@ -188,12 +188,12 @@ def _beats_chance(job: Job, sample: Rows, fit: Fit, rng: np.random.Generator) ->
         return True
     squares = by_products(sample, min(sample.n_rows, sample.n_features), sample.center_dtype).squares
     sides = np.sqrt(squares / (squares[0] or 1.0)) + 1e-6
-    box = Rows.place(job, (rng.random((n, len(sides))) * sides).astype(np.float32))
+    box = ChunkedRows.place(job, (rng.random((n, len(sides))) * sides).astype(np.float32))
     return _clearly_above(fit.silhouette, _silhouette_at(k, job, box, rng), n)
 
 
 def _may_be_more(
-    job: Job, sample: Rows, fits: dict[int, Fit], best: Fit, structured: bool, rng: np.random.Generator
+    job: Job, sample: ChunkedRows, fits: dict[int, Fit], best: Fit, structured: bool, rng: np.random.Generator
 ) -> bool:
     """Tell whether the silhouette has yet to fall by the last k, or is clearly higher at twice that.
 
@@ -212,9 +212,9 @@ def _may_be_more(
     return _clearly_above(_silhouette_at(k, job, rows, rng), best.silhouette, n)
 
 
-def _silhouette_at(k: int, job: Job, rows: Rows, rng: np.random.Generator) -> float:
+def _silhouette_at(k: int, job: Job, rows: ChunkedRows, rng: np.random.Generator) -> float:
     (solution,) = KMeansPath(rows, rows, rng).rough_fits([k])
-    return Judge(job, rows.whole().x).one(solution).silhouette
+    return Scorer(job, rows.whole().x).one(solution).silhouette
 
 
 def _clearly_above(silhouette: float, other: float, n_rows: int) -> bool:
@@ -222,7 +222,7 @@ def _clearly_above(silhouette: float, other: float, n_rows: int) -> bool:
     return silhouette > other * (1.05 + 1.5 / math.sqrt(n_rows))
 
 
-def _model(job: Job, X: Any, rows: Rows, solution: Solution) -> KMeans:
+def _model(job: Job, X: Any, rows: ChunkedRows, solution: Solution) -> KMeans:
     """Return a fitted estimator that would start from this solution if it were fitted again."""
     centers = solution.centers.astype(rows.dtype)
     model = KMeans(len(centers), init=to_host(centers).copy())

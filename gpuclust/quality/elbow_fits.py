@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.progress import Report, silent
 from gpuclust.prototype.far_groups import far_group
 from gpuclust.prototype.lloyd import Solution, evaluate, lloyd
@@ -44,7 +44,7 @@ class KMeansPath:
     rows are searched for those.
     """
 
-    def __init__(self, rows: Rows, sample: Rows, rng: np.random.Generator) -> None:
+    def __init__(self, rows: ChunkedRows, sample: ChunkedRows, rng: np.random.Generator) -> None:
         self.rows = rows
         self.sample = sample
         self.rng = rng

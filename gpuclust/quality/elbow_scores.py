@@ -41,7 +41,7 @@ class _Case(NamedTuple):
     partition: Partition  # Of the sample, and then of those.
 
 
-class Judge:
+class Scorer:
     """Scores fits of the rows `x` by their labels at the rows `picked`, or at all.
 
     One product of the stored distances with the clusters' indicators serves several fits. That costs k multiply-adds

@@ -12,9 +12,9 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.backend import Backend
 from gpuclust.backends.protocol.fixed_point import FixedPoint
 from gpuclust.backends.protocol.metric import EUCLIDEAN, SQEUCLIDEAN, Metric
+from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.chunking import in_chunks
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Chunk
 from gpuclust.execution.selection import falls_back
 from gpuclust.inputs.arrays import mapped_rows
 from gpuclust.quality.partition import cluster_totals, distances_to_means, exact_means, usable_rows

@@ -19,7 +19,7 @@ from gpuclust.backends.numpy.runtime.jit import inline, kernel
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel
 from gpuclust.backends.numpy.simd.vector import item, prefetch, put
 from gpuclust.backends.protocol import Array
-from gpuclust.sequential.forest import fetch_ahead, marked_root, root_of, spans
+from gpuclust.sequential.forest import edge_ranges, marked_root, prefetch_ends, root_of
 
 _PREFETCH_DISTANCE = 32  # Rows.
 
@@ -56,7 +56,7 @@ class Clusters(NamedTuple):
 
 class Condensed(NamedTuple):
     clusters: Clusters
-    homes: Array  # The last cluster of each row, and −1 for a row on no edge.
+    last_clusters: Array  # The last cluster of each row, and −1 for a row on no edge.
     heights: Array  # The height at which it leaves that cluster.
 
 
@@ -79,7 +79,7 @@ def condense(a: Array, b: Array, heights: Array, n_rows: int, min_cluster_size: 
     rows = _RowForest(np.full(n_rows, -1, np.int32), np.empty(n_rows), min_size)
     forest = _ClusterForest(np.empty(most_clusters, np.int32), np.empty(most_clusters, _RECORD))
     count = 0
-    for start, stop in spans(len(a)):
+    for start, stop in edge_ranges(len(a)):
         count = _add_edges(a[start:stop], b[start:stop], heights[start:stop], rows, forest, count)
 
     new_numbers = np.empty(count, np.int32)
@@ -97,8 +97,8 @@ def _add_edges(a: Array, b: Array, heights: Array, rows: _RowForest, forest: _Cl
     """Take in some edges, and return the new count of clusters, which are numbered in order of their deaths."""
     links, assigned_heights, min_size = rows
     for edge in range(len(a)):
-        fetch_ahead(links, a, edge, 1)
-        fetch_ahead(links, b, edge, 1)
+        prefetch_ends(links, a, edge, 1)
+        prefetch_ends(links, b, edge, 1)
         height = item(heights, edge)
         root_a = marked_root(links, item(a, edge), 1)
         root_b = marked_root(links, item(b, edge), 1)

@@ -10,8 +10,7 @@ import numpy as np
 from gpuclust.backends.centroid_clusters import ClusterCenters
 from gpuclust.backends.numpy.linkage.centroid_nn import dissimilarity_between, merge_centers
 from gpuclust.backends.numpy.linkage.generic_linkage import GenericLinkage
-from gpuclust.backends.numpy.pairwise.direct import frozen
-from gpuclust.backends.numpy.runtime.jit import compiled, inline, kernel
+from gpuclust.backends.numpy.runtime.jit import compiled, inline, kernel, read_only
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges, Method
 
@@ -30,7 +29,7 @@ def merge_along(a: Array, b: Array, lengths: Array, x: Array, method: Method) ->
     """
     n, d = x.shape
     graph = _ClusterGraph(
-        centers=ClusterCenters(frozen(x), np.zeros((n + 1, d)), np.full(n, n, np.int32), np.ones(n), int(method)),
+        centers=ClusterCenters(read_only(x), np.zeros((n + 1, d)), np.full(n, n, np.int32), np.ones(n), int(method)),
         heads=np.stack([a, b], axis=1).astype(np.int32).ravel(),
         first_arcs=np.full(n, _NONE),
         next_arcs=np.empty(2 * len(a), np.int64),

@@ -12,7 +12,7 @@ import numpy as np
 from gpuclust.backends.numpy.runtime.jit import as_index, inline, kernel
 from gpuclust.backends.numpy.simd.vector import item, put
 from gpuclust.backends.protocol import Array
-from gpuclust.sequential.forest import fetch_ahead, marked_root, spans
+from gpuclust.sequential.forest import edge_ranges, marked_root, prefetch_ends
 
 # The union-find forest has two items for each row, side by side so that they share a cache line.
 _PARENT = 0  # At a root, minus the size of its cluster.
@@ -35,7 +35,7 @@ def linkage_matrix(a: Array, b: Array, heights: Array, *, sided: bool = False) -
     heights = np.ascontiguousarray(heights, np.float64)
     matrix = np.empty((len(a), 4))
     forest = np.full((len(a) + 1, _WIDTH), -1, np.int32)
-    for start, stop in spans(len(a)):
+    for start, stop in edge_ranges(len(a)):
         _write_merges(a, b, heights, sided, forest, matrix, start, stop)
     return matrix
 
@@ -59,8 +59,8 @@ def _write_merges(
 ) -> None:
     """Union by size, with path compression."""
     for i in range(start, stop):
-        fetch_ahead(forest, a, i, _WIDTH)
-        fetch_ahead(forest, b, i, _WIDTH)
+        prefetch_ends(forest, a, i, _WIDTH)
+        prefetch_ends(forest, b, i, _WIDTH)
         row_a, row_b = as_index(item(a, i)), as_index(item(b, i))
         root_a, root_b = marked_root(forest, row_a, _WIDTH), marked_root(forest, row_b, _WIDTH)
         node_a, node_b = _node_of(forest, root_a), _node_of(forest, root_b)

@@ -32,13 +32,13 @@ class Flat(NamedTuple):
     probabilities: Array
     outlier_scores: Array  # GLOSH (Campello et al., 2015): how far a row's density falls short of its cluster's peak.
     nodes: Array  # Its number in `as_table`.
-    reaches: Array  # The greatest height at which a row belongs to it.
+    max_heights: Array  # The greatest height at which a row belongs to it.
 
 
 def flatten(tree: Condensed, ancestors: Array, epsilon: float) -> Flat:
     """Label the rows, given the selected `ancestors` that `select` returns. Labels are in order of their first rows."""
     clusters = tree.clusters
-    n_rows = len(tree.homes)
+    n_rows = len(tree.last_clusters)
     root = len(clusters.parents) - 1
     root_height = epsilon or clusters.deaths[root]  # The root holds every row, so it keeps only those that stay.
     max_height = root_height if ancestors[root] >= 0 else math.inf
@@ -47,7 +47,9 @@ def flatten(tree: Condensed, ancestors: Array, epsilon: float) -> Flat:
     shifted_ancestors = np.append(np.int32(0), ancestors + 1)
     cluster_labels = np.full(len(shifted_ancestors), -1, np.int32)
     by_label = np.empty(len(shifted_ancestors), np.int32)
-    n_labels = _label_clusters(tree.homes, tree.heights, shifted_ancestors, max_height, cluster_labels, by_label)
+    n_labels = _label_clusters(
+        tree.last_clusters, tree.heights, shifted_ancestors, max_height, cluster_labels, by_label
+    )
     by_label = by_label[:n_labels]
     subtree_peaks = clusters.peaks.copy()
     _subtree_minima(clusters.parents, subtree_peaks)
@@ -59,7 +61,9 @@ def flatten(tree: Condensed, ancestors: Array, epsilon: float) -> Flat:
     labels = np.empty(n_rows, np.int64)
     probabilities = np.empty(n_rows)
     scores = np.empty(n_rows)
-    parallel_for(_score, n_rows, 150, tree.homes, tree.heights, summaries, max_height, labels, probabilities, scores)
+    parallel_for(
+        _score, n_rows, 150, tree.last_clusters, tree.heights, summaries, max_height, labels, probabilities, scores
+    )
     max_heights = np.where(by_label == root, root_height, np.nextafter(clusters.births[by_label], 0))
     return Flat(labels, probabilities, scores, _node_numbers(n_rows, root + 1)[by_label], max_heights)
 

@@ -35,7 +35,7 @@ def kruskal(a: Array, b: Array, n_rows: int) -> Array:
     """Return a mask of the edges that close no cycle, when they are taken in the order given."""
     parents = np.arange(n_rows, dtype=np.int32)
     chosen = np.empty(len(a), np.bool_)
-    for start, stop in spans(len(a)):
+    for start, stop in edge_ranges(len(a)):
         _kruskal(a[start:stop], b[start:stop], parents, chosen[start:stop])
     return chosen
 
@@ -50,7 +50,7 @@ def away_from_first_row(a: Array, b: Array) -> tuple[Array, Array]:
     return np.where(is_forward, a, b), np.where(is_forward, b, a)
 
 
-def spans(n_edges: int) -> list[tuple[int, int]]:
+def edge_ranges(n_edges: int) -> list[tuple[int, int]]:
     """Return the start and the stop of each call in a pass over edges."""
     return [(block.start, block.stop) for block in blocks(n_edges, _EDGES_PER_CALL)]
 
@@ -85,8 +85,8 @@ def _renumber(parents: Array, sizes: Array, new_sizes: Array) -> None:
 @kernel
 def _kruskal(a: Array, b: Array, parents: Array, chosen: Array) -> None:
     for edge in range(len(a)):
-        fetch_ahead(parents, a, edge, 1)
-        fetch_ahead(parents, b, edge, 1)
+        prefetch_ends(parents, a, edge, 1)
+        prefetch_ends(parents, b, edge, 1)
         chosen[edge] = _unite(parents, item(a, edge), item(b, edge))
 
 
@@ -144,7 +144,7 @@ def marked_root(links: Array, row: int, width: int) -> int:
 
 
 @inline
-def fetch_ahead(links: Array, ends: Array, edge: int, width: int) -> None:
+def prefetch_ends(links: Array, ends: Array, edge: int, width: int) -> None:
     """Prefetch the ends of later edges, and then their parents. In order of height, they lie anywhere in memory."""
     last = len(ends) - 1
     later_row = np.int64(item(ends, min(edge + 2 * _PREFETCH_DISTANCE, last)))

@@ -142,7 +142,7 @@ def metric_of(asked: Preparing, any_metric: bool) -> str | None:
         return "haversine"
     if asked.metric is None:
         return None
-    from gpuclust.inputs.metrics import metric_name
+    from gpuclust.inputs.metrics.definitions import metric_name
 
     metric = metric_name(asked.metric, {})
     if metric == "haversine":

@@ -55,7 +55,7 @@ class Recipe:
             return x
         from gpuclust.execution.job import Job
         from gpuclust.inputs.arrays import as_rows
-        from gpuclust.inputs.metrics import resolve
+        from gpuclust.inputs.metrics.definitions import resolve
 
         def placed(block: NDArray, first_row: int) -> NDArray:
             job = Job(block := as_rows(block), work=0).from_row(first_row)

@@ -42,7 +42,7 @@ __device__ __forceinline__ int settled(const Pairs& pairs, int row, int label) {
     const int owner = __ffs(doubts) - 1;
     const int doubtful_row = __shfl_sync(kWholeWarp, row, owner);
     Least nearest = Least::none();
-    for (int j = lane; j < pairs.y.count; j += 32) nearest.take({squared_reference(pairs.x, doubtful_row, pairs.y, j), j});
+    for (int j = lane; j < pairs.y.count; j += 32) nearest.take({squared_reference_sum(pairs.x, doubtful_row, pairs.y, j), j});
     nearest = warp_least(nearest);
     if (lane == owner) label = nearest.key;
   }
@@ -80,16 +80,16 @@ ROOMY_TILE_KERNEL assign_batch(Pairs pairs, SegmentBlocks blocks, const int* cho
   }
   __syncthreads();
 
-  Ledger ledger{totals, pairs.x, reinterpret_cast<unsigned*>(dynamic_shared)};
-  ledger.apply<true>(n_moves, [&](int i) { return moves[i]; });
-  ledger.close();
+  LabelSums label_sums{totals, pairs.x, reinterpret_cast<unsigned*>(dynamic_shared)};
+  label_sums.apply<true>(n_moves, [&](int i) { return moves[i]; });
+  label_sums.close();
 }
 
 constexpr int kErrorRows = 256;  // As in batched.py.
 
 // Adds up each cluster's squared distances to its point, in a fixed order. A thread takes a row, and then a warp takes
 // a cluster. `by_block` is (blocks, k).
-KERNEL batch_errors(Rows x, Rows points, const int* members, SegmentBlocks blocks, const int* labels, int k,
+KERNEL batch_errors(RowsView x, RowsView points, const int* members, SegmentBlocks blocks, const int* labels, int k,
                     double* by_block) {
   __shared__ double errors[kErrorRows];
   __shared__ int clusters[kErrorRows];
@@ -97,7 +97,7 @@ KERNEL batch_errors(Rows x, Rows points, const int* members, SegmentBlocks block
   const int count = blocks.stops[blockIdx.x] - start;
   if (threadIdx.x < count) {
     const int label = labels[start + threadIdx.x];
-    errors[threadIdx.x] = squared_reference(x, members[start + threadIdx.x], points, label);
+    errors[threadIdx.x] = squared_reference_sum(x, members[start + threadIdx.x], points, label);
     clusters[threadIdx.x] = label - blocks.problems[blockIdx.x] * k;
   }
   __syncthreads();

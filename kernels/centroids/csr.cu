@@ -35,7 +35,7 @@ struct CsrRows {
   }
 
   // Returns the row's dot product with column j of `by_feature`, and adds its own squared norm to `squares`.
-  __device__ double dot(int row, const Rows& by_feature, int j, double& squares) const {
+  __device__ double dot(int row, const RowsView& by_feature, int j, double& squares) const {
     double total = 0, row_norm = 0;
 #pragma unroll 4
     for (long long at = starts[row]; at < ends[row]; ++at) {
@@ -66,7 +66,7 @@ struct LeastBounds {
 __device__ inline long long thread_number() { return (long long)blockIdx.x * blockDim.x + threadIdx.x; }
 
 // A block of `kNormBlock` threads to a centre.
-KERNEL __launch_bounds__(kNormBlock) squared_norms(Rows centers, double* norms) {
+KERNEL __launch_bounds__(kNormBlock) squared_norms(RowsView centers, double* norms) {
   double total = 0;
   for (long long f = threadIdx.x; f < centers.features; f += kNormBlock)
     total += centers.value(blockIdx.x, f) * centers.value(blockIdx.x, f);
@@ -76,7 +76,7 @@ KERNEL __launch_bounds__(kNormBlock) squared_norms(Rows centers, double* norms) 
 
 // The lanes of a row share the centres. The label is sure if every other centre's lower bound is above the least
 // upper bound. Lanes past the end repeat the last row, since all must take part in the exchange.
-KERNEL csr_argmin(CsrRows x, Rows by_feature, const double* norms, int* labels) {
+KERNEL csr_argmin(CsrRows x, RowsView by_feature, const double* norms, int* labels) {
   const long long group = thread_number() / kLanesPerRow;
   const int lane = threadIdx.x % kLanesPerRow;
   const int row = min(group, x.count - 1LL);
@@ -94,7 +94,7 @@ KERNEL csr_argmin(CsrRows x, Rows by_feature, const double* norms, int* labels) 
 }
 
 // A thread to a pair.
-KERNEL csr_distances(CsrRows x, Rows by_feature, const double* norms, double* out) {
+KERNEL csr_distances(CsrRows x, RowsView by_feature, const double* norms, double* out) {
   const long long row = thread_number() / by_feature.features;
   const long long j = thread_number() % by_feature.features;
   if (row >= x.count) return;
@@ -104,7 +104,7 @@ KERNEL csr_distances(CsrRows x, Rows by_feature, const double* norms, double* ou
 }
 
 // The lanes of a row share its values.
-KERNEL csr_paired(CsrRows x, Rows centers, const double* norms, const int* index, double* out) {
+KERNEL csr_paired(CsrRows x, RowsView centers, const double* norms, const int* index, double* out) {
   const long long group = thread_number() / kLanesPerRow;
   const int lane = threadIdx.x % kLanesPerRow;
   const int row = min(group, x.count - 1LL);
@@ -141,13 +141,13 @@ KERNEL csr_reference(CsrRows x, CsrRows y, double* out) {
 KERNEL csr_transfer(CsrRows x, const int* sources, const int* targets, Totals totals) {
   const long long row = thread_number() / 32;
   if (row >= x.count || sources[row] == targets[row]) return;
-  const Rows shape{nullptr, x.count, x.width, 0, 0};
-  Ledger ledger{totals, shape, nullptr};
+  const RowsView shape{nullptr, x.count, x.width, 0, 0};
+  LabelSums label_sums{totals, shape, nullptr};
   const Move move{int(row), sources[row], targets[row]};
-  const double weight = ledger.weight_of(move);
+  const double weight = label_sums.weight_of(move);
   for (long long at = x.starts[row] + threadIdx.x % 32; at < x.ends[row]; at += 32)
-    ledger.add_term(move, x.columns[at], __dmul_rn(__dmul_rn(weight, x.value(at)), totals.scale));
-  if (threadIdx.x % 32 == 0) ledger.add_term(move, x.width, __dmul_rn(weight, totals.weight_scale));
+    label_sums.add_term(move, x.columns[at], __dmul_rn(__dmul_rn(weight, x.value(at)), totals.scale));
+  if (threadIdx.x % 32 == 0) label_sums.add_term(move, x.width, __dmul_rn(weight, totals.weight_scale));
 }
 
 // A block to a centre, which takes its rows in order, so that the result is repeatable.

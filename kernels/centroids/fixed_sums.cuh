@@ -23,10 +23,10 @@ struct Totals {
 };
 
 // One block's access to the totals. Every thread calls `apply` and `close`.
-struct Ledger {
+struct LabelSums {
   static constexpr int kBatch = 4;  // Moves that share each branch, and each wait for memory.
   const Totals& totals;
-  const Rows& x;
+  const RowsView& x;
   unsigned* words;  // Shared memory: the cells' low words, and then their high words.
   bool cleared = false;  // Whether `words` is in use. A block with no moves never touches it.
 

@@ -81,7 +81,7 @@ __global__ void means(const long long* sums, int limbs, int bits, double scale, 
 // A mini-batch step (Sculley, 2010), with a block to a centre. The block finds the centre's rows among `blockDim.x` at
 // a time. Then each thread adds up its own features, in the rows' order, so that the result is repeatable.
 template <class Real>
-__global__ void minibatch_update(Rows x, const double* weights, const int* labels, Real* centers, double* counts) {
+__global__ void minibatch_update(RowsView x, const double* weights, const int* labels, Real* centers, double* counts) {
   __shared__ unsigned members[32];  // A mask for each warp's rows.
   const int j = blockIdx.x;
   const auto weight_of = [&](long long row) { return weights ? weights[row] : 1.0; };

@@ -89,7 +89,7 @@ KERNEL add_partial_sums(const double* partial, int length, double* totals) {
 // Returns the cost of the block's segment with `seed` added, whose marks are those of candidate `c`, and lowers `after`
 // to match unless it is null. The marked rows are gathered first, so that all lanes are busy with reference sums.
 // With no marks, the seed is the first and every row is measured.
-__device__ inline double cost_with(const Rows& x, const Costs& costs, Marks marks, int c, int seed, double* after) {
+__device__ inline double cost_with(const RowsView& x, const Costs& costs, Marks marks, int c, int seed, double* after) {
   __shared__ int marked[kSegment], n_marked;
   __shared__ double closest[kSegment];
   const int first = blockIdx.x * kSegment;
@@ -105,7 +105,7 @@ __device__ inline double cost_with(const Rows& x, const Costs& costs, Marks mark
   __syncthreads();
   for (int m = threadIdx.x; m < n_marked; m += blockDim.x) {
     const int i = marked[m];
-    closest[i] = min(closest[i], squared_reference(x, first + i, x, seed));
+    closest[i] = min(closest[i], squared_reference_sum(x, first + i, x, seed));
     if (after) after[first + i] = closest[i];
   }
   __syncthreads();
@@ -116,7 +116,7 @@ __device__ inline double cost_with(const Rows& x, const Costs& costs, Marks mark
 
 // A block to a segment. `rough` is the potentials and then their errors. `partial` is (candidates, gridDim.x), and gets
 // infinity for a candidate that cannot be the best, zero for one that must be, and otherwise the segment's true cost.
-KERNEL rescore_candidates(Rows x, Costs costs, Marks marks, const double* rough, double* partial,
+KERNEL rescore_candidates(RowsView x, Costs costs, Marks marks, const double* rough, double* partial,
                           const int* candidates) {
   const auto error = [&](int c) {  // The second term covers the rounding of the sums.
     return rough[marks.candidates + c] + 0x1p-30 * fabs(rough[c]);
@@ -135,9 +135,9 @@ KERNEL rescore_candidates(Rows x, Costs costs, Marks marks, const double* rough,
 }
 
 // A block to a segment. `seed` gets the row of the candidate of least potential. A lone candidate needs none.
-KERNEL add_best(Rows x, Costs costs, Marks marks, const double* prices, const int* candidates, int* seed) {
+KERNEL add_best(RowsView x, Costs costs, Marks marks, const double* potentials, const int* candidates, int* seed) {
   int best = 0;
-  for (int c = 1; c < marks.candidates; ++c) best = prices[c] < prices[best] ? c : best;
+  for (int c = 1; c < marks.candidates; ++c) best = potentials[c] < potentials[best] ? c : best;
   const double total = cost_with(x, costs, marks, best, candidates[best], costs.closest);
   if (threadIdx.x != 0) return;
   costs.by_segment[blockIdx.x] = total;

@@ -91,7 +91,7 @@ template <class Real_, bool Squared, int Lanes, int MyRows, int MyColumns> struc
   }
 
   // A bit for each of 32 features that the row does not miss.
-  __device__ __forceinline__ static unsigned filled(const Rows& rows, int row, int from) {
+  __device__ __forceinline__ static unsigned filled(const RowsView& rows, int row, int from) {
     const double* values = static_cast<const double*>(rows.data) + (long long)row * rows.features + from;
     unsigned mask = 0;
 #pragma unroll 1
@@ -101,7 +101,7 @@ template <class Real_, bool Squared, int Lanes, int MyRows, int MyColumns> struc
 
   // Copies the features from `done` on of row `index(place)` to each place. Four threads take one row, a quad each.
   template <int Count, class Index>
-  __device__ __forceinline__ static void stage(StagedRow (&to)[Count], const Rows& from, int done, Index index) {
+  __device__ __forceinline__ static void stage(StagedRow (&to)[Count], const RowsView& from, int done, Index index) {
     constexpr int kStep = kThreads / 4;
     constexpr int kLoads = (Count - 1) / kStep + 1;
     const int place = threadIdx.x / 4;

@@ -62,7 +62,7 @@ __device__ __forceinline__ double plus_squares(double sum, const Quad<double>& a
 }
 
 // The reference sum of `Core::kSquared`: float64 terms, in feature order, without FMA.
-__device__ __forceinline__ double squared_reference(const Rows& x, int row, const Rows& y, int column) {
+__device__ __forceinline__ double squared_reference_sum(const RowsView& x, int row, const RowsView& y, int column) {
   double sum = 0;
   if (x.bytes == 4 && y.bytes == 4 && x.aligned && y.aligned) {  // The usual case has no branch between its loads.
     const auto xs = x.typed<double, float, true>();
@@ -82,8 +82,9 @@ __device__ __forceinline__ double gower_term(double a, double b) {
 
 // The reference sum of any core. `Squared` promises the core at compile time.
 template <bool Squared = false>
-__device__ __forceinline__ double reference(const Rows& x, int row, const Rows& y, int column, const Metric& metric) {
-  if (Squared || metric.core == Core::kSquared) return squared_reference(x, row, y, column);
+__device__ __forceinline__ double reference_sum(const RowsView& x, int row, const RowsView& y, int column,
+                                                const Metric& metric) {
+  if (Squared || metric.core == Core::kSquared) return squared_reference_sum(x, row, y, column);
   double sum = 0;
   double count = 0;  // Gower's and Jaccard's denominator.
 #pragma unroll 1

@@ -32,7 +32,7 @@ struct Packed {
 
 // Which pairs a launch covers: some rows of x, against every row of y (the *columns*). Mirrors `Pairs` in arguments.py.
 struct Pairs {
-  Rows x, y;
+  RowsView x, y;
   Metric metric;
   Packed packed_x, packed_y;  // Only for the filter.
   const int* queue;           // The rows to visit, or null for all.
@@ -215,7 +215,8 @@ __device__ __forceinline__ void reduce_tile(const Pairs& pairs, unsigned first, 
       doubts.take(doubted, tile_start, tile + 1 == tiles.end, [&](int r, int column) {
         const int row = pick(rows, r);
         auto state = pick(states, r);
-        reduction.settle(state, row, column, reference<Loop::kSquared>(pairs.x, row, pairs.y, column, pairs.metric));
+        const double sum = reference_sum<Loop::kSquared>(pairs.x, row, pairs.y, column, pairs.metric);
+        reduction.settle(state, row, column, sum);
 #pragma unroll
         for (int i = 0; i < N; ++i) states[i] = i == r ? state : states[i];
       });

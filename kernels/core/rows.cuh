@@ -43,8 +43,8 @@ template <class Real, class Stored, bool Aligned> struct TypedRows {
   }
 };
 
-// Mirrors `Rows` in arguments.py.
-struct Rows {
+// Mirrors `RowsView` in arguments.py.
+struct RowsView {
   const void* data;
   int count, features;
   int bytes;    // Of one value.

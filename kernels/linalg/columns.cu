@@ -29,7 +29,7 @@ KERNEL widen(const float* values, long long count, double* out) {
 }
 
 // A block takes `columns` features of several rows at a time, and writes its own sums: `partial` is (gridDim.x, 2, d).
-KERNEL column_moments(Rows x, const double* pivot, int columns, double* partial) {
+KERNEL column_moments(RowsView x, const double* pivot, int columns, double* partial) {
   __shared__ double sums[256][2];
   const int groups = blockDim.x / columns;
   const int group = threadIdx.x / columns;

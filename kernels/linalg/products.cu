@@ -4,7 +4,7 @@
 #include "core/warp.cuh"
 
 // Writes x − mean. The difference is taken in float64, so that a large mean costs no digits.
-template <class Real> __global__ void center(Rows x, const double* mean, Real* out) {
+template <class Real> __global__ void center(RowsView x, const double* mean, Real* out) {
   const long long count = (long long)x.count * x.features;
   const long long first = (long long)blockIdx.x * blockDim.x + threadIdx.x;
   const long long step = (long long)gridDim.x * blockDim.x;
@@ -31,7 +31,7 @@ constexpr int kStagedQuads = 1024;
 // are fewer tiles than threads, *groups* of threads share out the staged rows. A thread sums one stage in `Real` and
 // the stages in float64. `partial` is zeroed, with one (4 quads)² matrix for each group of each block.
 template <class Real>
-__global__ void __launch_bounds__(kScatterThreads) scatter(Rows x, const double* mean, double* partial) {
+__global__ void __launch_bounds__(kScatterThreads) scatter(RowsView x, const double* mean, double* partial) {
   __shared__ Quad<Real> staged[kStagedQuads];
   const int quads = (x.features + 3) / 4;
   const int stage_rows = kStagedQuads / quads;

@@ -155,7 +155,7 @@ template <class Loop> struct VerifyNearest : Scoring<Loop> {
 
   __device__ void settle(State& state, int row, int column, double) const {
     if (row != column) keep_nearer(state, this->clusters.centers.dissimilarity_between(row, column), row ^ column);
-    if constexpr (kWalks<Loop>) state.limit = this->score_limit(row, state.dissimilarity);
+    if constexpr (kTraverses<Loop>) state.limit = this->score_limit(row, state.dissimilarity);
   }
 
   __device__ void finish(const State& state, int row, int place) const {
@@ -168,6 +168,6 @@ ROOMY_TILE_KERNEL guess_nearest(Pairs pairs, CenterSearch clusters) {
   reduce<Loop>(pairs, GuessNearest<Loop>{{{}, pairs, clusters}});
 }
 
-ROOMY_TILE_KERNEL verify_nearest(Pairs pairs, Tree tree, CenterSearch clusters) {
+ROOMY_TILE_KERNEL verify_nearest(Pairs pairs, KDTree tree, CenterSearch clusters) {
   search<Loop>(pairs, tree, VerifyNearest<Loop>{{{}, pairs, clusters}});
 }

@@ -4,7 +4,7 @@
 
 // Sorting by `keys` orders each node of `node_size` places in `order` along its widest feature, as judged from 32 of
 // its rows. `node_size` is a multiple of 32, so a warp lies within one node. Only speed depends on the keys.
-KERNEL split_keys(Rows x, const int* order, unsigned node_size, unsigned long long* keys) {
+KERNEL split_keys(RowsView x, const int* order, unsigned node_size, unsigned long long* keys) {
   const unsigned place = blockIdx.x * blockDim.x + threadIdx.x;
   const unsigned lane = threadIdx.x % 32;
   const unsigned n = x.count;

@@ -5,9 +5,9 @@
 
 constexpr int kLeafSize = 32;
 
-// Mirrors `Tree` in kdtree.py.
-struct Tree {
-  Rows boxes;  // Rows 2v and 2v + 1 are node v's corners. With no data, no box rules anything out.
+// Mirrors `KDTree` in kdtree.py.
+struct KDTree {
+  RowsView boxes;  // Rows 2v and 2v + 1 are node v's corners. With no data, no box rules anything out.
   int depth;   // Of the leaves.
 };
 

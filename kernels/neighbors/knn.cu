@@ -66,7 +66,7 @@ template <class Loop> struct Knn : Reduction {
   }
 };
 
-TILE_KERNEL kneighbors(Pairs pairs, Tree tree, KnnLists lists) {
+TILE_KERNEL kneighbors(Pairs pairs, KDTree tree, KnnLists lists) {
   search<Loop>(pairs, tree, Knn<Loop>{{}, pairs, lists});
 }
 
@@ -90,6 +90,6 @@ template <class Loop> struct NearestByShare : Reduction {
 };
 
 // For each row and each share of the columns, a bound that some column of the share meets.
-TILE_KERNEL nearest_by_share(Pairs pairs, Tree tree, float* bounds) {
+TILE_KERNEL nearest_by_share(Pairs pairs, KDTree tree, float* bounds) {
   reduce<Loop>(pairs, NearestByShare<Loop>{{}, pairs, bounds});
 }

@@ -72,7 +72,7 @@ template <class Loop> struct NearestOther : Reduction {
   }
 };
 
-TILE_KERNEL nearest_other_component(Pairs pairs, Tree tree, QueryArrays queries, CandidateArrays candidates,
+TILE_KERNEL nearest_other_component(Pairs pairs, KDTree tree, QueryArrays queries, CandidateArrays candidates,
                                     CandidateArrays nodes) {
   search<Loop>(pairs, tree, NearestOther<Loop>{{}, pairs, queries, candidates, nodes});
 }

@@ -47,7 +47,7 @@ template <class Loop> struct RadiusCount : Reduction {
   __device__ void finish(const State& state, int row, int place) const { counts[row] = state.count; }
 };
 
-TILE_KERNEL count_within(Pairs pairs, Tree tree, double bound, const long long* prefix_weights, long long enough,
+TILE_KERNEL count_within(Pairs pairs, KDTree tree, double bound, const long long* prefix_weights, long long enough,
                          long long* counts) {
   search<Loop>(pairs, tree, RadiusCount<Loop>{{}, pairs, bound, prefix_weights, enough, counts});
 }

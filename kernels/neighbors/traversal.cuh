@@ -9,7 +9,7 @@
 #include "neighbors/kdtree.cuh"
 
 // Rows and boxes are stored as `Real`. `Narrow` is the squared core on up to four features, which stay in registers.
-template <class Real_, bool Narrow> struct Walk {
+template <class Real_, bool Narrow> struct Traversal {
   using Real = Real_;
   using Margin = DirectMargin<Real>;
   // Each step waits for a load that the last one chose, so speed comes from having many warps resident.
@@ -20,11 +20,11 @@ template <class Real_, bool Narrow> struct Walk {
   __device__ static Margin margin(const Pairs& pairs, int row) { return pairs; }
 
   const Pairs& pairs;
-  const Tree& tree;
+  const KDTree& tree;
   int row;
   Quad<Real> query = read(pairs.x, row, 0);  // Its first four features.
 
-  __device__ static Quad<Real> read(const Rows& rows, int row, int f) {
+  __device__ static Quad<Real> read(const RowsView& rows, int row, int f) {
     return rows.aligned ? rows.typed<Real, Real, true>().quad(row, f) : rows.typed<Real, Real, false>().quad(row, f);
   }
 
@@ -88,7 +88,7 @@ template <class Real_, bool Narrow> struct Walk {
 #pragma unroll 1
         for (int c = 0; c < min(kAtOnce, count - start); ++c) {
           const int column = begin + start + c;
-          const auto get_reference = [&] { return reference(pairs.x, row, pairs.y, column, pairs.metric); };
+          const auto get_reference = [&] { return reference_sum(pairs.x, row, pairs.y, column, pairs.metric); };
           use(column, tree.boxes.data ? pick(sums, c) : Real(get_reference()), get_reference);
         }
       }
@@ -119,7 +119,7 @@ template <class Loop> struct Node {
 };
 
 template <class Loop, class R>
-__device__ __forceinline__ void traverse(const Pairs& pairs, const Tree& tree, unsigned position, const R& reduction) {
+__device__ __forceinline__ void traverse(const Pairs& pairs, const KDTree& tree, unsigned position, const R& reduction) {
   using Real = typename Loop::Real;
   const Loop loop{pairs, tree, pairs.row(position)};
   const int row = loop.row;
@@ -167,12 +167,12 @@ __device__ __forceinline__ void traverse(const Pairs& pairs, const Tree& tree, u
   if (position < pairs.end()) reduction.finish(state, row, threadIdx.x);
 }
 
-template <class Loop> constexpr bool kWalks = false;
-template <class Real, bool Narrow> constexpr bool kWalks<Walk<Real, Narrow>> = true;
+template <class Loop> constexpr bool kTraverses = false;
+template <class Real, bool Narrow> constexpr bool kTraverses<Traversal<Real, Narrow>> = true;
 
 // Runs a reduction on the tree or, for any other loop, over all the tiles.
-template <class Loop, class R> __device__ __forceinline__ void search(const Pairs& pairs, const Tree& tree, const R& reduction) {
-  if constexpr (kWalks<Loop>) {
+template <class Loop, class R> __device__ __forceinline__ void search(const Pairs& pairs, const KDTree& tree, const R& reduction) {
+  if constexpr (kTraverses<Loop>) {
     for_each_tile<Loop>(pairs, [&](unsigned first) { traverse<Loop>(pairs, tree, first + threadIdx.x, reduction); });
   } else {
     reduce<Loop>(pairs, reduction);

@@ -74,7 +74,7 @@ template <class Loop> struct UniteWithin : Reduction {
   }
 };
 
-TILE_KERNEL unite_within(Pairs pairs, Tree tree, double bound, UniteStage stage, int* parents) {
+TILE_KERNEL unite_within(Pairs pairs, KDTree tree, double bound, UniteStage stage, int* parents) {
   search<Loop>(pairs, tree, UniteWithin<Loop>{{}, pairs, bound, stage, parents});
 }
 

@@ -115,7 +115,7 @@ __device__ __forceinline__ void assign(const Pairs& pairs, const ArgminOutputs& 
   __shared__ int labels[Loop::kRows];
   __shared__ int n_moves;
   __shared__ Move moves[Loop::kRows];
-  Ledger ledger{outputs.totals, pairs.x, reinterpret_cast<unsigned*>(dynamic_shared + Loop::kSharedBytes)};
+  LabelSums label_sums{outputs.totals, pairs.x, reinterpret_cast<unsigned*>(dynamic_shared + Loop::kSharedBytes)};
   // In a first iteration every row enters the sums, so none need be listed. Only the direct loops get that code.
   const bool summing = outputs.totals.sums;
   const bool all_enter = summing && !pairs.queue && Loop::kSquared && !Loop::kFilters && !R::kDoubts;
@@ -147,13 +147,13 @@ __device__ __forceinline__ void assign(const Pairs& pairs, const ArgminOutputs& 
       }
     }
     if (all_enter) {
-      ledger.apply<false>(count, [&](int i) { return Move{int(first + i), -1, labels[i]}; });
+      label_sums.apply<false>(count, [&](int i) { return Move{int(first + i), -1, labels[i]}; });
     } else if (Loop::kSquared) {
       __syncthreads();
-      ledger.apply<true>(n_moves, [&](int i) { return moves[i]; });
+      label_sums.apply<true>(n_moves, [&](int i) { return moves[i]; });
     }
   });
-  ledger.close();
+  label_sums.close();
 }
 
 TILE_KERNEL argmin(Pairs pairs, ArgminOutputs outputs) { assign<Loop, Argmin<Loop>>(pairs, outputs); }

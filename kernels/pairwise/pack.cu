@@ -6,7 +6,7 @@ constexpr int kRowLanes = 8;  // Threads that share a row.
 // As `Halves` or `SplitHalves`, each row scaled by its own power of two. A row is read twice: for its largest value,
 // then (from cache) to round it. `max_norm` starts at zero.
 template <class Real>
-__global__ void pack(Rows x, const Quad<Real>* origin, int width, bool split, Quad<unsigned short>* halves,
+__global__ void pack(RowsView x, const Quad<Real>* origin, int width, bool split, Quad<unsigned short>* halves,
                      HalfStats* stats, float* max_norm) {
   const int lane = threadIdx.x % kRowLanes;
   const int rows_at_once = blockDim.x / kRowLanes;
@@ -74,7 +74,7 @@ __global__ void pack(Rows x, const Quad<Real>* origin, int width, bool split, Qu
 }
 
 // As `Doubles`. The grid has lanes for every row.
-KERNEL pack_doubles(Rows x, Rows origin, Quad<double>* doubles, Doubles::Stats* stats) {
+KERNEL pack_doubles(RowsView x, RowsView origin, Quad<double>* doubles, Doubles::Stats* stats) {
   const long long row = ((long long)blockIdx.x * blockDim.x + threadIdx.x) / kRowLanes;
   const int lane = threadIdx.x % kRowLanes;
   const int width = origin.features;

@@ -55,7 +55,7 @@ ROOMY_TILE_KERNEL store(Pairs pairs, Layout layout, void* out, bool doubles) {
 }
 
 // One thread takes one pair, since the reference sum is sequential. Its loads use whole cache sectors.
-KERNEL paired(Rows x, Rows y, const int* index, Metric metric, double* out) {
+KERNEL paired(RowsView x, RowsView y, const int* index, Metric metric, double* out) {
   const long long row = (long long)blockIdx.x * blockDim.x + threadIdx.x;
-  if (row < x.count) out[row] = distance(reference(x, row, y, index[row], metric), metric);
+  if (row < x.count) out[row] = distance(reference_sum(x, row, y, index[row], metric), metric);
 }

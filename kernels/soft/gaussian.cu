@@ -55,7 +55,7 @@ __device__ __forceinline__ Real to_responsibilities(Real* cells, int k, long lon
 // The E-step of one thread's rows in the tile that starts at `first`.
 template <class Real> struct TileEStep {
   static constexpr int kQuads = 16 / sizeof(Real);  // Of a factor's columns, in registers at a time.
-  const Rows& x;
+  const RowsView& x;
   const DeviceGaussians<Real>& gaussians;
   int k, width;
   unsigned first;
@@ -171,7 +171,7 @@ template <class Real> struct TileEStep {
 // With no `buffers.tables`, this is the E-step alone.
 template <class Real, int kOrder>
 __global__ void __launch_bounds__(kSoftThreads, kIsDouble<Real> || __CUDA_ARCH__ < 900 ? 1 : 3)
-em_step(Rows x, DeviceGaussians<Real> gaussians, SumBuffers buffers) {
+em_step(RowsView x, DeviceGaussians<Real> gaussians, SumBuffers buffers) {
   MomentSums<Real, Order(kOrder)> sums(buffers, x, threadIdx.x);
   double neg_log2_likelihood = 0;
   for (unsigned first = blockIdx.x * kTileRows; first < x.count; first += gridDim.x * kTileRows) {
@@ -191,7 +191,7 @@ em_step(Rows x, DeviceGaussians<Real> gaussians, SumBuffers buffers) {
 }
 
 // A warp to a row. It writes the deviations from `origin`, their squares, a one, and a zero that keeps rows aligned.
-KERNEL quadratic_features(Rows x, const double* origin, double* features) {
+KERNEL quadratic_features(RowsView x, const double* origin, double* features) {
   const int d = x.features;
   const int warps = blockDim.x / 32;
   const int lane = threadIdx.x % 32;

@@ -59,7 +59,7 @@ template <class Real, Order kOrder> struct MomentSums {
   static constexpr int kRun = 64;  // Fours of rows that are summed in registers.
 
   const SumBuffers& buffers;
-  const Rows& x;
+  const RowsView& x;
   int width;
   int stride, first_component;  // The task's components are first_component + i * stride.
   int a, b = 0;                 // Its features start at a. Products multiply them by those from b.
@@ -69,7 +69,7 @@ template <class Real, Order kOrder> struct MomentSums {
   Real first[kComponents][4] = {};
   Real second[4][4] = {};
 
-  __device__ MomentSums(const SumBuffers& buffers, const Rows& x, long long thread) : buffers(buffers), x(x) {
+  __device__ MomentSums(const SumBuffers& buffers, const RowsView& x, long long thread) : buffers(buffers), x(x) {
     const int quads = (x.features + 3) / 4;
     const int parts = kProducts ? quads * (quads + 1) / 2 : quads;  // Of one component's sums.
     width = 4 * quads;

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
 from gpuclust.backends.protocol.metric import EUCLIDEAN, SQEUCLIDEAN, Core, Finish, Metric
-from gpuclust.inputs.metrics import MANHATTAN
+from gpuclust.inputs.metrics.definitions import MANHATTAN
 from tests.oracle import medoids as oracle
 from tests.samples import sample
 

@@ -125,7 +125,7 @@ def test_cheapest_outgoing_edges_as_components_merge(backend, kind):
 @pytest.mark.parametrize("start", ["root", "leaf"])
 def test_a_cursor_visits_each_leaf_once(monkeypatch, start):
     monkeypatch.setattr(kdtree, "lowest", lambda mask: (mask & -mask).bit_length() - 1)  # To run it uncompiled.
-    tree = kdtree.Tree.over(np.zeros((8 * 16, 1)), 16, boxed=False)
+    tree = kdtree.KDTree.over(np.zeros((8 * 16, 1)), 16, boxed=False)
     cursor = kdtree.start_at_root() if start == "root" else kdtree.start_at_leaf(tree, 5 * 16)
     leaves = []
     while cursor.node:
@@ -187,10 +187,10 @@ def test_the_tree_is_compact_beside_a_far_outlier(backend):
 @pytest.mark.parametrize(
     ("kind", "d", "loop"),
     [
-        ("normal", 2, "Walk<float, true>"),
-        ("normal", 9, "Walk<float, false>"),
+        ("normal", 2, "Traversal<float, true>"),
+        ("normal", 9, "Traversal<float, false>"),
         ("normal", 24, "Filter"),
-        ("far_groups", 24, "Walk"),
+        ("far_groups", 24, "Traversal"),
     ],
 )
 @also_on_device

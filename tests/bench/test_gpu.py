@@ -9,9 +9,9 @@ import psutil
 import pytest
 import scipy.stats
 
-from bench import ceilings, checks, races
+from bench import benchmarks, ceilings, checks
 from bench.data import Data
-from bench.gpu import auto, kernels, relay, tiles
+from bench.gpu import auto, kernels, tiles, timing
 from bench.gpu.__main__ import PARTS, SECONDS, Step, main, plan, run_steps
 from bench.gpu.rehearse import rehearse
 from bench.machines import Gpu, Machine
@@ -19,7 +19,7 @@ from gpuclust import use_backend
 from gpuclust.backends.cuda.pairwise.tiles import ALTERNATIVES
 from gpuclust.backends.cuda.runtime import launch
 from gpuclust.backends.cuda.runtime.launch import source
-from gpuclust.execution.choice import Workload
+from gpuclust.execution.cost_model import Workload
 from tests.marks import also_on_device
 from tests.simt import nvrtc
 
@@ -39,9 +39,9 @@ def test_every_part_compiles_first_and_the_first_covers_the_main_methods(tmp_pat
     assert SECONDS < 600
     plans = [plan(part, tmp_path, 1) for part in PARTS]
     assert {next(step.name for step in steps if step.name != "peers") for steps in plans} == {"compile"}
-    *_, checked, raced = plan("first", tmp_path, 1)
-    assert {"distances", "assign", "memberships", "radius"} <= set(checked.command) & set(races.names())
-    assert {"kmeans", "fuzzy", "dbscan"} <= set(raced.command) & set(races.names())
+    *_, checked, timed = plan("first", tmp_path, 1)
+    assert {"distances", "assign", "memberships", "radius"} <= set(checked.command) & set(benchmarks.names())
+    assert {"kmeans", "fuzzy", "dbscan"} <= set(timed.command) & set(benchmarks.names())
 
 
 def test_a_bad_step_does_not_stop_the_rest_and_alone_is_run_again(capsys, tmp_path):
@@ -65,9 +65,9 @@ def test_a_step_out_of_time_fails_and_ends_with_its_workers(capsys, tmp_path):
 
 @pytest.mark.parametrize("backend", ["emulator", "device"], indirect=True)
 def test_the_tensor_core_load_counts_its_own_work(backend):
-    launch, done = ceilings.mma_load(backend.xp, rounds=3)
+    launch, done = ceilings.mma_load(backend.xp, iterations=3)
     launch()
-    assert set(checks.host(done)) == {3 * 8 * (16 * 8 * 16) / 32}  # Rounds, chains, and one product shared by a warp.
+    assert set(checks.host(done)) == {3 * 8 * (16 * 8 * 16) / 32}  # Loops, chains, and a product shared by a warp.
 
 
 @pytest.mark.parametrize("architecture", [75, 80, 90, 120])
@@ -113,19 +113,19 @@ def test_a_trial_is_in_the_units_of_auto(gpu):
     assert "paired<>" in gpu.launches
 
 
-def test_the_relay_writes_each_result_and_resumes(gpu, monkeypatch, tmp_path, capsys):
+def test_the_timing_writes_each_result_and_resumes(gpu, monkeypatch, tmp_path, capsys):
     def run_here(names, scale, file):
         ran.append(len(names))
         rates = dict.fromkeys(["read", "write", "mma.sync"], 1)
-        relay.leg(names, scale, rates, file, threading.Barrier(1), threading.Lock())
+        timing.time_share(names, scale, rates, file, threading.Barrier(1), threading.Lock())
 
     ran = []
-    words = ["relay", "memberships", "--only", "normals", "--out", str(tmp_path), "--scale", "1e-5"]
-    monkeypatch.setattr(relay, "Gpu", EmulatedGpu)
-    monkeypatch.setattr(relay, "run", run_here)
+    words = ["timing", "memberships", "--only", "normals", "--out", str(tmp_path), "--scale", "1e-5"]
+    monkeypatch.setattr(timing, "Gpu", EmulatedGpu)
+    monkeypatch.setattr(timing, "run", run_here)
     monkeypatch.setattr(sys, "argv", words)
-    assert [relay.main(), relay.main()] == [0, 0] and ran == [2]
-    assert {result.ours.status for result in relay.recorded(tmp_path / "races.jsonl").values()} == {"right"}
+    assert [timing.main(), timing.main()] == [0, 0] and ran == [2]
+    assert {result.ours.status for result in timing.recorded(tmp_path / "benchmarks.jsonl").values()} == {"right"}
     assert capsys.readouterr().out.count("### Summary") == 2
 
 

@@ -1,11 +1,11 @@
-"""The medoids race, on few rows. Nothing here is timed."""
+"""The medoids benchmark, on few rows. Nothing here is timed."""
 
 import numpy as np
 import pytest
 
+from bench.benchmarks import medoids
 from bench.data import Data
 from bench.machines import Machine
-from bench.races import medoids
 
 
 @pytest.mark.parametrize("peer", ["kmedoids", "torch"])
@@ -13,8 +13,8 @@ def test_all_sides_find_the_same_medoids_and_a_poor_answer_is_caught(peer):
     pytest.importorskip(peer)
     machine = Machine()
     machine.gpu = peer == "torch"  # Its arrays and tensors stay on the CPU.
-    contest = medoids.contest(machine, Data("blobs", 300, 3), 6, "euclidean", resident=False)
-    assert contest.check(contest.ours(), True) is None
-    assert "above" in contest.check(np.arange(6), True)
-    (run,) = contest.peers.values()
-    assert set(np.asarray(run()).tolist()) == set(contest.ours().tolist())
+    comparison = medoids.comparison(machine, Data("blobs", 300, 3), 6, "euclidean", resident=False)
+    assert comparison.check(comparison.ours(), True) is None
+    assert "above" in comparison.check(np.arange(6), True)
+    (run,) = comparison.peers.values()
+    assert set(np.asarray(run()).tolist()) == set(comparison.ours().tolist())

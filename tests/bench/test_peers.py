@@ -7,9 +7,7 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 from threadpoolctl import threadpool_info
 
-from bench.data import Data
-from bench.machines import Machine
-from bench.races import (
+from bench.benchmarks import (
     assign,
     dbscan,
     decomposition,
@@ -22,34 +20,36 @@ from bench.races import (
     silhouette,
     spanning,
 )
+from bench.data import Data
+from bench.machines import Machine
 
-CONTESTS = {
+COMPARISONS = {
     "predict": lambda machine, data: assign.predict(machine, data, 6, False),
     "argmin_min": lambda machine, data: assign.argmin_min(machine, data, 6),
     "matrix": lambda machine, data: distances.matrix(machine, data, "euclidean", False),
     "pdist": lambda machine, data: distances.pdist(machine, data, "correlation", False),
-    "memberships": lambda machine, data: memberships.contest(machine, data, 6, False),
-    "neighbors": lambda machine, data: neighbors.contest(machine, data, 4, False),
-    "radius": lambda machine, data: radius.contest(machine, data, False),
-    "dbscan": lambda machine, data: dbscan.contest(machine, data, 10, False),
-    "hdbscan": lambda machine, data: hdbscan.contest(machine, data, False, 5, 3),
-    "spanning": lambda machine, data: spanning.contest(data),
-    "single": lambda machine, data: linkage.contest(machine, "single", data, False),
-    "ward": lambda machine, data: linkage.contest(machine, "ward", data, False),
-    "silhouette": lambda machine, data: silhouette.contest(machine, data, 6, "euclidean", False),
+    "memberships": lambda machine, data: memberships.comparison(machine, data, 6, False),
+    "neighbors": lambda machine, data: neighbors.comparison(machine, data, 4, False),
+    "radius": lambda machine, data: radius.comparison(machine, data, False),
+    "dbscan": lambda machine, data: dbscan.comparison(machine, data, 10, False),
+    "hdbscan": lambda machine, data: hdbscan.comparison(machine, data, False, 5, 3),
+    "spanning": lambda machine, data: spanning.comparison(data),
+    "single": lambda machine, data: linkage.comparison(machine, "single", data, False),
+    "ward": lambda machine, data: linkage.comparison(machine, "ward", data, False),
+    "silhouette": lambda machine, data: silhouette.comparison(machine, data, 6, "euclidean", False),
     "PCA": lambda machine, data: decomposition.pca(machine, data, 2, False),
     "cosine PCA": lambda machine, data: decomposition.kernel_pca(machine, data, 2, "cosine", False),
 }
 
 
 @pytest.mark.parametrize("width", [3, 16, 256])
-@pytest.mark.parametrize("name", CONTESTS)
+@pytest.mark.parametrize("name", COMPARISONS)
 def test_every_peer_passes_the_check(name, width):
-    contest = CONTESTS[name](Machine(), Data("blobs", 300, width))
-    assert contest.peers
-    for peer, run in contest.peers.items():
+    comparison = COMPARISONS[name](Machine(), Data("blobs", 300, width))
+    assert comparison.peers
+    for peer, run in comparison.peers.items():
         with suppress(ModuleNotFoundError):
-            assert contest.check(run(), False) is None, peer
+            assert comparison.check(run(), False) is None, peer
 
 
 @pytest.mark.parametrize("width", [5, 256])
@@ -63,7 +63,7 @@ def test_the_blas_forms_agree_with_scipy_across_blocks(metric, width):
 
 
 def test_hdbscan_is_timed_with_its_condensed_tree():
-    assert "condensed_tree_" in vars(hdbscan.contest(Machine(), Data("blobs", 300, 2), False).ours())
+    assert "condensed_tree_" in vars(hdbscan.comparison(Machine(), Data("blobs", 300, 2), False).ours())
 
 
 def test_a_peers_thread_limit_ends_with_its_run():

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from bench import pages, published, races
+from bench import benchmarks, pages, published
 from bench.__main__ import main
+from bench.case import Target
 from bench.machines import Machine
 from bench.published import Published, Setup
-from bench.race import Target
 from bench.runner import Result, Side
 
 FILES = (published.FILE, pages.PAGE, pages.README)
@@ -68,7 +68,7 @@ def test_the_command_publishes_a_partial_run(tmp_path, monkeypatch):
     before = Published.load(tmp_path / published.FILE).measurements
     machine = Machine()
     machine.ceilings = {"read": 1e9}
-    chosen = next(case for case in races.cases_of("hdbscan", machine) if "cities" in case.name)
+    chosen = next(case for case in benchmarks.cases_of("hdbscan", machine) if "cities" in case.name)
     ours = Side("gpuclust", "right", seconds=1.0)
     measured = Result("hdbscan", chosen.name, chosen.target, ours, [Side("peer", "right", seconds=0.123)])
     monkeypatch.setenv("OMP_NUM_THREADS", "2")

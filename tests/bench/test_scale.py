@@ -1,9 +1,9 @@
-"""The races beyond one memory, on few rows. Nothing here is timed."""
+"""The benchmarks beyond one memory, on few rows. Nothing here is timed."""
 
 import pytest
 
+from bench.benchmarks import scale
 from bench.data import Data
-from bench.races import scale
 
 SMALL = Data("blobs", 300, 3)
 
@@ -18,13 +18,13 @@ SMALL = Data("blobs", 300, 3)
 )
 def test_the_checks_pass_gpuclust_and_catch_a_spoilt_answer(monkeypatch, build):
     monkeypatch.setattr(scale, "on_cluster", pytest.importorskip("dask.array").from_array)
-    contest = build()
-    fit = contest.ours()
-    assert contest.check(fit, True) is None
-    assert contest.check(fit._replace(centers=fit.centers + 1), True)
+    comparison = build()
+    fit = comparison.ours()
+    assert comparison.check(fit, True) is None
+    assert comparison.check(fit._replace(centers=fit.centers + 1), True)
 
 
-def test_the_race_over_the_bus(backend):
-    contest = scale.over_the_bus(SMALL, 4)
-    labels = contest.ours()
-    assert contest.check(labels, True) is None and contest.check((labels + 1) % 4, True)
+def test_the_benchmark_over_the_bus(backend):
+    comparison = scale.over_the_bus(SMALL, 4)
+    labels = comparison.ours()
+    assert comparison.check(labels, True) is None and comparison.check((labels + 1) % 4, True)

@@ -13,7 +13,8 @@ from sklearn.utils.estimator_checks import check_estimator
 
 from gpuclust import PCA
 from gpuclust.decomposition.axes import by_products, by_svd
-from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.execution.chunk import Chunk
+from gpuclust.execution.rows import ChunkedRows
 from tests.samples import sample
 
 ATTRIBUTES = "components_ explained_variance_ explained_variance_ratio_ singular_values_ mean_ noise_variance_"
@@ -70,7 +71,9 @@ def test_iterating_over_the_rows_when_both_sides_are_long():
 
 def test_iterating_far_from_the_origin(backend):
     x = decaying(90, 30, np.float32) + 1e4
-    rows = Rows([Chunk(backend, backend.asarray(x), None)], backend.linalg.extent(backend.asarray(x)), np.float32)
+    rows = ChunkedRows(
+        [Chunk(backend, backend.asarray(x), None)], backend.linalg.extent(backend.asarray(x)), np.float32
+    )
     assert_allclose(by_products(rows, 3, np.float32, iterate=True).squares, singular_values(x)[:3] ** 2, rtol=1e-5)
 
 
@@ -212,7 +215,7 @@ def test_equal_rows(shape):
 def test_rows_in_chunks_give_the_same_axes(backend, method):
     x = decaying(300, 6)
     chunks = [Chunk(backend, backend.asarray(part), None) for part in np.split(x, [3, 120])]
-    squares, _ = method(Rows(chunks, backend.linalg.extent(backend.asarray(x)), np.float64), 6)
+    squares, _ = method(ChunkedRows(chunks, backend.linalg.extent(backend.asarray(x)), np.float64), 6)
     assert_allclose(squares, singular_values(x) ** 2, rtol=1e-10)
 
 

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 import gpuclust
 from gpuclust.execution import block_pairs
-from gpuclust.inputs import metrics
+from gpuclust.inputs.metrics import definitions
 from tests.marks import also_on_device
 from tests.oracle.distances import euclidean
 from tests.oracle.quality import silhouettes
@@ -55,7 +55,7 @@ def test_neighbours_are_exact_with_ties_to_the_lowest(backend, cut, kind):
 @pytest.mark.parametrize("metric", ["cosine", "mahalanobis"])
 def test_other_metrics(backend, monkeypatch, cut, metric):
     x, labels = sample("blobs", 60, 3), np.arange(60) % 4 - 1
-    monkeypatch.setattr(metrics, "_BLOCK_VALUES", 50)
+    monkeypatch.setattr(definitions, "_BLOCK_VALUES", 50)
     options = {"VI": np.linalg.inv(np.cov(x.T))} if metric == "mahalanobis" else {}
     distances, rows = cdist(x, x, metric, **options), cut(x, 0.95)
     assert_allclose(gpuclust.k_distances(rows, 3, metric=metric), np.sort(distances)[:, 3], atol=1e-12)

@@ -9,8 +9,8 @@ import pytest
 import gpuclust
 from gpuclust.backends import cuda
 from gpuclust.backends.cuda.runtime import history
-from gpuclust.execution import choice, selection
-from gpuclust.execution.choice import Workload
+from gpuclust.execution import cost_model, selection
+from gpuclust.execution.cost_model import Workload
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +20,7 @@ def _an_unused_gpu(monkeypatch, tmp_path):
     monkeypatch.setattr(cuda, "load", lambda: SimpleNamespace(name="cuda"))
     monkeypatch.setattr(history, "_folder", lambda: tmp_path)
     monkeypatch.setattr(history, "_kinds_run", set())
-    monkeypatch.setattr(choice, "_forgone", defaultdict(float))
+    monkeypatch.setattr(cost_model, "_forgone", defaultdict(float))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
@@ -29,12 +29,12 @@ def chosen(workload, on_device=False):
 
 
 def on_one_core(seconds, **fields):
-    return Workload(seconds * choice.CORE_RATE, **fields)
+    return Workload(seconds * cost_model.CORE_RATE, **fields)
 
 
 def restart():
     history._kinds_run.clear()
-    choice._forgone.clear()
+    cost_model._forgone.clear()
 
 
 @pytest.mark.parametrize("exact", [False, True])
@@ -46,11 +46,11 @@ def test_auto_takes_the_gpu_for_large_jobs_and_for_data_already_there(exact):
 
 @pytest.mark.parametrize("exact", [False, True])
 def test_the_bytes_moved_count(exact):
-    assert chosen(on_one_core(100, bytes_moved=101 * choice.BUS_RATE, exact=exact)) == "numpy"
+    assert chosen(on_one_core(100, bytes_moved=101 * cost_model.BUS_RATE, exact=exact)) == "numpy"
 
 
 def test_the_cores_count(monkeypatch):
-    job = on_one_core(1.5 * (choice.START_SECONDS + choice.COMPILE_SECONDS), exact=True)
+    job = on_one_core(1.5 * (cost_model.START_SECONDS + cost_model.COMPILE_SECONDS), exact=True)
     monkeypatch.setenv("OMP_NUM_THREADS", "64")
     assert chosen(job) == "numpy"
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
@@ -59,8 +59,8 @@ def test_the_cores_count(monkeypatch):
 
 
 def test_starting_and_compiling_count_only_until_they_are_done():
-    small = on_one_core(choice.START_SECONDS / 2, exact=True, kind="a")
-    middling = on_one_core(choice.START_SECONDS + choice.COMPILE_SECONDS / 2, exact=True, kind="a")
+    small = on_one_core(cost_model.START_SECONDS / 2, exact=True, kind="a")
+    middling = on_one_core(cost_model.START_SECONDS + cost_model.COMPILE_SECONDS / 2, exact=True, kind="a")
     assert chosen(middling) == "numpy"
     assert chosen(on_one_core(100, exact=True, kind="a")) == "cuda"
     assert [chosen(small), chosen(small._replace(kind="b"))] == ["cuda", "numpy"]
@@ -71,7 +71,7 @@ def test_starting_and_compiling_count_only_until_they_are_done():
 
 
 def test_a_loop_of_small_jobs_moves_to_the_gpu():
-    job = on_one_core(0.11 * (choice.START_SECONDS + choice.COMPILE_SECONDS), exact=True)
+    job = on_one_core(0.11 * (cost_model.START_SECONDS + cost_model.COMPILE_SECONDS), exact=True)
     assert [chosen(job) for _ in range(12)] == ["numpy"] * 9 + ["cuda"] * 3
 
 

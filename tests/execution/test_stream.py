@@ -278,7 +278,7 @@ def test_a_job_that_no_chunk_can_save_says_so(cuda):
 def test_the_chunks_that_fit_stay_on_the_gpu(cuda):
     x = sample("normal", 1000, 32)
     rows = stream.Stream(cuda_backend(), x)
-    assert list(rows.map(lambda chunk: len(chunk.x))) == [1000] and rows.at_hand()
+    assert list(rows.map(lambda chunk: len(chunk.x))) == [1000] and rows.whole_if_resident()
     del rows
     cuda.memory = cuda.used + x.nbytes
     rows = stream.Stream(cuda_backend(), x)

@@ -12,7 +12,6 @@ from gpuclust.backends import centroid_clusters
 from gpuclust.backends.cuda import tuning as cuda_tuning
 from gpuclust.backends.cuda.linkage import generic_linkage
 from gpuclust.hierarchy import merging
-from gpuclust.neighbors import spanning_tree
 from tests.marks import also_on_device
 from tests.oracle.hierarchy import greedy_fault
 from tests.samples import KINDS, sample
@@ -23,8 +22,7 @@ WITH_CENTERS = METHODS[4:]
 
 @pytest.fixture
 def by_centers(monkeypatch):
-    """Take few rows through the centres or the index, as many would be."""
-    monkeypatch.setattr(spanning_tree, "_MOST_PRIM_TERMS", 0)
+    """Take few rows through the centres, as many would be."""
     monkeypatch.setattr(tuning, "LINKAGE_MATRIX_MOST_ROWS_PER_FEATURE", 0)
 
 

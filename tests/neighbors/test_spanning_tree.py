@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 from gpuclust.backends.numpy import tuning
 from gpuclust.backends.protocol.metric import EUCLIDEAN
 from gpuclust.execution.job import Job
-from gpuclust.neighbors.spanning_tree import span_matrix, spanning_tree
+from gpuclust.neighbors.spanning_tree import spanning_tree, spanning_tree_of_distances
 from gpuclust.progress import silent
 from tests.oracle.density import spanning_weights
 from tests.oracle.distances import euclidean
@@ -52,7 +52,9 @@ def test_the_tree_of_given_distances(backend, kind):
     x = sample(kind, 90, 2)
     distances = euclidean(x, x)
     starts = len(x) * np.arange(len(x))
-    a, b, lengths = span_matrix(backend, backend.asarray(distances.ravel()), backend.asarray(starts), silent)
+    a, b, lengths = spanning_tree_of_distances(
+        backend, backend.asarray(distances.ravel()), backend.asarray(starts), silent
+    )
     assert is_connected(a, b)
     assert_array_equal(lengths, distances[a, b])
     assert_array_equal(lengths, spanning_weights(distances))

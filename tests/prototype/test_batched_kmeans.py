@@ -7,7 +7,7 @@ import pytest
 
 from gpuclust.backends.protocol.segments import Segments
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.prototype.batched import BatchSample, batched_lloyd, batched_plusplus
 from tests.oracle.kmeans import lloyd
 from tests.samples import sample
@@ -15,7 +15,7 @@ from tests.samples import sample
 
 def place(x, offsets):
     """Return the rows, and consecutive segments of them."""
-    rows = Rows.place(Job(x, 0), x)
+    rows = ChunkedRows.place(Job(x, 0), x)
     members = np.arange(offsets[0], offsets[-1], dtype=np.int32)
     return rows, Segments(rows.backend.asarray(members), np.array(offsets) - offsets[0])
 

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from gpuclust import KMeans, use_backend
 from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.prototype.lloyd import lloyd
 from tests.oracle import distances as distance_oracle
 from tests.oracle import kmeans as oracle
@@ -92,11 +92,11 @@ def test_one_seed_gives_the_same_bytes(backend, monkeypatch):
 def test_any_chunking_gives_the_same_bytes(backend):
     x = sample("duplicates", 200, 5)
     weights = np.random.default_rng(0).random(200)
-    whole = Rows.place(Job(x, 0), x, weights)
+    whole = ChunkedRows.place(Job(x, 0), x, weights)
     placed = whole.whole()
     chunks = [Chunk(backend, placed.x[a:b], placed.weights[a:b]) for a, b in [(0, 1), (1, 78), (78, 200)]]
     start = backend.asarray(np.vstack([x[:4], x[:2] + 100]))  # Two clusters begin empty.
-    one, many = (lloyd(rows, start, 100, 0) for rows in (whole, Rows(chunks, whole.extent, whole.dtype)))
+    one, many = (lloyd(rows, start, 100, 0) for rows in (whole, ChunkedRows(chunks, whole.extent, whole.dtype)))
     assert_array_equal(backend.to_host(one.centers), backend.to_host(many.centers))
     assert_array_equal(backend.to_host(one.labels), backend.to_host(many.labels))
     assert (one.inertia, one.n_iter) == (many.inertia, many.n_iter)

@@ -26,7 +26,7 @@ from tests.samples import KINDS, sample, two_groups
 def route(request, monkeypatch):
     """Send a small input down each of the ways that larger ones take."""
     if request.param != "few rows":
-        monkeypatch.setattr(pam, "FEW_ROWS", 0)
+        monkeypatch.setattr(pam, "_FEW_ROWS", 0)
         monkeypatch.setattr(pam, "matrix_pays", lambda *_: request.param == "stored")
 
 

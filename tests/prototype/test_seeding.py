@@ -10,7 +10,7 @@ from gpuclust import kmeans_plusplus, use_backend
 from gpuclust.backends import numpy_backend
 from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.progress import silent
 from gpuclust.prototype.seeding import pooled
 from gpuclust.prototype.seeding.plusplus import plusplus_centers, random_rows
@@ -112,7 +112,7 @@ def test_pooled_seeds_cost_no_more_than_scikit_learns_in_a_few_passes(monkeypatc
     x = sample(kind, 6000, d)
     passes = Mock(wraps=pooled._squared_distances)
     monkeypatch.setattr(pooled, "_squared_distances", passes)
-    ours = plusplus_centers(Rows.place(Job(x, 0), x), 256, np.random.default_rng(0))
+    ours = plusplus_centers(ChunkedRows.place(Job(x, 0), x), 256, np.random.default_rng(0))
     theirs, _ = sklearn.cluster.kmeans_plusplus(x, 256, random_state=0)
     assert cdist(x, ours, "sqeuclidean").min(axis=1).sum() <= cdist(x, theirs, "sqeuclidean").min(axis=1).sum()
     assert 4 <= passes.call_count <= 8

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from gpuclust import KMeans, MiniBatchKMeans, kmeans_plusplus
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.inputs.csr import as_sparse_rows
 from gpuclust.prototype.lloyd import lloyd
 from tests.oracle import distances as oracle
@@ -82,7 +82,7 @@ def test_a_chunk_is_freed_without_the_garbage_collector():
     """A stream counts on that, before it brings the next one."""
     x = documents("topics")
     matrix = as_sparse_rows(scipy.sparse.csr_array(x))
-    rows = Rows.place(Job(matrix, 0), matrix)
+    rows = ChunkedRows.place(Job(matrix, 0), matrix)
     lloyd(rows, x[:4], 100, 0)
     chunk = weakref.ref(rows.whole())
     del rows

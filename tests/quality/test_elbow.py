@@ -8,9 +8,9 @@ from sklearn.datasets import make_blobs
 
 from gpuclust import elbow
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.quality.elbow_fits import KMeansPath
-from gpuclust.quality.elbow_scores import Judge
+from gpuclust.quality.elbow_scores import Scorer
 from tests.oracle.distances import reference_sums
 from tests.samples import sample
 
@@ -28,7 +28,7 @@ def separated(k, d, seed, each=60):
 
 
 def rough_fits(job, x, ks):
-    rows = Rows.place(job, x)
+    rows = ChunkedRows.place(job, x)
     return KMeansPath(rows, rows, np.random.default_rng(0)).rough_fits(ks)
 
 
@@ -93,7 +93,7 @@ def test_silhouettes_are_exact_however_they_are_measured(d, ks):
     x = sample("blobs", 500, d, np.float32)
     job = Job(x, 0)
     solutions = {len(fit.centers): fit for fit in rough_fits(job, x, ks)}
-    found = {len(fit.solution.centers): fit.silhouette for fit in Judge(job, x).each(solutions.values())}
+    found = {len(fit.solution.centers): fit.silhouette for fit in Scorer(job, x).each(solutions.values())}
     expected = {k: sklearn.metrics.silhouette_score(x.astype(float), fit.labels) for k, fit in solutions.items()}
     assert found == pytest.approx(expected, abs=1e-5)
 
@@ -146,7 +146,7 @@ def test_clusters_outside_the_sample_are_scored_too(backend, together):
     (solution,) = rough_fits(job, x, [4])
     assert sorted(solution.weights)[:2] == [1, 4]
     expected = sklearn.metrics.silhouette_score(x, backend.to_host(solution.labels))
-    for fit in Judge(job, job.move(x), np.arange(n - 5)).each([solution] * together):
+    for fit in Scorer(job, job.move(x), np.arange(n - 5)).each([solution] * together):
         assert fit.silhouette == pytest.approx(expected, abs=1e-9)
 
 

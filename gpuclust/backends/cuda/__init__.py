@@ -8,10 +8,12 @@ thresholds. Importing this package imports neither CuPy nor NVML.
 from __future__ import annotations
 
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gpuclust.backends.protocol import BackendUnavailableError
-from gpuclust.backends.protocol.backend import Backend
+
+if TYPE_CHECKING:
+    from gpuclust.backends.protocol.backend import Backend
 
 OLDEST_ARCHITECTURE = 75
 

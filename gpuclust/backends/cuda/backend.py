@@ -35,8 +35,8 @@ class CudaBackend(Backend):
     def to_host(self, array: Array, out: NDArray[Any] | None = None) -> NDArray[Any]:
         return placing.to_host(self.device, array, out)
 
-    def pieces(self, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
-        return staging.upload(self.xp, parts, dtype)
+    def upload_chunks(self, chunks: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
+        return staging.upload(self.xp, chunks, dtype)
 
     def free_memory(self) -> int:
         return self.device.free_memory()

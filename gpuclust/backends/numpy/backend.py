@@ -33,8 +33,8 @@ class NumpyBackend(Backend):
         out[...] = array
         return out
 
-    def pieces(self, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
-        return (self.asarray(part, dtype) for part in parts)
+    def upload_chunks(self, chunks: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
+        return (self.asarray(chunk, dtype) for chunk in chunks)
 
     def free_memory(self) -> int:
         from gpuclust.backends.numpy.runtime import memory

@@ -37,8 +37,8 @@ class Backend(ABC):
         """Return one of this backend's arrays as a NumPy array, or copy it into a C-contiguous `out` of its shape."""
 
     @abstractmethod
-    def pieces(self, parts: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
-        """Bring parts of a host array here, one by one. A piece lasts only until the next one is asked for."""
+    def upload_chunks(self, chunks: Sequence[NDArray[Any]], dtype: DTypeLike) -> Generator[Array, None, None]:
+        """Bring chunks of a host array here, one by one. Each lasts only until the next one is asked for."""
 
     @abstractmethod
     def free_memory(self) -> int:

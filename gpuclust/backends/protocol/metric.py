@@ -8,7 +8,9 @@ A new kind of sum needs:
 3. in `kernels/core/`, a member of `Core` and a branch of the reference sum (metric.cuh), and a branch of
    `add_features` (direct.cuh).
 
-The loops' error bounds take each term to be non-negative, and right to three roundings.
+The loops' error bounds take each term to be non-negative, and right to three roundings. A core is searched with
+k-d trees only if `protocol/neighbors.py` lists it. One that breaks the triangle inequality must be named in
+`numpy/linkage/fasterpam_rows.py`.
 """
 
 from __future__ import annotations

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.inputs.host_metrics import host_job
+from gpuclust.execution.job import host_job
 from gpuclust.progress import Report
 from gpuclust.prototype.gaussian import covariances
 from gpuclust.prototype.gaussian.coordinates import MomentCoordinates

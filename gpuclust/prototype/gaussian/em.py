@@ -15,7 +15,8 @@ from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.moments import Moments, Order
 from gpuclust.backends.protocol.soft import NEGLIGIBLE, EMStep, Gaussians, Whitening
-from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.execution.chunk import Chunk
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.progress import Report
 from gpuclust.prototype.gaussian import covariances
 from gpuclust.prototype.gaussian.covariances import Floats
@@ -31,7 +32,7 @@ _MOST_REPEATS = 2  # Each gains the digits of a float64.
 class EM:
     """Fits mixtures of one kind to some rows. `reg_covar` is what is added to each feature's variance."""
 
-    def __init__(self, rows: Rows, kind: str, reg_covar: Floats) -> None:
+    def __init__(self, rows: ChunkedRows, kind: str, reg_covar: Floats) -> None:
         self.rows = rows
         self.kind = kind
         self.reg_covar = reg_covar

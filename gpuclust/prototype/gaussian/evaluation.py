@@ -11,8 +11,9 @@ import numpy as np
 from gpuclust import tuning
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.soft import Gaussians, Whitening
+from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.prototype.gaussian import covariances
 from gpuclust.prototype.gaussian.covariances import Floats
 from gpuclust.prototype.gaussian.parameters import MOST_MAGNIFICATION, Mixture
@@ -33,7 +34,7 @@ class Evaluation(NamedTuple):
     log_peak: float  # The log of the highest weighted density of any one component.
 
     @classmethod
-    def quickest(cls, mixture: Mixture, rows: Rows) -> Evaluation:
+    def quickest(cls, mixture: Mixture, rows: ChunkedRows) -> Evaluation:
         allows_float32 = (
             rows.center_dtype == np.float32
             and rows.extent.largest**2 * mixture.largest_precision < _LARGEST_FLOAT32_SQUARE
@@ -81,7 +82,7 @@ class Evaluation(NamedTuple):
 
 def evaluate(job: Job, x: Array, mixture: Mixture, step: Callable[..., Array], *args: Any) -> Array:
     """Place rows and run one of the steps below on them, for `rowwise`."""
-    rows = Rows.place(job, x)
+    rows = ChunkedRows.place(job, x)
     return step(rows.whole(), Evaluation.quickest(mixture, rows), *args)
 
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
-from gpuclust.execution.rows import Chunk
+from gpuclust.execution.chunk import Chunk
 from gpuclust.inputs.arrays import as_floats
 from gpuclust.progress import Report
+from gpuclust.prototype.assignment import labels_at
 from gpuclust.prototype.gaussian import covariances
 from gpuclust.prototype.gaussian.covariances import Floats
 from gpuclust.prototype.gaussian.em import EM, Estimate, IllDefinedCovariance, MixtureFit
 from gpuclust.prototype.gaussian.parameters import Mixture
-from gpuclust.prototype.lloyd import labels_at
 from gpuclust.prototype.seeding.plusplus import plusplus_centers, random_centers
 from gpuclust.prototype.seeding.soft_init import kmeans_start, random_memberships, row_blocks
 

@@ -10,7 +10,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.csr import CsrRows
 from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.execution.sparse_chunk import to_scipy
 from gpuclust.inputs.arrays import as_floats, as_rows, result_dtype, stays_integer
 from gpuclust.inputs.parameters import check_choice, check_count
@@ -21,7 +21,7 @@ from gpuclust.prototype.seeding.plusplus import plusplus_centers, random_centers
 _SAMPLE_VALUES = 2**22  # What a callable is given of rows on Dask.
 
 
-class Starts:
+class Initializer:
     """Draws the starting centres of a fit on `x`. `count` is how many starts; `given` is the array passed, if any."""
 
     def __init__(self, init: Any, n_init: Any, x: Array, k: int, usual_random_count: int) -> None:
@@ -36,7 +36,7 @@ class Starts:
         self.count = count if self.given is None else 1  # A given start always ends the same way.
 
     def draw(
-        self, job: Job, rows: Rows, chunk: Chunk | None, rng: np.random.Generator, report: Report = silent
+        self, job: Job, rows: ChunkedRows, chunk: Chunk | None, rng: np.random.Generator, report: Report = silent
     ) -> Array:
         """Return centres for `rows`, chosen from those in `chunk`, or from all."""
         if self.given is not None:
@@ -44,12 +44,12 @@ class Starts:
         if callable(self._init):
             return job.move(self._from_callable(job, rows, chunk, rng), rows.center_dtype)
         if chunk is not None:
-            rows = Rows([chunk], rows.extent, rows.dtype)
+            rows = ChunkedRows([chunk], rows.extent, rows.dtype)
         if self._init == "random":
             return random_centers(rows, self._k, rng)
         return plusplus_centers(rows, self._k, rng, report)
 
-    def _from_callable(self, job: Job, rows: Rows, chunk: Chunk | None, rng: np.random.Generator) -> Array:
+    def _from_callable(self, job: Job, rows: ChunkedRows, chunk: Chunk | None, rng: np.random.Generator) -> Array:
         if job.on_dask:
             x = sample_rows(rows, max(3 * self._k, _SAMPLE_VALUES // rows.n_features), rng)
         else:

@@ -17,7 +17,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import FixedPoint
 from gpuclust.execution.chunk import Chunk
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.progress import Report
 from gpuclust.prototype.assignment import top_indices
 
@@ -26,7 +26,7 @@ _OVERSAMPLING = 2  # Each draws this many times k rows,
 _FEWEST_DRAWS = 16  # and at least this many.
 
 
-def oversample(rows: Rows, k: int, rng: np.random.Generator, report: Report) -> Chunk:
+def oversample(rows: ChunkedRows, k: int, rng: np.random.Generator, report: Report) -> Chunk:
     """Return a few times `k` candidates that cover the rows, each with the weight of those nearest to it.
 
     K-means++ then chooses among them. The paper starts from one row, and this from `k`.
@@ -42,7 +42,7 @@ def oversample(rows: Rows, k: int, rng: np.random.Generator, report: Report) -> 
     return Chunk(rows.backend, rows.backend.xp.concatenate(batches), weights)
 
 
-def sample_rows(rows: Rows, count: int, rng: np.random.Generator, far_from: tuple[Array, ...] = ()) -> Array:
+def sample_rows(rows: ChunkedRows, count: int, rng: np.random.Generator, far_from: tuple[Array, ...] = ()) -> Array:
     """Draw up to `count` different rows by weight, times the squared distance to the nearest in `far_from`, if any."""
     seed = int(rng.integers(2**63))
     return rows.as_centers(rows.total(_sample, far_from, count, seed, any_order=True).rows)

@@ -12,7 +12,7 @@ from gpuclust.backends import to_host
 from gpuclust.backends.protocol import Array
 from gpuclust.execution.chunk import Chunk
 from gpuclust.execution.job import Job
-from gpuclust.execution.rows import Rows
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.execution.selection import falls_back
 from gpuclust.inputs.arrays import as_rows
 from gpuclust.inputs.parameters import check_count, check_generator, check_n_clusters
@@ -54,7 +54,7 @@ def random_rows(chunk: Chunk, k: int, rng: np.random.Generator) -> Array:
     return chunk.backend.asarray(indices, np.int32)
 
 
-def plusplus_centers(rows: Rows, k: int, rng: np.random.Generator, report: Report = silent) -> Array:
+def plusplus_centers(rows: ChunkedRows, k: int, rng: np.random.Generator, report: Report = silent) -> Array:
     """Return `k` rows by k-means++. Rows that are too many to hold at once go through k-means|| first."""
     chunk = rows.whole_for_seeding()
     if chunk is None:
@@ -66,7 +66,7 @@ def plusplus_centers(rows: Rows, k: int, rng: np.random.Generator, report: Repor
     return rows.as_centers(chunk.dense_rows(chosen))
 
 
-def random_centers(rows: Rows, k: int, rng: np.random.Generator) -> Array:
+def random_centers(rows: ChunkedRows, k: int, rng: np.random.Generator) -> Array:
     """Return `k` rows, drawn as by `random_rows`."""
     chunk = rows.whole_for_seeding()
     if chunk is not None:
@@ -97,7 +97,7 @@ def kmeans_plusplus(
     k = check_n_clusters(n_clusters, len(x))
     n_trials = None if n_local_trials is None else check_count(n_local_trials, "n_local_trials")
     job = Job(x, x.size * k * tuning.PLUSPLUS_USUAL_TRIALS)
-    rows = Rows.place(job, x, sample_weight)
+    rows = ChunkedRows.place(job, x, sample_weight)
     indices = plusplus_rows(rows.whole(), k, check_generator(random_state), n_trials)
     centers = rows.whole().dense_rows(indices).astype(rows.dtype)
     return job.deliver(centers), job.deliver(indices.astype(np.intp))

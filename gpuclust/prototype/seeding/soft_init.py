@@ -12,7 +12,8 @@ from gpuclust.backends import to_host
 from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
-from gpuclust.execution.rows import Chunk, Rows
+from gpuclust.execution.chunk import Chunk
+from gpuclust.execution.rows import ChunkedRows
 from gpuclust.progress import Report
 from gpuclust.prototype.lloyd import lloyd
 from gpuclust.prototype.refine import refined
@@ -27,7 +28,7 @@ _BLOCK_VALUES = 2**21
 _FEWEST_BLOCK_ROWS = 512
 
 
-def kmeans_start(rows: Rows, k: int, rng: np.random.Generator, report: Report, *, rough: bool = False) -> Array:
+def kmeans_start(rows: ChunkedRows, k: int, rng: np.random.Generator, report: Report, *, rough: bool = False) -> Array:
     """Return the centres of a default k-means fit or, if `rough`, of one that stops as soon as they move slowly."""
     seeds = plusplus_centers(rows, k, rng, report)
     tol = _ROUGH_TOL * float(rows.variances.sum()) if rough else _TOL * float(rows.variances.mean())
@@ -35,7 +36,7 @@ def kmeans_start(rows: Rows, k: int, rng: np.random.Generator, report: Report, *
     return refined(rows, solution, _MAX_ITER, tol, rng, report).centers
 
 
-def random_fuzzy_start(rows: Rows, k: int, m: float, rng: np.random.Generator) -> NDArray[Any]:
+def random_fuzzy_start(rows: ChunkedRows, k: int, m: float, rng: np.random.Generator) -> NDArray[Any]:
     """Return, on the host, the centres that fuzzy c-means finds from random memberships."""
     sums = to_host(rows.total(_random_fuzzy_sums, k, m, int(rng.integers(2**63))))
     mass = np.maximum(sums[:, :1], np.finfo(float).tiny)

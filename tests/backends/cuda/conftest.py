@@ -7,7 +7,7 @@ from gpuclust.backends.cuda.pairwise import dot_filter
 @pytest.fixture
 def always_filter(monkeypatch):
     """Keep the filter on data where the backend would see that the direct loop is faster."""
-    monkeypatch.setattr(dot_filter.Source, "_resolves", lambda self, resolution: True)
+    monkeypatch.setattr(dot_filter.FilterSource, "_resolves", lambda self, resolution: True)
 
 
 @pytest.fixture

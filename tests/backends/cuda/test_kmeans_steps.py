@@ -6,10 +6,10 @@ import pytest
 from gpuclust.backends import cuda_backend, numpy_backend
 from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.centroids.fixed_sums import SUMS_BY_LABEL, new_totals
-from gpuclust.backends.cuda.pairwise.argmin import NEAREST, Verdicts, assigning
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.argmin import ARGMIN, ArgminOutputs, prepare_assign
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Queue, Sweep
-from gpuclust.backends.cuda.runtime.arguments import Rows
+from gpuclust.backends.cuda.runtime.arguments import RowsView
 from gpuclust.backends.protocol.fixed_point import Extent, FixedPoint
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 from tests.backends.cuda.cases import on_cuda, reference, rows
@@ -51,7 +51,7 @@ def test_sums_are_the_same_however_much_is_on_chip(backend, limbs_that_fit, layo
     fixed = FixedPoint.covering(n, numpy_backend().linalg.extent(x), 53)
     totals = new_totals(backend.device, k, d, None, fixed).on_chip(limbs_that_fit * 8 * (1 + k) * (d + 1))
     assert (totals.chip_limbs, totals.copies) == layout
-    arguments = Rows.of(backend.asarray(x)), backend.asarray(labels), totals
+    arguments = RowsView.of(backend.asarray(x)), backend.asarray(labels), totals
     backend.device.launch(SUMS_BY_LABEL, 2, 64, *arguments, shared=totals.shared_bytes)
     assert np.array_equal(totals.sums.get(), numpy_backend().centroids.sums_by_label(x, None, labels, k, fixed))
 
@@ -90,8 +90,10 @@ def test_offsets_pass_32_bits(gpu):
     labels = xp.full(n, -1, np.int32)
     totals = new_totals(device, 4, d, None, fixed)
     last_row = Queue(xp.full(1, n - 1, np.int32), xp.ones(1, np.int32))
-    sweep = Sweep.plan(NEAREST, Source(device, x), centers, SQEUCLIDEAN)
-    for step in assigning(sweep, Verdicts(labels, xp.empty(n, np.float32), *Queue.empty(device, n), totals), last_row):
+    sweep = Sweep.plan(ARGMIN, FilterSource(device, x), centers, SQEUCLIDEAN)
+    for step in prepare_assign(
+        sweep, ArgminOutputs(labels, xp.empty(n, np.float32), *Queue.empty(device, n), totals), last_row
+    ):
         step()
     assert labels[-1] == 2 and (fixed.decode(totals.sums.get())[0][2] == 2).all()
 

@@ -8,7 +8,7 @@ import pytest
 from gpuclust.backends import cuda_backend
 from gpuclust.backends.cuda.linalg.columns import EXTENT
 from gpuclust.backends.cuda.runtime import launch
-from gpuclust.backends.cuda.runtime.arguments import Packed, Rows, Totals, marshal
+from gpuclust.backends.cuda.runtime.arguments import Packed, RowsView, Totals, marshal
 from tests.marks import also_on_device
 
 
@@ -16,7 +16,7 @@ from tests.marks import also_on_device
 def test_arguments_are_checked(gpu):
     cp = cuda_backend().xp
     strided = cp.zeros((4, 4))[::2]
-    for mistake in (3, 1.0, True, np.zeros(4), strided, Rows.of(strided), Totals(sums=np.zeros(4))):
+    for mistake in (3, 1.0, True, np.zeros(4), strided, RowsView.of(strided), Totals(sums=np.zeros(4))):
         with pytest.raises(TypeError, match="A kernel takes"):
             marshal(mistake)
     with pytest.raises(OverflowError):

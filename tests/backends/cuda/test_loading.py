@@ -67,7 +67,7 @@ def use_auto_with_a_quick_gpu(monkeypatch):
     [
         ("struct Reduction {", "struct Reduction { nonsense", "CompileError"),
         ("unsigned(digits[b] >> 32)", "unsigned(digits[b] >> 32) + 9", "its sums differ"),
-        ("prices[c] < prices[best]", "prices[c] > prices[best]", "its seeds differ"),
+        ("potentials[c] < potentials[best]", "potentials[c] > potentials[best]", "its seeds differ"),
     ],
 )
 def test_a_broken_kernel_is_refused(gpu, monkeypatch, old, new, message):

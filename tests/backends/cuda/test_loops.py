@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from gpuclust.backends import cuda_backend
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise import argmin, sweep, tiles
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.runtime import launch
 from gpuclust.backends.protocol.metric import EUCLIDEAN, SQEUCLIDEAN, Core
 from tests.backends.cuda.cases import KINDS, on_cuda, reference, rows
@@ -19,7 +20,9 @@ MARGINS = launch.Kernel("margins.cu", "margins", tuple(tiles.TILES))
 def estimates(backend, monkeypatch, x, y, values):
     """Check the margins of all pairs. Return the loop that ran, and each estimate's margin relative to the sum."""
     device, sums = backend.device, reference(x, y)
-    plan = sweep.Sweep.plan(MARGINS, Source(device, backend.asarray(x)), backend.asarray(y), SQEUCLIDEAN, values=values)
+    plan = sweep.Sweep.plan(
+        MARGINS, FilterSource(device, backend.asarray(x)), backend.asarray(y), SQEUCLIDEAN, values=values
+    )
     out = backend.xp.empty((*sums.shape, 5))
     code = launch.source("core/loops.cuh") + Path(__file__).with_name("margins.cu").read_text()
     with monkeypatch.context() as patch:
@@ -46,7 +49,7 @@ def test_margins_hold_and_are_tight(backend, monkeypatch, loop, d, values, width
     if not tiles.exists(loop, backend.device.architecture):
         pytest.skip("this GPU has no such loop")
     if loop == "square/float":
-        monkeypatch.setattr(Source, "halves", lambda self, y, split: None)
+        monkeypatch.setattr(FilterSource, "halves", lambda self, y, split: None)
     for kind in KINDS:
         x = rows(kind, 70, d, values or np.float32)
         ran, widths = estimates(backend, monkeypatch, x[:40], x[30:], values)
@@ -103,7 +106,7 @@ def test_the_filter_takes_any_width_and_range(backend, dtype, scale):
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("n", "m", "d"), [(1, 300, 2), (61, 700, 3), (9, 1100, 20)])
 def test_few_rows_share_out_the_columns(backend, monkeypatch, kind, n, m, d):
-    monkeypatch.setattr(argmin, "MANY_COLUMNS", m)
+    monkeypatch.setattr(tuning, "ARGMIN_MANY_COLUMNS", m)
     monkeypatch.delattr(argmin, "assign")
     x = rows(kind, n + m, d)
     x[-1] = x[n + 150] = x[0]  # A tie between shares.
@@ -112,7 +115,7 @@ def test_few_rows_share_out_the_columns(backend, monkeypatch, kind, n, m, d):
 
 @on_cuda
 def test_few_rows_under_another_core(backend, monkeypatch):
-    monkeypatch.setattr(argmin, "MANY_COLUMNS", 1)
+    monkeypatch.setattr(tuning, "ARGMIN_MANY_COLUMNS", 1)
     x, y = np.split(rows("normal", 340, 4, np.float64).round(), [40])
     labels = backend.pairwise.argmin(backend.asarray(x), backend.asarray(y), SQEUCLIDEAN._replace(core=Core.ABSOLUTE))
     assert np.array_equal(labels.get(), abs(x[:, None] - y).sum(axis=2).argmin(axis=1))

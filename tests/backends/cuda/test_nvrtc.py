@@ -4,7 +4,7 @@ import pytest
 
 from bench.gpu.kernels import declared_kernels
 from gpuclust.backends.cuda.pairwise import tiles
-from gpuclust.backends.cuda.pairwise.argmin import NEAREST, ROOM_FOR_SUMS
+from gpuclust.backends.cuda.pairwise.argmin import ARGMIN, ROOM_FOR_SUMS
 from gpuclust.backends.cuda.runtime.launch import Kernel
 from tests.simt import nvrtc
 from tests.simt.emulator import CompileError
@@ -13,7 +13,7 @@ from tests.simt.gpu import SHARED_MEMORY_KIB
 KERNELS = declared_kernels()
 # Architectures differ in the filter's instructions and tiles. One kernel of each other loop stands for the rest.
 COVERING = [(k, v) for k in KERNELS for v in k.variants if v in ("filter", "split", "doubles")]
-COVERING += [(NEAREST, "narrow16/float"), (NEAREST, "general/double")]
+COVERING += [(ARGMIN, "narrow16/float"), (ARGMIN, "general/double")]
 # The tests install the oldest NVRTC that the package allows of each major version.
 CASES = [(k, v, 90, major) for k in KERNELS for v in k.variants for major in nvrtc.PACKAGES]
 CASES += [(k, v, a, 13) for k, v in COVERING for a in (75, 80, 120) if tiles.exists(v, a)]

@@ -4,7 +4,7 @@ import pytest
 
 from bench.gpu.kernels import declared_kernels
 from gpuclust.backends.cuda.linkage import centroid_nn
-from gpuclust.backends.cuda.neighbors import index
+from gpuclust.backends.cuda.neighbors import searches
 from gpuclust.backends.cuda.pairwise import argmin, tiles
 from tests.backends.cuda.cases import on_cuda
 
@@ -30,4 +30,4 @@ def test_a_probe_launches_its_own_variant_and_passes(backend, monkeypatch, kerne
 def test_every_kernel_over_loops_is_probed():
     unprobed = {kernel for kernel in KERNELS if not kernel.probe and set(kernel.variants) & set(tiles.TILES)}
     # The probes of the kernels that they work with run the first three. The last only proposes a bound.
-    assert unprobed == {argmin.RECHECK, argmin.BOUND, centroid_nn.GUESS, index.LEAST}
+    assert unprobed == {argmin.RECHECK, argmin.BOUND_LEAST, centroid_nn.GUESS_NEAREST, searches.NEAREST_BY_SHARE}

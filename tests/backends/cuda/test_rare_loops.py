@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 from sklearn.decomposition import KernelPCA
 
 import gpuclust
-from gpuclust.backends.cuda.pairwise import argmin
+from gpuclust.backends.cuda import tuning
 from gpuclust.prototype import pam
 from tests.backends.cuda.cases import on_cuda, rows
 from tests.oracle.distances import memberships
@@ -20,7 +20,7 @@ pytestmark = [on_cuda, pytest.mark.usefixtures("backend")]
 @pytest.mark.parametrize("many_columns", [1, 10**6])
 @pytest.mark.parametrize(("dtype", "metric"), [(np.float32, "cityblock"), (np.float64, "euclidean")])
 def test_nearest(monkeypatch, many_columns, dtype, metric):
-    monkeypatch.setattr(argmin, "MANY_COLUMNS", many_columns)
+    monkeypatch.setattr(tuning, "ARGMIN_MANY_COLUMNS", many_columns)
     x, y = np.split(rows("normal", 190, 4, dtype).round(), [40])  # Whole numbers tie, and so are rechecked.
     assert_array_equal(gpuclust.pairwise_distances_argmin_min(x, y, metric=metric)[0], cdist(x, y, metric).argmin(1))
 
@@ -42,7 +42,7 @@ def test_silhouettes(dtype, metric, error):
 
 @pytest.mark.parametrize(("d", "dtype"), [(9, np.float32), (20, np.float64)])
 def test_no_swap_betters_medoids_found_with_no_matrix(monkeypatch, d, dtype):
-    monkeypatch.setattr(pam, "FEW_ROWS", 0)
+    monkeypatch.setattr(pam, "_FEW_ROWS", 0)
     monkeypatch.setattr(pam, "matrix_pays", lambda *_: False)
     x = rows("normal", 70, d, dtype)
     model = gpuclust.KMedoids(3, random_state=0).fit(x)

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from gpuclust.backends.numpy.pairwise.direct import direct, precise, precise_error, reference
-from gpuclust.backends.numpy.pairwise.dot_filter import Operands, Product
+from gpuclust.backends.numpy.pairwise.direct import direct, precise_error, precise_sum, reference_sum
+from gpuclust.backends.numpy.pairwise.dot_filter import DotFilter, FilterOperands
 from gpuclust.backends.numpy.pairwise.tiles import indices, new_panel, sweep
 from gpuclust.backends.numpy.pairwise.values import Narrowed
 from gpuclust.backends.numpy.runtime.jit import compiled, kernel
@@ -55,7 +55,7 @@ def share_of_bound_used(loop, term=np.square):
 
 
 def about_zero(x, dtype):
-    return Operands(np.zeros_like(x), dtype).between(x, x)
+    return FilterOperands(np.zeros_like(x), dtype).between(x, x)
 
 
 def lopsided(d, dtype, root=np.sqrt):
@@ -72,8 +72,8 @@ def lopsided(d, dtype, root=np.sqrt):
 )
 def test_bounds_hold_on_awkward_rows(kind, d, dtype, operands):
     x, y = np.split(sample(kind, 110, d, dtype), [37])
-    loop = Operands(y, operands).between(x, y) if operands else direct(x, y)
-    assert isinstance(loop, Product) == bool(operands)
+    loop = FilterOperands(y, operands).between(x, y) if operands else direct(x, y)
+    assert isinstance(loop, DotFilter) == bool(operands)
     share_of_bound_used(loop)
 
 
@@ -109,7 +109,7 @@ def test_int16_products_when_all_roundings_point_one_way(d):
 @pytest.mark.parametrize("kind", KINDS)
 def test_narrowed_differences(kind):
     x = sample(kind, 50, 40)
-    share_of_bound_used(Narrowed(*Operands(x, np.float32).between(x, x)))
+    share_of_bound_used(Narrowed(*FilterOperands(x, np.float32).between(x, x)))
 
 
 def test_absolute_differences():
@@ -126,7 +126,7 @@ def test_powers(kind, p):
 
 @kernel
 def both_sums(loop, i, j):
-    return reference(loop, i, j), precise(loop, i, j), precise_error(loop)
+    return reference_sum(loop, i, j), precise_sum(loop, i, j), precise_error(loop)
 
 
 @pytest.mark.parametrize("d", [3, 37, 30_000])

@@ -12,17 +12,17 @@ import pytest
 
 from gpuclust.backends.numpy.runtime import pool
 from gpuclust.backends.numpy.runtime.parallel import parallel_for, parallel_kernel, parallel_map, workers_for
-from gpuclust.backends.numpy.simd.atomics import add_to
+from gpuclust.backends.numpy.simd.atomics import atomic_add
 
 
 @parallel_kernel
 def visit(part, visits, takers, sizes, occupants, clashes):
-    add_to(clashes, 0, add_to(occupants, part.worker, 1))
+    atomic_add(clashes, 0, atomic_add(occupants, part.worker, 1))
     for i in range(part.start, part.stop):
-        add_to(visits, i, 1)
+        atomic_add(visits, i, 1)
         takers[i] = part.worker
         sizes[i] = part.stop - part.start if i == part.start else 0
-    add_to(occupants, part.worker, -1)
+    atomic_add(occupants, part.worker, -1)
 
 
 def survey(n, work, **options):

@@ -9,10 +9,10 @@ import numpy as np
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.cuda.centroids.fixed_sums import new_totals
 from gpuclust.backends.cuda.pairwise.argmin import ROOM_FOR_SUMS
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Sweep, terms_per_launch
 from gpuclust.backends.cuda.pairwise.tiles import NARROW, SLIM, SQUARE
-from gpuclust.backends.cuda.runtime.arguments import Pointer, Rows
+from gpuclust.backends.cuda.runtime.arguments import Pointer, RowsView
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
@@ -48,14 +48,16 @@ class CudaBatchedAssignment:
         totals = new_totals(device, segments.n_problems * k, d, None, fixed)
         of_one_problem = totals._replace(sums=totals.sums[:k]).on_chip(ROOM_FOR_SUMS)  # A block holds no more.
         self._totals = of_one_problem._replace(sums=totals.sums)
-        self._sweep = Sweep.plan(ASSIGN_BATCH, Source(device, x), xp.empty((k, d)), SQEUCLIDEAN)  # By shape alone.
+        self._sweep = Sweep.plan(
+            ASSIGN_BATCH, FilterSource(device, x), xp.empty((k, d)), SQEUCLIDEAN
+        )  # By shape alone.
         self._blocks = segments.blocks(self._sweep.tile.rows)
         self._device_blocks = DeviceBlocks.of(device, self._blocks)
 
     def update(self, centers: Array, active: Array) -> Array:
         device, tile, members = self._device, self._sweep.tile, self._segments.members
         _, k, d = centers.shape
-        first_centers = Rows.of(centers.reshape(-1, d))._replace(n=k)
+        first_centers = RowsView.of(centers.reshape(-1, d))._replace(n=k)
         pairs = self._sweep.pairs._replace(y=first_centers, queue=members, limit=len(members))
         chosen = device.xp.asarray(self._blocks.of(active).astype(np.int32))
         affordable = int(terms_per_launch(device, tile.real) / (tile.rows * k * d))
@@ -85,8 +87,8 @@ class CudaBatchedAssignment:
             BATCH_ERRORS,
             len(by_block),
             _ERROR_ROWS,
-            Rows.of(self._x),
-            Rows.of(points.reshape(-1, d)),
+            RowsView.of(self._x),
+            RowsView.of(points.reshape(-1, d)),
             self._segments.members,
             DeviceBlocks.of(device, error_blocks),
             self.labels,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gpuclust.backends.cuda.runtime.arguments import REALS, Int32, Pointer, Rows, Totals
+from gpuclust.backends.cuda.runtime.arguments import REALS, Int32, Pointer, RowsView, Totals
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
@@ -46,20 +46,20 @@ class CsrStruct(NamedTuple):
 def csr_argmin(device: Device, x: CsrRows, centers: Array) -> Array:
     labels = device.xp.empty(len(x), np.int32)
     by_feature = device.xp.ascontiguousarray(centers.T)
-    _launch(device, ARGMIN, _LANES_PER_ROW, x, Rows.of(by_feature), _squared_norms(device, centers), labels)
+    _launch(device, ARGMIN, _LANES_PER_ROW, x, RowsView.of(by_feature), _squared_norms(device, centers), labels)
     return labels
 
 
 def csr_distances(device: Device, x: CsrRows, centers: Array) -> Array:
     out = device.xp.empty((len(x), len(centers)), np.float64)
     by_feature = device.xp.ascontiguousarray(centers.T)
-    _launch(device, DISTANCES, len(centers), x, Rows.of(by_feature), _squared_norms(device, centers), out)
+    _launch(device, DISTANCES, len(centers), x, RowsView.of(by_feature), _squared_norms(device, centers), out)
     return out
 
 
 def csr_paired(device: Device, x: CsrRows, centers: Array, index: Array) -> Array:
     out = device.xp.empty(len(x), np.float64)
-    _launch(device, PAIRED, _LANES_PER_ROW, x, Rows.of(centers), _squared_norms(device, centers), index, out)
+    _launch(device, PAIRED, _LANES_PER_ROW, x, RowsView.of(centers), _squared_norms(device, centers), index, out)
     return out
 
 
@@ -91,7 +91,7 @@ def _launch(device: Device, kernel: Kernel, threads_per_row: int, x: CsrRows, *a
 
 def _squared_norms(device: Device, centers: Array) -> Array:
     norms = device.xp.empty(len(centers), np.float64)
-    device.launch(SQUARED_NORMS, len(centers), NORM_BLOCK, Rows.of(centers), norms)
+    device.launch(SQUARED_NORMS, len(centers), NORM_BLOCK, RowsView.of(centers), norms)
     return norms
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpuclust.backends.cuda.runtime.arguments import Rows, Totals
+from gpuclust.backends.cuda.runtime.arguments import RowsView, Totals
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
@@ -21,7 +21,7 @@ def new_totals(device: Device, k: int, d: int, weights: Array | None, fixed: Fix
     return Totals(sums, weights, fixed.scale, fixed.weight_scale, 2.0**fixed.bits, fixed.limbs)
 
 
-def add_by_label(device: Device, rows: Rows, labels: Array, totals: Totals) -> None:
+def add_by_label(device: Device, rows: RowsView, labels: Array, totals: Totals) -> None:
     n_terms = rows.n * rows.features
     grid = min(-(-n_terms // (4 * _THREADS)), device.multiprocessors)
     useful_bytes = 8 * n_terms // max(grid, 1)  # A block gains nothing by having more cells than terms.
@@ -31,7 +31,7 @@ def add_by_label(device: Device, rows: Rows, labels: Array, totals: Totals) -> N
 
 def sums_by_label(device: Device, x: Array, weights: Array | None, labels: Array, k: int, fixed: FixedPoint) -> Array:
     totals = new_totals(device, k, x.shape[1], weights, fixed)
-    add_by_label(device, Rows.of(x), labels, totals)
+    add_by_label(device, RowsView.of(x), labels, totals)
     return totals.sums
 
 

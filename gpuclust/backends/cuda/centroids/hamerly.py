@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.cuda.centroids.fixed_sums import add_by_label, new_totals
-from gpuclust.backends.cuda.pairwise.argmin import NEAREST, Verdicts, assign, assigning
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.argmin import ARGMIN, ArgminOutputs, assign, prepare_assign
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Queue, Sweep
-from gpuclust.backends.cuda.runtime.arguments import REALS, Rows, Totals, real
+from gpuclust.backends.cuda.runtime.arguments import REALS, RowsView, Totals, real
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Step
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
@@ -45,7 +45,7 @@ class HamerlyAssignment:
         self.labels = xp.empty(len(x), np.int32)
         self._gaps = xp.empty(len(x), np.float32)
         self._device = device
-        self._source = Source(device, x)
+        self._source = FilterSource(device, x)
         self._weights = weights
         self._fixed = fixed
         self._totals = Totals()
@@ -75,7 +75,7 @@ class HamerlyAssignment:
 
     def _assign_all(self, centers: Array) -> None:
         k, d = centers.shape
-        sweep = Sweep.plan(NEAREST, self._source, centers, SQEUCLIDEAN, repeated=True)
+        sweep = Sweep.plan(ARGMIN, self._source, centers, SQEUCLIDEAN, repeated=True)
         self._totals = new_totals(self._device, k, d, self._weights, self._fixed)
         if sweep.filters:  # The filter does not read the rows themselves, so their sums get a kernel of their own.
             assign(sweep, self._outputs(Totals()))
@@ -89,7 +89,7 @@ class HamerlyAssignment:
         k, d = centers.shape
         drifts = device.xp.empty(k, np.float32)
         queue = Queue(device.xp.empty(n, np.int32), self._n_queued)
-        sweep = Sweep.plan(NEAREST, self._source, centers, SQEUCLIDEAN, repeated=True)
+        sweep = Sweep.plan(ARGMIN, self._source, centers, SQEUCLIDEAN, repeated=True)
 
         measure_drifts = device.prepare(
             MEASURE_DRIFTS, k, _WARP, np.int32(d), centers, drifts, self._max_drift, variant=real(centers)
@@ -98,13 +98,13 @@ class HamerlyAssignment:
         arguments = self.labels, drifts, self._max_drift, np.int32(n), self._gaps, *queue
         steps = [device.prepare(LOOSEN_BOUNDS, grid, _THREADS, *arguments)]
         if sweep.filters:
-            steps.append(self._source.packing(centers, sweep.pairs.packed_y))
-        steps += assigning(sweep, self._outputs(self._totals), queue)
+            steps.append(self._source.prepare_pack(centers, sweep.pairs.packed_y))
+        steps += prepare_assign(sweep, self._outputs(self._totals), queue)
         return Iteration(measure_drifts, steps)
 
-    def _outputs(self, totals: Totals) -> Verdicts:
+    def _outputs(self, totals: Totals) -> ArgminOutputs:
         doubtful = self._device.xp.empty_like(self.labels)
-        return Verdicts(self.labels, self._gaps, doubtful, self._n_doubtful, totals)
+        return ArgminOutputs(self.labels, self._gaps, doubtful, self._n_doubtful, totals)
 
 
 def assignment(device: Device, x: Array, weights: Array | None, fixed: FixedPoint) -> HamerlyAssignment:
@@ -124,7 +124,7 @@ def means(device: Device, sums: Array, fixed: FixedPoint, centers: Array) -> Mea
 def minibatch_update(
     device: Device, x: Array, weights: Array | None, labels: Array, centers: Array, counts: Array
 ) -> None:
-    arguments = Rows.of(x), weights, labels, centers, counts
+    arguments = RowsView.of(x), weights, labels, centers, counts
     device.launch(MINIBATCH_UPDATE, len(centers), _THREADS, *arguments, variant=real(centers))
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.cuda import tuning
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Sweep, terms_per_launch
 from gpuclust.backends.cuda.pairwise.tiles import FILTER_SLIM, SLIM
 from gpuclust.backends.cuda.runtime.arguments import Int32, Pointer
@@ -60,7 +60,7 @@ class PlusPlusSeeds:
         xp = device.xp
         n = len(x)
         self._device = device
-        self._source = Source(device, x)
+        self._source = FilterSource(device, x)
         self._first = np.int32(first)
         self._n_segments = -(-n // _SEGMENT)
         self._costs = Costs(xp.empty(n, np.float64), weights, xp.empty(self._n_segments, np.float64), n)
@@ -108,9 +108,9 @@ class PlusPlusSeeds:
         gathers = [(x, pairs.y.data)]
         if sweep.filters:  # The candidates' packed copy is part of the rows', so it reaches no farther from the origin.
             of_rows = pairs.packed_x
-            of_candidates = pairs.packed_y._replace(reach=of_rows.reach)
+            of_candidates = pairs.packed_y._replace(max_norm=of_rows.max_norm)
             pairs = pairs._replace(packed_y=of_candidates)
-            gathers = [(of_rows.values, of_candidates.values), (of_rows.notes, of_candidates.notes)]
+            gathers = [(of_rows.values, of_candidates.values), (of_rows.stats, of_candidates.stats)]
 
         n_blocks = device.blocks(len(x), tile.rows)
         n_tiles = -(-m // tile.columns)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from gpuclust.backends.cuda.runtime.arguments import Rows
+from gpuclust.backends.cuda.runtime.arguments import RowsView
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
@@ -39,7 +39,7 @@ def column_moments(device: Device, x: Array, pivot: Array) -> tuple[Array, Array
     blocks_across = -(-d // columns_per_block)
     blocks_down = -(-device.blocks(n * blocks_across, 16 * rows_at_once) // blocks_across)
     by_block = device.xp.empty((blocks_down, 2, d), np.float64)
-    arguments = Rows.of(x), pivot, np.int32(columns_per_block), by_block
+    arguments = RowsView.of(x), pivot, np.int32(columns_per_block), by_block
     device.launch(COLUMN_MOMENTS, (blocks_down, blocks_across), _THREADS, *arguments)
     totals = by_block.sum(axis=0)
     return totals[0], totals[1]

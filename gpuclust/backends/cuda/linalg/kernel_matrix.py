@@ -11,7 +11,7 @@ import numpy as np
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.linalg.products import row_blocks
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.store import matrix as distance_matrix
 from gpuclust.backends.cuda.pairwise.sweep import Sweep
 from gpuclust.backends.cuda.pairwise.tiles import NARROW
@@ -99,7 +99,7 @@ class LazyKernelMatrix:
         dtype = self._y.dtype
         n = len(self._x)
         m, count = vectors.shape
-        sweep = Sweep.plan(GAUSSIAN_MATMUL, Source(device, self._x), self._y, SQEUCLIDEAN, values=dtype)
+        sweep = Sweep.plan(GAUSSIAN_MATMUL, FilterSource(device, self._x), self._y, SQEUCLIDEAN, values=dtype)
 
         # The columns are cut into ranges, each with partial sums of its own.
         to_fill_the_gpu = device.full_grid * sweep.tile.rows // n

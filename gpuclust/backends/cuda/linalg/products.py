@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuclust.backends.cuda import tuning
-from gpuclust.backends.cuda.runtime.arguments import REALS, Rows, real
+from gpuclust.backends.cuda.runtime.arguments import REALS, RowsView, real
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
-from gpuclust.backends.cuda.soft.moments import slabs
+from gpuclust.backends.cuda.soft.moments import paced_blocks
 from gpuclust.backends.protocol import Array
 
 CENTER = Kernel("linalg/products.cu", "center", REALS)
@@ -31,7 +31,7 @@ def matmul(device: Device, a: Array, b: Array) -> Array:
 
 def center(device: Device, x: Array, mean: Array, dtype: DTypeLike) -> Array:
     out = device.xp.empty(x.shape, dtype)
-    device.launch(CENTER, device.blocks(x.size, 4 * _THREADS), _THREADS, Rows.of(x), mean, out, variant=real(out))
+    device.launch(CENTER, device.blocks(x.size, 4 * _THREADS), _THREADS, RowsView.of(x), mean, out, variant=real(out))
     return out
 
 
@@ -52,7 +52,7 @@ def scatter(device: Device, x: Array, mean: Array, dtype: DTypeLike) -> Array:
     groups_per_block = _THREADS // n_tiles
     grid = min(device.blocks(n, _STAGED_QUADS // quads), 4 * device.multiprocessors)
     by_group = xp.zeros((grid, groups_per_block, 4 * quads, 4 * quads))
-    device.launch(SCATTER, grid, _THREADS, Rows.of(x), mean, by_group, variant=real(np.dtype(dtype)))
+    device.launch(SCATTER, grid, _THREADS, RowsView.of(x), mean, by_group, variant=real(np.dtype(dtype)))
     # In one step, CuPy would give a small matrix's whole sum to a single block.
     upper = by_group.sum(axis=0).sum(axis=0)[:d, :d]
     return xp.triu(upper) + xp.triu(upper, 1).T
@@ -70,7 +70,7 @@ def sum_over_blocks(
 
 def row_blocks(device: Device, n: int, width: int, most_rows: int = 2**31) -> Iterator[slice]:
     """Cut a matrix of `n` rows into blocks of bounded size."""
-    return slabs(device, n, max(1, min(most_rows, tuning.LINALG_BLOCK_VALUES // width)))
+    return paced_blocks(device, n, max(1, min(most_rows, tuning.LINALG_BLOCK_VALUES // width)))
 
 
 @CENTER.probed_by

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from gpuclust.backends.centroid_clusters import ClusterCenters
 from gpuclust.backends.cuda.linkage.generic_linkage import generic_linkage
 from gpuclust.backends.cuda.neighbors import kdtree
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Queue, Sweep
 from gpuclust.backends.cuda.pairwise.tiles import FILTER
-from gpuclust.backends.cuda.runtime.arguments import Int32, MetricCodes, Pairs, Pointer, Rows
+from gpuclust.backends.cuda.runtime.arguments import Int32, MetricCodes, Pairs, Pointer, RowsView
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
@@ -25,15 +25,15 @@ from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 
 # Centres are always float64.
 _SWEEPS = ("square/double", *FILTER)
-_NARROW_WALK = "Walk<double, true>"
-_WIDE_WALK = "Walk<double, false>"
-GUESS = Kernel("linkage/centroid_nn.cu", "guess_nearest", _SWEEPS)
-VERIFY = Kernel("linkage/centroid_nn.cu", "verify_nearest", (*_SWEEPS, _NARROW_WALK, _WIDE_WALK))
+_NARROW_TRAVERSAL = "Traversal<double, true>"
+_WIDE_TRAVERSAL = "Traversal<double, false>"
+GUESS_NEAREST = Kernel("linkage/centroid_nn.cu", "guess_nearest", _SWEEPS)
+VERIFY_NEAREST = Kernel("linkage/centroid_nn.cu", "verify_nearest", (*_SWEEPS, _NARROW_TRAVERSAL, _WIDE_TRAVERSAL))
 MERGE_CLOSEST = Kernel("linkage/centroid_nn.cu", "merge_closest_centers")
 
 _MOST_NARROW_FEATURES = 4  # As in traversal.cuh.
-_MOST_WALKED_FEATURES = 12  # Past these, `Neighbors.arrange` builds no tree.
-_WALK_THREADS = 128
+_MOST_TREE_FEATURES = 12  # Past these, `Neighbors.arrange` builds no tree.
+_TRAVERSAL_THREADS = 128
 _FIRST_LAUNCH_ROWS = 2**17  # Later launches are sized by the time taken, so that Ctrl-C is heard.
 
 
@@ -77,12 +77,12 @@ def nearest_clusters(device: Device, centers: ClusterCenters, queries: Array) ->
         doubtful=doubtful.rows,
         n_doubtful=doubtful.length,
     )
-    if d <= _MOST_WALKED_FEATURES:
-        _walk(device, anchors, queue, search._replace(node_inverse_sizes=kdtree.ranges(device, inverse_sizes)))
+    if d <= _MOST_TREE_FEATURES:
+        _traverse(device, anchors, queue, search._replace(node_inverse_sizes=kdtree.ranges(device, inverse_sizes)))
     else:
-        sweep = Sweep.plan(GUESS, Source(device, anchors), anchors, SQEUCLIDEAN)
-        sweep.run(GUESS, search, queue=queue)
-        sweep.run(VERIFY, kdtree.Tree(), search, queue=doubtful)
+        sweep = Sweep.plan(GUESS_NEAREST, FilterSource(device, anchors), anchors, SQEUCLIDEAN)
+        sweep.run(GUESS_NEAREST, search, queue=queue)
+        sweep.run(VERIFY_NEAREST, kdtree.KDTree(), search, queue=doubtful)
     return search.nearest[queries], search.dissimilarities[queries]
 
 
@@ -94,18 +94,18 @@ def merge_closest_centers(
     return generic_linkage(device, MERGE_CLOSEST, arrays, values_each, nearest, dissimilarities, count)
 
 
-def _walk(device: Device, anchors: Array, queue: Queue, search: CenterSearch) -> None:
-    rows = Rows.of(anchors)
-    tree = kdtree.Tree(Rows.of(kdtree.ranges(device, anchors)), kdtree.depth_for(len(anchors)))
+def _traverse(device: Device, anchors: Array, queue: Queue, search: CenterSearch) -> None:
+    rows = RowsView.of(anchors)
+    tree = kdtree.KDTree(RowsView.of(kdtree.ranges(device, anchors)), kdtree.depth_for(len(anchors)))
     pairs = Pairs(rows, rows, MetricCodes(*SQEUCLIDEAN), queue=queue.rows, queue_length=queue.length)
-    variant = _NARROW_WALK if rows.features <= _MOST_NARROW_FEATURES else _WIDE_WALK
+    variant = _NARROW_TRAVERSAL if rows.features <= _MOST_NARROW_FEATURES else _WIDE_TRAVERSAL
 
     def launch(begin: int, end: int) -> None:
-        grid = -(-(end - begin) // _WALK_THREADS)
+        grid = -(-(end - begin) // _TRAVERSAL_THREADS)
         part = pairs._replace(begin=begin, limit=end)
-        device.launch(VERIFY, grid, _WALK_THREADS, part, tree, search, variant=variant)
+        device.launch(VERIFY_NEAREST, grid, _TRAVERSAL_THREADS, part, tree, search, variant=variant)
 
-    device.paced(len(queue.rows), _FIRST_LAUNCH_ROWS, device.multiprocessors * _WALK_THREADS, launch)
+    device.paced(len(queue.rows), _FIRST_LAUNCH_ROWS, device.multiprocessors * _TRAVERSAL_THREADS, launch)
 
 
 def _probe_centers(probe: Probe) -> tuple[ClusterCenters, NDArray[np.float64]]:
@@ -118,7 +118,7 @@ def _probe_centers(probe: Probe) -> tuple[ClusterCenters, NDArray[np.float64]]:
     return centers, probe.sums(x, x) + np.diag(np.full(n, np.inf))
 
 
-@VERIFY.probed_by
+@VERIFY_NEAREST.probed_by
 def _probe_nearest_clusters(probe: Probe) -> None:
     centers, matrix = _probe_centers(probe)
     _, least = nearest_clusters(probe.device, centers, probe.upload(np.arange(len(matrix)), np.int32))

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.cuda import tuning
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Sweep
 from gpuclust.backends.cuda.pairwise.tiles import GENERAL, NARROW, SQUARE
 from gpuclust.backends.cuda.runtime.arguments import REALS, Float64, Int32, Pointer, real
@@ -124,7 +124,7 @@ class CudaMedoidSearch:
         records = device.xp.stack(fields, axis=1).take(by_cluster, axis=0)
 
         def add_up(some: Array, sums: Array) -> None:
-            sweep = Sweep.plan(EVALUATE_ROWS, Source(device, x.take(some, axis=0)), columns, metric, values=dtype)
+            sweep = Sweep.plan(EVALUATE_ROWS, FilterSource(device, x.take(some, axis=0)), columns, metric, values=dtype)
             # Very wide float32 rows are summed in float64.
             typed = records.astype(np.float64 if sweep.tile.real == "double" else np.float32, copy=False)
             sweep.run(EVALUATE_ROWS, typed, np.int32(cache.k), cache.units, sums, share_columns=True)

@@ -16,8 +16,8 @@ from gpuclust.backends.cuda.neighbors.searches import (
     COMPRESS_PATHS,
     COUNT_WITHIN,
     KNEIGHBORS,
-    LEAST,
     NARROW_FEATURES,
+    NEAREST_BY_SHARE,
     NEAREST_OTHER,
     TRAVERSAL_THREADS,
     UNITE_WITHIN,
@@ -28,8 +28,8 @@ from gpuclust.backends.cuda.neighbors.searches import (
     traversal_variant,
 )
 from gpuclust.backends.cuda.pairwise import sweep, tiles
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
-from gpuclust.backends.cuda.runtime.arguments import MetricCodes, Pairs, Rows
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
+from gpuclust.backends.cuda.runtime.arguments import MetricCodes, Pairs, RowsView
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
@@ -43,7 +43,7 @@ _MOST_FLOAT_FEATURES = 2**16  # The margin of a float32 sum holds up to here.
 
 def index(device: Device, x: Array, metric: Metric, overwrite: bool = False) -> Index:
     if metric.core == Core.SQUARED and x.shape[1] >= tuning.INDEX_FILTER_FEATURES:
-        source = Source(device, x)
+        source = FilterSource(device, x)
         if source.filter_pays(split=False):
             return FilterIndex(device, x, metric, overwrite, source)
     return TreeIndex(device, x, metric, overwrite)
@@ -62,7 +62,7 @@ class CudaIndex(ABC):
     _threads: int
     _resident_blocks: int
     _shared_bytes = 0
-    _tree = kdtree.Tree()
+    _tree = kdtree.KDTree()
 
     def __init__(self, device: Device, x: Array, metric: Metric, overwrite: bool, order: Array) -> None:
         self._device = device
@@ -159,7 +159,7 @@ class CudaIndex(ABC):
         x = x.astype(self.x.dtype, copy=False)
         n = len(x if queue is None else queue)
         n_columns = columns or len(self.x)
-        pairs = Pairs(Rows.of(x), Rows.of(self.x)._replace(n=n_columns), self._metric, upper=upper)
+        pairs = Pairs(RowsView.of(x), RowsView.of(self.x)._replace(n=n_columns), self._metric, upper=upper)
         pairs = self._with_operands(pairs, x)
         if queue is not None:
             pairs = pairs._replace(queue=queue, queue_length=device.xp.full(1, n, np.int32))
@@ -185,9 +185,9 @@ class TreeIndex(CudaIndex):
         double = x.dtype == np.float64 or d > _MOST_FLOAT_FEATURES or metric.core == Core.UNEQUAL
         self.x = self.x.astype(np.float64 if double else np.float32, copy=False)
         self._loop = traversal_variant(double, narrow=metric.core == Core.SQUARED and d <= NARROW_FEATURES)
-        self._tree = kdtree.Tree(depth=kdtree.depth_for(n))
+        self._tree = kdtree.KDTree(depth=kdtree.depth_for(n))
         if metric.core in BOXED_CORES:
-            self._tree = self._tree._replace(boxes=Rows.of(kdtree.ranges(device, self.x)))
+            self._tree = self._tree._replace(boxes=RowsView.of(kdtree.ranges(device, self.x)))
 
     def _node_ranges(self, candidates: Candidates) -> CandidateArrays:
         ranges = (None if values is None else kdtree.ranges(self._device, values) for values in candidates)
@@ -209,7 +209,7 @@ class FilterIndex(CudaIndex):
 
     _loop = "filter"
 
-    def __init__(self, device: Device, x: Array, metric: Metric, overwrite: bool, source: Source) -> None:
+    def __init__(self, device: Device, x: Array, metric: Metric, overwrite: bool, source: FilterSource) -> None:
         order = np.random.default_rng(0).permutation(len(x)).astype(np.int32)
         super().__init__(device, x, metric, overwrite, device.xp.asarray(order))
         self._source = source
@@ -234,7 +234,7 @@ class FilterIndex(CudaIndex):
             return np.inf
         tiles_per_share = max(1, n_tiles // (tuning.KNN_BOUND_DIVISOR * shares))
         bounds = xp.empty((len(x), shares), np.float32)
-        self._run(LEAST, x, bounds, columns=shares * tiles_per_share * self._tile_columns, shares=shares)
+        self._run(NEAREST_BY_SHARE, x, bounds, columns=shares * tiles_per_share * self._tile_columns, shares=shares)
         return xp.sort(bounds, axis=1)[:, k - 1 : k]
 
     def _with_operands(self, pairs: Pairs, x: Array) -> Pairs:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.cuda.runtime.arguments import Int32, Rows
+from gpuclust.backends.cuda.runtime.arguments import Int32, RowsView
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.protocol import Array
 
@@ -20,8 +20,8 @@ _THREADS = 256
 _LEVELS_PER_LAUNCH = 5  # A thread then reads 32 nodes, as for a leaf it reads 32 rows.
 
 
-class Tree(NamedTuple):
-    boxes: Rows = Rows(None, 0, 0, 0, 0)
+class KDTree(NamedTuple):
+    boxes: RowsView = RowsView(None, 0, 0, 0, 0)
     depth: Int32 = 0
 
 
@@ -38,7 +38,7 @@ def arrange(device: Device, x: Array) -> Array:
     levels_left = depth_for(n)
     while levels_left:
         node_size = np.uint32(LEAF_SIZE << levels_left)
-        device.launch(SPLIT_KEYS, math.ceil(n / _THREADS), _THREADS, Rows.of(x), order, node_size, keys)
+        device.launch(SPLIT_KEYS, math.ceil(n / _THREADS), _THREADS, RowsView.of(x), order, node_size, keys)
         order = order.take(xp.argsort(keys))
         levels_left = levels_left * d // (d + 1)
     return order

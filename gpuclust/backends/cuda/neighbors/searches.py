@@ -13,7 +13,7 @@ NARROW_FEATURES = 4  # Likewise.
 
 
 def traversal_variant(double: bool, narrow: bool) -> str:
-    return f"Walk<{'double' if double else 'float'}, {'true' if narrow else 'false'}>"
+    return f"Traversal<{'double' if double else 'float'}, {'true' if narrow else 'false'}>"
 
 
 _TRAVERSALS = tuple(traversal_variant(double, narrow) for double in (False, True) for narrow in (True, False))
@@ -23,7 +23,7 @@ COUNT_WITHIN = Kernel("neighbors/radius_count.cu", "count_within", _LOOPS)
 UNITE_WITHIN = Kernel("neighbors/union_find.cu", "unite_within", _LOOPS)
 COMPRESS_PATHS = Kernel("neighbors/union_find.cu", "compress_paths")
 KNEIGHBORS = Kernel("neighbors/knn.cu", "kneighbors", _LOOPS)
-LEAST = Kernel("neighbors/knn.cu", "nearest_by_share", tiles.FILTER)
+NEAREST_BY_SHARE = Kernel("neighbors/knn.cu", "nearest_by_share", tiles.FILTER)
 NEAREST_OTHER = Kernel("neighbors/nearest_component.cu", "nearest_other_component", _LOOPS)
 
 

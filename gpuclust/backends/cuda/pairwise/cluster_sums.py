@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Sweep
 from gpuclust.backends.cuda.pairwise.tiles import DOUBLES, GENERAL, NARROW, SPLIT, SQUARE
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
@@ -37,7 +37,7 @@ def _sweep(
     k = len(starts) - 1
     nearest = xp.full(len(x), np.inf)
     y = y.astype(np.float32) if y.dtype == np.float16 else y
-    sweep = Sweep.plan(CLUSTER_DISTANCES, Source(device, x), y, metric, values=dtype)
+    sweep = Sweep.plan(CLUSTER_DISTANCES, FilterSource(device, x), y, metric, values=dtype)
     depth = min(k, math.ceil(device.full_grid * sweep.tile.rows / len(x)))  # Few rows share out the clusters too.
     sweep.run(CLUSTER_DISTANCES, xp.asarray(starts), np.int32(k), own, nearest, depth=depth)
     return nearest

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.backends.cuda import tuning
-from gpuclust.backends.cuda.runtime.arguments import REALS, Packed, Rows, real
+from gpuclust.backends.cuda.runtime.arguments import REALS, Packed, RowsView, real
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Step
 from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.protocol import Array
@@ -24,13 +24,13 @@ _ROWS_PER_BLOCK = 32  # Eight lanes to a row, as in pack.cu.
 _STATS_BYTES = 16  # For each row.
 
 
-class Source:
+class FilterSource:
     """Rows to compare with columns, and what the filter has worked out about them. Keep it to share that work."""
 
     def __init__(self, device: Device, x: Array) -> None:
         self.device = device
         self.x = x
-        self.rows = Rows.of(x)
+        self.rows = RowsView.of(x)
         self.width = math.ceil(x.shape[1] / 32) * 32  # Of the copies.
         self._halves: dict[bool, Packed | None] = {}  # By whether they are split.
 
@@ -66,19 +66,19 @@ class Source:
         halves = xp.empty((len(rows), 2 * self.width if split else self.width), np.uint16)
         stats = xp.empty((len(rows), _STATS_BYTES // 4), np.float32)
         packed = Packed(halves, stats, xp.empty(1, np.float32), self.width)
-        self.packing(rows, packed)()
+        self.prepare_pack(rows, packed)()
         return packed
 
-    def packing(self, rows: Array, packed: Packed) -> Step:
+    def prepare_pack(self, rows: Array, packed: Packed) -> Step:
         """Return a step that brings a copy as halves up to date with its rows."""
         split = np.bool_(packed.values.shape[1] > self.width)
         grid = self.device.blocks(len(rows), _ROWS_PER_BLOCK)
-        inputs = Rows.of(rows), self._origin, np.int32(self.width), split
-        outputs = packed.values, packed.notes, packed.reach
+        inputs = RowsView.of(rows), self._origin, np.int32(self.width), split
+        outputs = packed.values, packed.stats, packed.max_norm
         copy = self.device.prepare(PACK, grid, _THREADS, *inputs, *outputs, variant=real(self._origin))
 
         def step() -> None:
-            packed.reach.fill(0)
+            packed.max_norm.fill(0)
             copy()
 
         return step
@@ -87,7 +87,7 @@ class Source:
         xp = self.device.xp
         doubles = xp.empty((len(rows), self.width))
         stats = xp.empty((len(rows), _STATS_BYTES // 8))
-        arguments = Rows.of(rows), Rows.of(self._origin.reshape(1, -1)), doubles, stats
+        arguments = RowsView.of(rows), RowsView.of(self._origin.reshape(1, -1)), doubles, stats
         self.device.launch(PACK_DOUBLES, math.ceil(len(rows) / _ROWS_PER_BLOCK), _THREADS, *arguments)
         return Packed(doubles, stats, None, self.width)
 

@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuclust.backends.cuda import tuning
-from gpuclust.backends.cuda.pairwise.argmin import argmin  # noqa: F401
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Sweep
 from gpuclust.backends.cuda.pairwise.tiles import DOUBLES, GENERAL, SLIM, SPLIT, SQUARE
-from gpuclust.backends.cuda.runtime.arguments import MetricCodes, Rows
+from gpuclust.backends.cuda.runtime.arguments import MetricCodes, RowsView
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
@@ -52,7 +51,7 @@ def condensed(device: Device, x: Array, metric: Metric, dtype: DTypeLike) -> Arr
 def paired(device: Device, x: Array, y: Array, index: Array, metric: Metric) -> Array:
     out = device.xp.empty(len(x), np.float64)
     grid = math.ceil(len(x) / _PAIRED_THREADS)
-    device.launch(PAIRED, grid, _PAIRED_THREADS, Rows.of(x), Rows.of(y), index, MetricCodes(*metric), out)
+    device.launch(PAIRED, grid, _PAIRED_THREADS, RowsView.of(x), RowsView.of(y), index, MetricCodes(*metric), out)
     return out
 
 
@@ -68,7 +67,7 @@ def normalize(device: Device, x: Array, centered: bool) -> tuple[Array, Array]:
 
 
 def store_distances(device: Device, x: Array, y: Array, metric: Metric, layout: Layout, out: Array) -> Array:
-    return store(Sweep.plan(STORE, Source(device, x), y, metric, values=out.dtype), out, layout)
+    return store(Sweep.plan(STORE, FilterSource(device, x), y, metric, values=out.dtype), out, layout)
 
 
 @STORE.probed_by

@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise import tiles
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
-from gpuclust.backends.cuda.runtime.arguments import MetricCodes, Pairs, Rows
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
+from gpuclust.backends.cuda.runtime.arguments import MetricCodes, Pairs, RowsView
 from gpuclust.backends.cuda.runtime.launch import MOST_BLOCKS, Device, Kernel, Step
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Core, Metric
@@ -23,7 +23,6 @@ _POWER_COST = 100  # Of one term of `Core.POWER`, in plain terms.
 # A float32 sum of d terms can be off by d / 2**24. That must stay under 1e-4 in a value, and small in a margin.
 _MOST_FLOAT_FEATURES_FOR_VALUES = 1536
 _MOST_FLOAT_FEATURES_FOR_DECISIONS = 2**16
-WIDE_FROM = tuning.WIDE_FEATURES
 
 
 def is_wide(y: Array) -> bool:
@@ -57,7 +56,7 @@ class Sweep(NamedTuple):
     def plan(
         cls,
         kernel: Kernel,
-        source: Source,
+        source: FilterSource,
         y: Array,
         metric: Metric,
         *,
@@ -70,7 +69,7 @@ class Sweep(NamedTuple):
         margin. `repeated` says that other sweeps of the source will follow, so packing it pays even for few columns.
         """
         device = source.device
-        pairs = Pairs(source.rows, Rows.of(y), MetricCodes(*metric))
+        pairs = Pairs(source.rows, RowsView.of(y), MetricCodes(*metric))
         loops = [*_filters(source, y, metric, values, repeated), *_direct_loops(source, y, metric, values)]
         if device.probed_variant in tiles.TILES:
             loops.insert(0, device.probed_variant)
@@ -97,8 +96,8 @@ class Sweep(NamedTuple):
         """Return the sweep of some rows, which are then numbered from zero."""
         packed = self.pairs.packed_x
         if self.filters:
-            packed = packed._replace(values=packed.values[part], notes=packed.notes[part])
-        return self._replace(pairs=self.pairs._replace(x=Rows.of(self.pairs.x.data[part]), packed_x=packed))
+            packed = packed._replace(values=packed.values[part], stats=packed.stats[part])
+        return self._replace(pairs=self.pairs._replace(x=RowsView.of(self.pairs.x.data[part]), packed_x=packed))
 
     def run(self, kernel: Kernel, *args: Any, **options: Any) -> None:
         self.prepare(kernel, *args, **options)()
@@ -162,7 +161,7 @@ def _is_float64(values: DTypeLike | None) -> bool:
     return values is not None and np.dtype(values) == np.float64
 
 
-def _filters(source: Source, y: Array, metric: Metric, values: DTypeLike | None, repeated: bool) -> list[str]:
+def _filters(source: FilterSource, y: Array, metric: Metric, values: DTypeLike | None, repeated: bool) -> list[str]:
     """Return the tensor-core loops that would pay for their copies, best first."""
     m, d = y.shape
     if metric.core != Core.SQUARED:
@@ -181,7 +180,7 @@ def _filters(source: Source, y: Array, metric: Metric, values: DTypeLike | None,
     return ["filter_slim", "filter"] if m <= tuning.FILTER_SLIM_COLUMNS else ["filter"]
 
 
-def _direct_loops(source: Source, y: Array, metric: Metric, values: DTypeLike | None) -> list[str]:
+def _direct_loops(source: FilterSource, y: Array, metric: Metric, values: DTypeLike | None) -> list[str]:
     """Return the direct loops that suit, best first."""
     m, d = y.shape
     too_long = d > (_MOST_FLOAT_FEATURES_FOR_DECISIONS if values is None else _MOST_FLOAT_FEATURES_FOR_VALUES)

@@ -24,7 +24,7 @@ REALS = ("float", "double")
 _NUMBERS = (int, float, np.generic)
 
 
-class Rows(NamedTuple):
+class RowsView(NamedTuple):
     """Rows of any float width, as `core/rows.cuh` reads them."""
 
     data: Pointer
@@ -34,7 +34,7 @@ class Rows(NamedTuple):
     aligned: Int32
 
     @classmethod
-    def of(cls, x: Array) -> Rows:
+    def of(cls, x: Array) -> RowsView:
         n, d = x.shape
         quad_alignment = min(16, 4 * x.itemsize)
         return cls(x, n, d, x.itemsize, aligned=d % 4 == 0 and x.data.ptr % quad_alignment == 0)
@@ -50,16 +50,16 @@ class Packed(NamedTuple):
     """The dot-product filter's copy of some rows; see `core/reduce.cuh`."""
 
     values: Pointer = None
-    notes: Pointer = None
-    reach: Pointer = None
+    stats: Pointer = None
+    max_norm: Pointer = None
     width: Int32 = 0
 
 
 class Pairs(NamedTuple):
     """The pairs that a launch covers; see `core/reduce.cuh`."""
 
-    x: Rows
-    y: Rows
+    x: RowsView
+    y: RowsView
     metric: MetricCodes
     packed_x: Packed = Packed()
     packed_y: Packed = Packed()

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise import tiles
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.store import STORE, store
-from gpuclust.backends.cuda.pairwise.sweep import WIDE_FROM, Sweep
-from gpuclust.backends.cuda.runtime.arguments import REALS, Float64, MetricCodes, Pairs, Pointer, Rows, real
+from gpuclust.backends.cuda.pairwise.sweep import Sweep
+from gpuclust.backends.cuda.runtime.arguments import REALS, Float64, MetricCodes, Pairs, Pointer, RowsView, real
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.cuda.soft.moments import (
@@ -27,9 +27,9 @@ from gpuclust.backends.cuda.soft.moments import (
     common_origin,
     fits_on_chip,
     in_scratch,
+    paced_blocks,
     pitch,
     probe_moments,
-    slabs,
 )
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
@@ -70,7 +70,7 @@ def fuzzy_step(
     tol: float,
 ) -> FuzzyStep:
     if _is_large(centers) and device.fast_doubles:
-        plan = partial(Sweep.plan, STORE, Source(device, x), metric=SQEUCLIDEAN, values=centers.dtype)
+        plan = partial(Sweep.plan, STORE, FilterSource(device, x), metric=SQEUCLIDEAN, values=centers.dtype)
         sweep = plan(device.xp.asarray(centers))
         # The loop is a direct one for tight groups far apart, where sums about one origin would lose digits too.
         if sweep.filters:
@@ -96,7 +96,7 @@ def _by_tiles(
         old_squares = xp.empty((summation.grid, len(centers), pitch(tile_rows)), centers.dtype)
         check = MoveCheck(xp.asarray(padded(old_centers)), old_squares, xp.zeros(1, np.int32), tol)
     for block, rows in summation.row_blocks():
-        pairs = Pairs(rows, Rows.of(summation.buffers.pivots), MetricCodes(*SQEUCLIDEAN), limit=rows.n)
+        pairs = Pairs(rows, RowsView.of(summation.buffers.pivots), MetricCodes(*SQEUCLIDEAN), limit=rows.n)
         row_weights = None if weights is None else weights[block]
         arguments = pairs, row_weights, np.float64(m), check, summation.buffers
         device.launch(FUZZY_STEP, summation.grid, THREADS, *arguments, variant=loop, shared=summation.shared)
@@ -126,7 +126,7 @@ def _by_products(
     scalars = xp.zeros((grid, N_SCALARS))
     total = xp.zeros((k, d + 1))
 
-    for block in slabs(device, n, size):
+    for block in paced_blocks(device, n, size):
         block_sweep = sweep.of_rows(block)
         rows = block_sweep.pairs.x
         squares = store(block_sweep, squares_room)
@@ -162,7 +162,7 @@ def _choose_loop(device: Device, centers: NDArray[Any]) -> _LoopChoice:
 
 
 def _is_large(centers: NDArray[Any]) -> bool:
-    return len(centers) >= tuning.FUZZY_MANY_CENTERS and centers.shape[1] >= WIDE_FROM
+    return len(centers) >= tuning.FUZZY_MANY_CENTERS and centers.shape[1] >= tuning.WIDE_FEATURES
 
 
 @FUZZY_STEP.probed_by

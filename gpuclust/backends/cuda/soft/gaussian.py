@@ -14,8 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.backends.cuda import tuning
-from gpuclust.backends.cuda.pairwise.sweep import WIDE_FROM
-from gpuclust.backends.cuda.runtime.arguments import REALS, Float64, Int32, Pointer, Rows
+from gpuclust.backends.cuda.runtime.arguments import REALS, Float64, Int32, Pointer, RowsView
 from gpuclust.backends.cuda.runtime.launch import Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.cuda.soft.moments import (
@@ -27,9 +26,9 @@ from gpuclust.backends.cuda.soft.moments import (
     fits_on_chip,
     in_scratch,
     on_device,
+    paced_blocks,
     probe_moments,
     probed_order,
-    slabs,
     tile_bytes,
     whitened,
 )
@@ -62,7 +61,7 @@ class DeviceGaussians(NamedTuple):
 
 def em_step(device: Device, x: Array, gaussians: Gaussians, pivots: NDArray[Any]) -> EMStep:
     k, d = pivots.shape
-    is_large = k >= tuning.EM_MANY_COMPONENTS[pivots.itemsize] and d >= WIDE_FROM
+    is_large = k >= tuning.EM_MANY_COMPONENTS[pivots.itemsize] and d >= tuning.WIDE_FEATURES
     if is_large and gaussians.order == Order.SQUARES and device.fast_doubles:
         step = _by_products(device, x, gaussians, pivots)
         if step is not None:
@@ -127,7 +126,7 @@ def _upload(device: Device, summation: Summation, gaussians: Gaussians) -> Devic
     )
 
 
-def _launch(device: Device, summation: Summation, rows: Rows, gaussians: DeviceGaussians) -> None:
+def _launch(device: Device, summation: Summation, rows: RowsView, gaussians: DeviceGaussians) -> None:
     grid = len(gaussians.transposed)  # As many blocks as there is scratch space for.
     arguments = rows, gaussians, summation.buffers
     device.launch(EM_STEP, grid, THREADS, *arguments, variant=summation.variant, shared=summation.shared)
@@ -202,7 +201,7 @@ def _sum_quadratic_features(
     weights = xp.empty((size, k))
     scalars = xp.zeros((grid, N_SCALARS))
     total = xp.zeros((k, width))
-    for block in slabs(device, len(x), size):
+    for block in paced_blocks(device, len(x), size):
         rows = whitened(x[block], whitening)
         n = rows.n
         device.launch(QUADRATIC_FEATURES, grid, THREADS, rows, origin, features)

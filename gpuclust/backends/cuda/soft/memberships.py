@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.cuda.pairwise.dot_filter import Source
+from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.store import Layout, store_distances
 from gpuclust.backends.cuda.pairwise.sweep import Sweep, is_wide
 from gpuclust.backends.cuda.pairwise.tiles import SLIM, SQUARE
@@ -32,7 +32,7 @@ def memberships(device: Device, x: Array, centers: Array, m: float, dtype: DType
         arguments = squares, np.int32(n), np.int32(k), exponent
         device.launch(MEMBERSHIPS_IN_PLACE, math.ceil(n / WARPS), THREADS, *arguments, variant=real(out))
     else:
-        sweep = Sweep.plan(MEMBERSHIPS, Source(device, x), centers, SQEUCLIDEAN, values=dtype)
+        sweep = Sweep.plan(MEMBERSHIPS, FilterSource(device, x), centers, SQEUCLIDEAN, values=dtype)
         sweep.run(MEMBERSHIPS, exponent, out, np.bool_(out.dtype == np.float64))
     return out
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise.sweep import terms_per_launch
-from gpuclust.backends.cuda.runtime.arguments import REALS, Int32, Pointer, Rows, real
+from gpuclust.backends.cuda.runtime.arguments import REALS, Int32, Pointer, RowsView, real
 from gpuclust.backends.cuda.runtime.launch import MOST_BLOCKS, Device, Kernel
 from gpuclust.backends.cuda.runtime.probes import Probe
 from gpuclust.backends.protocol import Array
@@ -96,7 +96,7 @@ class Summation:
             tile_rows=tile_rows,
         )
 
-    def row_blocks(self) -> Iterator[tuple[slice, Rows]]:
+    def row_blocks(self) -> Iterator[tuple[slice, RowsView]]:
         """Yield the rows of each launch. Unless the pass is fused, add them up once the caller has weighed them."""
         for block in blocks(len(self._x), self._rows_per_launch):
             if block.start:
@@ -145,7 +145,7 @@ def in_scratch(device: Device, n_bytes: int) -> int:
     return max(1, SCRATCH_BYTES * device.multiprocessors // n_bytes)
 
 
-def slabs(device: Device, n: int, size: int) -> Iterator[slice]:
+def paced_blocks(device: Device, n: int, size: int) -> Iterator[slice]:
     """Cut the rows into blocks for matrix products, with a wait now and then."""
     for number, block in enumerate(blocks(n, size), 1):
         yield block
@@ -165,8 +165,8 @@ def on_device(device: Device, whitening: Whitening | None) -> Whitening | None:
     return Whitening(device.xp.asarray(whitening.origin), device.xp.asarray(whitening.matrix))
 
 
-def whitened(x: Array, whitening: Whitening | None) -> Rows:
-    return Rows.of(x if whitening is None else whitening.apply(x))
+def whitened(x: Array, whitening: Whitening | None) -> RowsView:
+    return RowsView.of(x if whitening is None else whitening.apply(x))
 
 
 def probe_moments(

@@ -23,23 +23,18 @@ from gpuclust.backends.numpy.centroids.batched_search import (
     write_tiles,
 )
 from gpuclust.backends.numpy.centroids.fixed_sums import add_row
-from gpuclust.backends.numpy.pairwise.direct import (
-    direct,
-    frozen,
-    precise,
-    real_of,
-)
-from gpuclust.backends.numpy.runtime.jit import as_index, inline, routine
+from gpuclust.backends.numpy.pairwise.direct import direct, precise_sum, real_of
+from gpuclust.backends.numpy.runtime.jit import as_index, inline, read_only, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
-from gpuclust.backends.numpy.simd.atomics import add_to
+from gpuclust.backends.numpy.simd.atomics import atomic_add
 from gpuclust.backends.numpy.simd.vector import (
     WIDE_LANES,
     aligned,
-    bits,
     fill,
     item,
     load,
-    lowest,
+    lowest_bit,
+    mask_bits,
     prefetch,
     put,
 )
@@ -82,7 +77,7 @@ class NumpyBatchedAssignment:
         n = len(segments.members)
         d = x.shape[1]
         n_centers = segments.n_problems * k
-        self._x = frozen(x)
+        self._x = read_only(x)
         self._fixed = fixed
         self._blocks = blocks = segments.blocks(_BLOCK)
         self._block_rows = n / len(blocks.starts)
@@ -91,7 +86,7 @@ class NumpyBatchedAssignment:
         tile_counts = (blocks.stops - blocks.starts + LANES - 1) // LANES
         tile_ends = tile_counts.cumsum()
         self._batch = _Batch(
-            frozen(segments.members),
+            read_only(segments.members),
             blocks.problems,
             blocks.starts,
             blocks.stops,
@@ -194,9 +189,9 @@ def _list_movers(found: Array, labels: Array, n_rows: int, movers: Array) -> int
     n_movers = 0
     for first in range(0, n_rows, LANES):
         new = fill(np.float32(0), 0) + load(found, first)  # Vectors compare as floats, which hold every label.
-        changed = bits(new != load(labels, first)) & live_lanes(n_rows - first)
+        changed = mask_bits(new != load(labels, first)) & live_lanes(n_rows - first)
         while changed:
-            put(movers, n_movers, first + lowest(changed))
+            put(movers, n_movers, first + lowest_bit(changed))
             n_movers += 1
             changed &= changed - 1
     return n_movers
@@ -234,7 +229,7 @@ def _flush(changes: Array, sums: Array) -> None:
         for f in range(columns):
             change = item(changes, line * changes.shape[2] + f)
             if change:
-                add_to(sums, line * columns + f, change)
+                atomic_add(sums, line * columns + f, change)
                 put(changes, line * changes.shape[2] + f, 0)
 
 
@@ -256,5 +251,5 @@ def _add_errors(part: Range, loop: Any, batch: _Batch, by_block: Array) -> None:
         for place in range(batch.starts[block], batch.stops[block]):
             _prefetch_row(loop.x, item(members, min(place + tuning.BATCHED_PREFETCH_ROWS, len(members) - 1)))
             center = as_index(item(batch.labels, place))
-            error = precise(loop, as_index(item(members, place)), center)
+            error = precise_sum(loop, as_index(item(members, place)), center)
             put(errors, center - first_center, item(errors, center - first_center) + error)

@@ -10,27 +10,27 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.numpy.pairwise.argmin import Nearest
+from gpuclust.backends.numpy.pairwise.argmin import Argmin
 from gpuclust.backends.numpy.pairwise.direct import (
     ROUNDOFF,
     UNDERFLOW,
     Direct,
     real_of,
-    reference,
-    rounding,
+    reference_sum,
+    rounding_error,
 )
-from gpuclust.backends.numpy.pairwise.dot_filter import Product
-from gpuclust.backends.numpy.pairwise.tiles import meet, pack
+from gpuclust.backends.numpy.pairwise.dot_filter import DotFilter
+from gpuclust.backends.numpy.pairwise.tiles import pack, reduce_tile
 from gpuclust.backends.numpy.runtime.jit import as_index, inline, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
 from gpuclust.backends.numpy.simd.vector import (
     VECTOR_BYTES,
-    bits,
     fill,
     item,
     lanes,
     load,
-    lowest,
+    lowest_bit,
+    mask_bits,
     put,
     store,
     where,
@@ -48,13 +48,13 @@ def scale_for(fixed: FixedPoint) -> float:
     return fixed.scale / 2.0**fixed.bits * _LARGEST_SCALED
 
 
-def tile_loop(tiles: Array, shifted_centers: Array, scale: float, exact: Direct) -> Product:
+def tile_loop(tiles: Array, shifted_centers: Array, scale: float, exact: Direct) -> DotFilter:
     """Return the loop over tiles and centres that have the same origins. Its sums are in scaled units."""
     d = exact.width
-    rel_error = rounding(0, 4) + 2 * d * ROUNDOFF[8]
+    rel_error = rounding_error(0, 4) + 2 * d * ROUNDOFF[8]
     abs_error = 4 * d * (UNDERFLOW[4] + UNDERFLOW[8] * scale**2)  # Ours, and the reference's.
-    product_error = rounding(d, 4) + (d + 8) * ROUNDOFF[4]  # The second part is for the norms, summed in one run.
-    return Product(tiles, shifted_centers, d, rel_error, abs_error, product_error, exact)
+    product_error = rounding_error(d, 4) + (d + 8) * ROUNDOFF[4]  # The second part is for the norms, summed in one run.
+    return DotFilter(tiles, shifted_centers, d, rel_error, abs_error, product_error, exact)
 
 
 def segment_origins(x: Array, segments: Segments) -> Array:
@@ -101,9 +101,9 @@ def write_tiles(x: Array, members: Array, origin: Array, scale: float, staged: A
 @routine
 def nearest(loop: Any, members: Array, tiles: Array, centers: Array, lows: Array, bounds: Array, found: Array) -> None:
     """Write to `found` each member's nearest among the `centers`. `lows` and `bounds` are scratch space."""
-    reduction = Nearest(found, bounds, bounds, as_index(0), lows, len(centers))
+    reduction = Argmin(found, bounds, bounds, as_index(0), lows, len(centers))
     for first in range(0, len(members), LANES):
-        state = meet(loop, reduction, reduction.start(loop, members, first), tiles[first // LANES], centers)
+        state = reduce_tile(loop, reduction, reduction.start(loop, members, first), tiles[first // LANES], centers)
         reduction.finish(loop, state, members, first, centers)
 
 
@@ -135,12 +135,12 @@ def nearer_of_two(loop: Any, members: Array, tiles: Array, a: int, normal: Array
         store(found, first, where(side > 0, fill(tile, b), fill(tile, a)))
 
         margin = load(tile, d * LANES) * loop.product_error + least_margin
-        doubtful = bits(abs(side) <= margin) & live_lanes(len(members) - first)
+        doubtful = mask_bits(abs(side) <= margin) & live_lanes(len(members) - first)
         while doubtful:
-            place = first + lowest(doubtful)
+            place = first + lowest_bit(doubtful)
             doubtful &= doubtful - 1
             row = as_index(members[place])
-            found[place] = b if reference(loop.exact(), row, b) < reference(loop.exact(), row, a) else a
+            found[place] = b if reference_sum(loop.exact(), row, b) < reference_sum(loop.exact(), row, a) else a
 
 
 @inline

@@ -15,20 +15,20 @@ from numpy.typing import DTypeLike
 
 from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.centroids.bounds import PADDING, Bounds, distance_at_least
-from gpuclust.backends.numpy.pairwise.argmin import Searcher, search
-from gpuclust.backends.numpy.pairwise.direct import Squared, precise
-from gpuclust.backends.numpy.pairwise.tiles import GROUP, new_panels, sweep
+from gpuclust.backends.numpy.pairwise.argmin import ArgminScratch, argmin_among
+from gpuclust.backends.numpy.pairwise.direct import Squared, precise_sum
+from gpuclust.backends.numpy.pairwise.tiles import OTHERS_AT_ONCE, new_panels, sweep
 from gpuclust.backends.numpy.runtime.jit import as_index, compiled, inline, kernel, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
 from gpuclust.backends.numpy.simd.vector import (
     VECTOR_BYTES,
     Vector,
-    bits,
     fill,
     item,
     lane_numbers,
     lanes,
-    lowest,
+    lowest_bit,
+    mask_bits,
     put,
     where,
 )
@@ -70,7 +70,7 @@ def measure_drifts(old: Array, new: Array, neighbors: CenterNeighbors, active: A
     largest = second_largest = 0.0
     n_active = 0
     for j in range(k):
-        squared = precise(loop, j, j)
+        squared = precise_sum(loop, j, j)
         if squared > 0 or _rows_differ(old, new, j):  # The square of a tiny step vanishes,
             active[n_active] = j
             n_active += 1
@@ -175,10 +175,10 @@ class ListNeighbors(NamedTuple):
         first_center, limit, count, max_drift, nearest_inside, nearest_outside = state
         lists = self.neighbors.lists
         is_neighbor = low <= limit
-        if bits(is_neighbor):
-            to_list = bits(is_neighbor & (count < lists.shape[1]))
+        if mask_bits(is_neighbor):
+            to_list = mask_bits(is_neighbor & (count < lists.shape[1]))
             while to_list:
-                lane = lowest(to_list)
+                lane = lowest_bit(to_list)
                 to_list &= to_list - 1
                 lists[np.uint64(first_center + lane), np.uint32(count[lane])] = j
             count = count + where(is_neighbor, 1, 0)
@@ -208,7 +208,7 @@ class ListNeighbors(NamedTuple):
 @inline
 def search_neighbors(
     loop: Any,
-    searcher: Searcher,
+    scratch: ArgminScratch,
     worker: int,
     neighbors: CenterNeighbors,
     labels: Array,
@@ -228,7 +228,7 @@ def search_neighbors(
         if ends[j] > done:
             rows = sorted_queue[done : ends[j]]
             candidates = neighbors.lists[j][: neighbors.counts[j]]
-            search(exact, searcher.exact_panels[worker], searcher, worker, rows, candidates, done)
+            argmin_among(exact, scratch.exact_panels[worker], scratch, worker, rows, candidates, done)
             done = ends[j]
     return done
 
@@ -249,7 +249,7 @@ def _sort_by_cluster(
         n_rows = ends[j]
         n_neighbors = neighbors.counts[j]
         # On average, half of the last tile of rows and half of the last group of centres go to waste.
-        pairs = (n_rows + _LANES // 2) * (n_neighbors + GROUP // 2)
+        pairs = (n_rows + _LANES // 2) * (n_neighbors + OTHERS_AT_ONCE // 2)
         gains = n_neighbors <= capacity and pairs < n_rows * k * filter_cost
         ends[j] = start if gains else _SEARCHES_ALL
         start += n_rows * gains

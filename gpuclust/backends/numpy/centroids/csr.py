@@ -9,17 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.centroids.fixed_sums import add_digits, or_empty, spread_labels
-from gpuclust.backends.numpy.pairwise.direct import direct, frozen
+from gpuclust.backends.numpy.centroids.fixed_sums import add_digits, parallel_for_labels, weights_or_empty
+from gpuclust.backends.numpy.pairwise.direct import direct
 from gpuclust.backends.numpy.pairwise.tiles import indices, pack
-from gpuclust.backends.numpy.runtime.jit import compiled, inline
+from gpuclust.backends.numpy.runtime.jit import compiled, inline, read_only
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
-from gpuclust.backends.numpy.simd.atomics import count_bits
+from gpuclust.backends.numpy.simd.masks import count_bits
 from gpuclust.backends.numpy.simd.vector import (
     VECTOR_BYTES,
     WIDE_LANES,
     aligned,
-    bits,
     fill,
     item,
     lane_max,
@@ -27,7 +26,8 @@ from gpuclust.backends.numpy.simd.vector import (
     lanes,
     load,
     load_wide,
-    lowest,
+    lowest_bit,
+    mask_bits,
     put,
     store,
     where,
@@ -65,7 +65,9 @@ def csr_distances(x: CsrRows, centers: Array) -> Array:
 def csr_paired(x: CsrRows, centers: Array, index: Array) -> Array:
     out = np.empty(len(x))
     work = tuning.CSR_WORK_PER_GATHER * _mean_length(x)
-    parallel_for(_paired, len(x), work, _compiled(x), frozen(centers), _squared_norms(centers), frozen(index), out)
+    parallel_for(
+        _paired, len(x), work, _compiled(x), read_only(centers), _squared_norms(centers), read_only(index), out
+    )
     return out
 
 
@@ -81,19 +83,19 @@ def csr_transfer(
     x: CsrRows, weights: Array | None, sources: Array, targets: Array, fixed: FixedPoint, sums: Array
 ) -> None:
     work = tuning.CSR_WORK_PER_TRANSFER * len(x) * _mean_length(x)
-    moves = frozen(sources), frozen(targets)
+    moves = read_only(sources), read_only(targets)
     scales = fixed.scale, fixed.weight_scale, 2.0**fixed.bits
-    spread_labels(_transfer, len(sums), work, _compiled(x), or_empty(weights), *moves, *scales, sums)
+    parallel_for_labels(_transfer, len(sums), work, _compiled(x), weights_or_empty(weights), *moves, *scales, sums)
 
 
 def csr_minibatch_update(x: CsrRows, weights: Array | None, labels: Array, centers: Array, counts: Array) -> None:
     work = tuning.CSR_WORK_PER_CENTER_VALUE * centers.size + tuning.CSR_WORK_PER_UPDATE * len(x) * _mean_length(x)
-    batch = _compiled(x), or_empty(weights), frozen(labels)
-    spread_labels(_minibatch_update, len(centers), work, *batch, centers, counts, counts.copy())
+    batch = _compiled(x), weights_or_empty(weights), read_only(labels)
+    parallel_for_labels(_minibatch_update, len(centers), work, *batch, centers, counts, counts.copy())
 
 
 def _compiled(x: CsrRows) -> CompiledCsr:
-    return CompiledCsr(*map(frozen, (x.starts, x.ends, x.columns, x.values)))
+    return CompiledCsr(*map(read_only, (x.starts, x.ends, x.columns, x.values)))
 
 
 def _mean_length(x: CsrRows) -> float:
@@ -105,7 +107,7 @@ def _mean_length(x: CsrRows) -> float:
 
 def _against_all_centers(kernel: Callable[..., None], x: CsrRows, centers: Array, out: Array) -> Array:
     """The kernel is given the centres as tiles, and their squared norms, with infinity for the spare lanes."""
-    centers = frozen(centers)
+    centers = read_only(centers)
     k, width = centers.shape
     n_lanes = VECTOR_BYTES // centers.itemsize
     n_tiles = -(-k // n_lanes)
@@ -124,7 +126,7 @@ def _against_all_centers(kernel: Callable[..., None], x: CsrRows, centers: Array
 def _squared_norms(centers: Array, padded_k: int = 0) -> Array:
     k, width = centers.shape
     norms = np.full(max(padded_k, k), math.inf)
-    parallel_for(_norms, k, tuning.CSR_WORK_PER_CENTER_VALUE * width, frozen(centers), norms)
+    parallel_for(_norms, k, tuning.CSR_WORK_PER_CENTER_VALUE * width, read_only(centers), norms)
     return norms
 
 
@@ -205,9 +207,9 @@ def _argmin(part: Range, x: CompiledCsr, tiles: Array, norms: Array, scratch: Ar
         label = 0
         for first in range(0, len(norms), WIDE_LANES):
             lows = load(estimates, first) - _error(x, i, width, row_norm + load(norms, first))
-            candidates = bits(lows <= least_high)  # The spare lanes are NaN, and so never count.
+            candidates = mask_bits(lows <= least_high)  # The spare lanes are NaN, and so never count.
             n_candidates += count_bits(candidates)
-            label = first + lowest(candidates) if candidates else label
+            label = first + lowest_bit(candidates) if candidates else label
         labels[i] = label if n_candidates == 1 else UNSURE
 
 

@@ -9,26 +9,25 @@ import numpy as np
 
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.pairwise.direct import frozen
-from gpuclust.backends.numpy.runtime.jit import inline
+from gpuclust.backends.numpy.runtime.jit import inline, read_only
 from gpuclust.backends.numpy.runtime.parallel import MOST_WORK, Range, parallel_for, parallel_kernel, workers_for
 from gpuclust.backends.numpy.simd.shuffle import add_rounded
-from gpuclust.backends.numpy.simd.vector import WIDE_LANES, Vector, bits, item, lane_numbers, load_wide, put, where
+from gpuclust.backends.numpy.simd.vector import WIDE_LANES, Vector, item, lane_numbers, load_wide, mask_bits, put, where
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import FixedPoint
 
 _ROW, _SOURCE, _TARGET = range(3)  # The columns of a list of moves.
 _NO_LABEL = -1
-_NO_WEIGHTS = frozen(np.empty(0))
+_NO_WEIGHTS = read_only(np.empty(0))
 _NO_COPIES = np.empty((0, 0, 0, 0), np.int64)
 
 
-def or_empty(weights: Array | None) -> Array:
+def weights_or_empty(weights: Array | None) -> Array:
     """Return weights as kernels take them: empty if every row has weight 1."""
-    return _NO_WEIGHTS if weights is None else frozen(weights)
+    return _NO_WEIGHTS if weights is None else read_only(weights)
 
 
-def spread_labels(kernel: Callable[..., None], k: int, work: float, *args: Any) -> None:
+def parallel_for_labels(kernel: Callable[..., None], k: int, work: float, *args: Any) -> None:
     """Run a kernel on ranges of `k` labels. Each range looks at every row, so a worker gets only one."""
     workers = workers_for(work)
     parallel_for(kernel, k, work / k, *args, workers=workers, multiple=-(-k // workers))
@@ -37,7 +36,7 @@ def spread_labels(kernel: Callable[..., None], k: int, work: float, *args: Any) 
 def sums_by_label(x: Array, weights: Array | None, labels: Array, k: int, fixed: FixedPoint) -> Array:
     n, d = x.shape
     moves = np.empty((n, 3), np.int32)
-    parallel_for(_list_arrivals, n, 30, frozen(labels), moves)
+    parallel_for(_list_arrivals, n, 30, read_only(labels), moves)
     sums = np.zeros((k, fixed.limbs, d + 1), np.int64)
     transfer(x, weights, moves, fixed, sums)
     return sums
@@ -72,14 +71,14 @@ def transfer(x: Array, weights: Array | None, moves: Array, fixed: FixedPoint, s
 
     for block in blocks(len(moves), 1 + int(workers * MOST_WORK / work)):
         n_moves = block.stop - block.start
-        arguments = frozen(x), or_empty(weights), fixed, moves[block], sums
+        arguments = read_only(x), weights_or_empty(weights), fixed, moves[block], sums
         if copies_fit and copies_pay:
             spare_labels = 1 + 16 // (limbs * columns)  # They keep the workers' cache lines apart.
             copies = np.zeros((workers, k + spare_labels, limbs, padded_columns), np.int64)
             parallel_for(_transfer, n_moves, work, *arguments, copies, workers=workers)
             sums += np.add.reduce(copies[:, :k, :, :columns])
         else:
-            spread_labels(_transfer, k, n_moves * work, *arguments, _NO_COPIES)
+            parallel_for_labels(_transfer, k, n_moves * work, *arguments, _NO_COPIES)
 
 
 @parallel_kernel
@@ -135,5 +134,5 @@ def add_digits(sums: Array, offset: int, value: Vector, radix: float) -> None:
     for limb in range(sums.shape[1]):
         digit = add_rounded(sums, offset + limb * sums.shape[2], value)
         value = (value - digit) * radix
-        if not bits(value != 0):  # The last digits are there for the smallest values, which are few.
+        if not mask_bits(value != 0):  # The last digits are there for the smallest values, which are few.
             break

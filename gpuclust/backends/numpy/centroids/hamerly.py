@@ -35,19 +35,20 @@ from gpuclust.backends.numpy.centroids.center_neighbors import (
 )
 from gpuclust.backends.numpy.centroids.fixed_sums import put_move, transfer
 from gpuclust.backends.numpy.centroids.lazy_filter import LazyFilter
-from gpuclust.backends.numpy.pairwise.argmin import Searcher, search_all
-from gpuclust.backends.numpy.pairwise.direct import frozen, real_of
-from gpuclust.backends.numpy.runtime.jit import as_index, inline, routine
+from gpuclust.backends.numpy.pairwise.argmin import ArgminScratch, argmin_of_all
+from gpuclust.backends.numpy.pairwise.direct import real_of
+from gpuclust.backends.numpy.runtime.jit import as_index, inline, read_only, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
-from gpuclust.backends.numpy.simd.atomics import add_to, append_lanes
+from gpuclust.backends.numpy.simd.atomics import atomic_add
+from gpuclust.backends.numpy.simd.masks import append_lanes
 from gpuclust.backends.numpy.simd.shuffle import row_starts, transpose
 from gpuclust.backends.numpy.simd.vector import (
     REGISTER_BYTES,
     VECTOR_BYTES,
-    bits,
     item,
     lanes,
     load,
+    mask_bits,
     on_stack,
     put,
     sqrt,
@@ -94,14 +95,14 @@ class Plan(NamedTuple):
 class HamerlyAssignment:
     def __init__(self, x: Array, weights: Array | None, fixed: FixedPoint) -> None:
         self.labels = np.empty(len(x), np.int32)
-        self._x = frozen(x)
+        self._x = read_only(x)
         self._weights = weights
         self._fixed = fixed
         self._filter = LazyFilter(self._x)
         self._centers: Array = None
 
     def update(self, centers: Array) -> Array:
-        centers = frozen(centers)
+        centers = read_only(centers)
         has_bounds = self._centers is not None and len(self._centers) == len(centers)
         if has_bounds:
             n_active = measure_drifts(self._centers, centers, self._neighbors, self._active)
@@ -125,7 +126,7 @@ class HamerlyAssignment:
         n, d = self._x.shape
         k = len(loop.y)
         if type(loop) not in self._searchers:
-            self._searchers[type(loop)] = Searcher.for_loop(loop, self._most_rows, self._workers)
+            self._searchers[type(loop)] = ArgminScratch.for_loop(loop, self._most_rows, self._workers)
         searcher = self._searchers[type(loop)]
         if plan.measures_radii:
             self._scratch.radii.fill(0)
@@ -163,7 +164,7 @@ class HamerlyAssignment:
         to_fill_tiles = min(tuning.HAMERLY_ROWS_PER_CENTER * k, n // workers + 1)
         self._workers: int = workers
         self._most_rows: int = min(n, max(tuning.HAMERLY_ROWS_PER_RANGE, to_fill_tiles))
-        self._searchers: dict[type, Searcher] = {}
+        self._searchers: dict[type, ArgminScratch] = {}
         by_row = workers, self._most_rows + 2 * _LANES
         by_center = workers, k + _LANES
         self._scratch = Scratch(
@@ -185,7 +186,7 @@ def _work_per_row(k: int, d: int, share_read: float) -> float:
 def _assign_rows(
     part: Range,
     loop: Any,
-    searcher: Searcher,
+    searcher: ArgminScratch,
     bounds: Bounds,
     neighbors: CenterNeighbors,
     active: Any,
@@ -201,7 +202,7 @@ def _assign_rows(
         n_queued = part.stop - part.start
         for position in range(n_queued):
             put(queue, position, part.start + position)
-    add_to(changes.n_read, 0, n_queued)
+    atomic_add(changes.n_read, 0, n_queued)
 
     n_near = as_index(0)  # The rows at the head of the queue, which were compared with their centre's neighbours only.
     if plan.uses_neighbors:
@@ -211,7 +212,7 @@ def _assign_rows(
         n_near = search_neighbors(loop, searcher, worker, neighbors, bounds.labels, unsorted, queue, ends)
     if active is not None:
         n_queued = n_near + settle_by_active(loop, searcher.panels[worker], active, bounds, queue[n_near:n_queued])
-    search_all(loop, searcher, worker, queue[n_near:n_queued], n_near)
+    argmin_of_all(loop, searcher, worker, queue[n_near:n_queued], n_near)
 
     _tighten_bounds(queue[:n_queued], n_near, searcher, worker, bounds, neighbors.distances)
     _relabel(queue[:n_queued], searcher.labels[worker], bounds.labels, scratch, worker, changes)
@@ -246,7 +247,7 @@ def _loosen_bounds(start: int, stop: int, bounds: Bounds, distances: Array, queu
         store(bounds.upper, first, upper)
         store(bounds.lower, first, where(overlap, old_lower, lower))
         in_range = (1 << min(n_lanes, stop - first)) - 1
-        n_queued = append_lanes(queue, n_queued, first, bits(overlap) & in_range, n_lanes)
+        n_queued = append_lanes(queue, n_queued, first, mask_bits(overlap) & in_range, n_lanes)
     return n_queued
 
 
@@ -264,11 +265,11 @@ def _gather_columns(table: Array, labels: Array, first: int, out: Array) -> None
 
 @routine
 def _tighten_bounds(
-    rows: Array, n_near: int, searcher: Searcher, worker: int, bounds: Bounds, distances: Array
+    rows: Array, n_near: int, searcher: ArgminScratch, worker: int, bounds: Bounds, distances: Array
 ) -> None:
     """Turn the squared distances that the searches found into bounds. This needs the rows' old labels."""
-    upper = searcher.above[worker]
-    lower = searcher.below[worker]
+    upper = searcher.upper[worker]
+    lower = searcher.lower[worker]
     for first in range(0, len(rows), lanes(upper)):
         store(upper, first, sqrt(load(upper, first)) * (1 + PADDING))
         store(lower, first, sqrt(max(load(lower, first), 0)) * (1 - PADDING))
@@ -298,7 +299,7 @@ def _relabel(rows: Array, found: Array, labels: Array, scratch: Scratch, worker:
         put(moved_rows, n_moves, i)  # The next row overwrites one that stayed, which saves a branch.
         put(old_labels, n_moves, old)
         n_moves += old != new
-    start = add_to(changes.n_moves, 0, n_moves)
+    start = atomic_add(changes.n_moves, 0, n_moves)
     for move in range(n_moves):
         i = item(moved_rows, move)
         put_move(changes.moves, start + move, i, item(old_labels, move), item(labels, i))

@@ -6,7 +6,7 @@ from typing import Any
 
 from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.pairwise.direct import direct
-from gpuclust.backends.numpy.pairwise.dot_filter import Operands
+from gpuclust.backends.numpy.pairwise.dot_filter import FilterOperands
 from gpuclust.backends.protocol import Array
 
 
@@ -18,7 +18,7 @@ class LazyFilter:
         work_per_row = tuning.KMEANS_FILTER_WORK_PER_ROW + tuning.KMEANS_FILTER_WORK_PER_VALUE * d
         self._unpaid = tuning.KMEANS_FILTER_SETUP_WORK + n * work_per_row
         self._direct = direct(x, x)
-        self._operands: Operands | None = None
+        self._operands: FilterOperands | None = None
         self._x_operand: Array | None = None
 
     def loop(self, centers: Array, n_to_read: int) -> Any:
@@ -28,7 +28,7 @@ class LazyFilter:
             self._unpaid -= _saving(centers, n_to_read)
             if self._unpaid > 0:
                 return exact
-            operands = Operands.for_decisions(exact.x)
+            operands = FilterOperands.for_decisions(exact.x)
             self._x_operand = operands.write(exact.x)
             self._operands = operands
         return self._operands.loop(self._x_operand, self._operands.write(centers), exact)

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy.centroids.fixed_sums import or_empty, spread_labels
-from gpuclust.backends.numpy.pairwise.direct import Squared, frozen, precise
-from gpuclust.backends.numpy.runtime.jit import inline
+from gpuclust.backends.numpy.centroids.fixed_sums import parallel_for_labels, weights_or_empty
+from gpuclust.backends.numpy.pairwise.direct import Squared, precise_sum
+from gpuclust.backends.numpy.runtime.jit import inline, read_only
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
-from gpuclust.backends.numpy.simd.atomics import add_to
+from gpuclust.backends.numpy.simd.atomics import atomic_add
 from gpuclust.backends.numpy.simd.vector import item, put
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.centroids import Means
@@ -30,7 +30,7 @@ def means(sums: Array, fixed: FixedPoint, centers: Array) -> Means:
     work = 20 * limbs * columns
     workers = workers_for(k * work)
     out = _Results(np.empty_like(centers), np.empty(k), np.zeros(1, np.int64))
-    new_to_old = Squared(frozen(out.centers), frozen(centers), columns - 1, 0.0, 0.0, 0.0)
+    new_to_old = Squared(read_only(out.centers), read_only(centers), columns - 1, 0.0, 0.0, 0.0)
     totals = np.empty((workers, columns + _GAP))
     carries = np.empty((workers, columns + _GAP), np.int64)
     parallel_for(_means, k, work, sums, fixed, new_to_old, out, totals, carries, workers=workers)
@@ -51,9 +51,9 @@ def _means(
         for f in range(d):
             at = j * d + f
             put(out.centers, at, totals[f] * inverse_scale / weight if weight > 0 else item(old, at))
-        put(out.shifts, j, precise(new_to_old, j, j))
+        put(out.shifts, j, precise_sum(new_to_old, j, j))
         if weight <= 0:
-            add_to(out.n_empty, 0, 1)
+            atomic_add(out.n_empty, 0, 1)
 
 
 @inline
@@ -76,8 +76,8 @@ def _join_digits(digits: Array, bits: int, totals: Array, carries: Array) -> Non
 
 def minibatch_update(x: Array, weights: Array | None, labels: Array, centers: Array, counts: Array) -> None:
     residuals = np.zeros(centers.shape)
-    arguments = frozen(x), or_empty(weights), frozen(labels), centers, counts, residuals
-    spread_labels(_minibatch_update, len(centers), 8 * x.size, *arguments)
+    arguments = read_only(x), weights_or_empty(weights), read_only(labels), centers, counts, residuals
+    parallel_for_labels(_minibatch_update, len(centers), 8 * x.size, *arguments)
 
 
 @parallel_kernel

@@ -15,25 +15,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.pairwise.direct import direct, precise, real_of
-from gpuclust.backends.numpy.pairwise.dot_filter import Operands
-from gpuclust.backends.numpy.pairwise.tiles import add_up, pack
+from gpuclust.backends.numpy.pairwise.direct import direct, precise_sum, real_of
+from gpuclust.backends.numpy.pairwise.dot_filter import FilterOperands
+from gpuclust.backends.numpy.pairwise.tiles import pack, tile_sums
 from gpuclust.backends.numpy.runtime.jit import as_index, inline, kernel
 from gpuclust.backends.numpy.runtime.memory import can_spare
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
-from gpuclust.backends.numpy.simd.atomics import append_lanes
+from gpuclust.backends.numpy.simd.masks import append_lanes
 from gpuclust.backends.numpy.simd.vector import (
     VECTOR_BYTES,
     WIDE_LANES,
     Vector,
     aligned,
-    bits,
     fill,
     item,
     lane_sum,
     lanes,
     load,
     load_wide,
+    mask_bits,
     on_stack,
     prefetch,
     put,
@@ -134,7 +134,7 @@ class PlusPlusSeeds:
         many_steps = n_candidates >= tuning.PLUSPLUS_MANY_CANDIDATES
         filter_pays = d * real_of(x).itemsize >= tuning.PLUSPLUS_FILTER_ROW_BYTES and n >= tuning.PLUSPLUS_FILTER_ROWS
         if many_steps and filter_pays and self._n_seeds == 1:
-            self._loop = Operands.for_decisions(x).between(x, x)
+            self._loop = FilterOperands.for_decisions(x).between(x, x)
         self._workers = workers_for(n * _work_per_row(d, n_candidates))
 
         operand = self._loop.x
@@ -207,7 +207,7 @@ def _score_block(
         tile = tiles[np.uint64(first_tile + t if cache.kept else first_tile)]
         if not cache.filled:
             pack(loop.x, rows, t * n_lanes, tile)
-        add_up(loop, tile, candidates, totals)
+        tile_sums(loop, tile, candidates, totals)
         closest = _load_like(tiles, costs.closest, start + t * n_lanes)
         weights = _load_like(tiles, costs.weights, start + t * n_lanes) if len(costs.weights) else fill(tiles, 1)
         for c in range(len(candidates)):
@@ -218,7 +218,7 @@ def _score_block(
                 high = high + loop.abs_error
                 store(least_gains, at, load(least_gains, at) + weights * max(closest - high, 0))
             store(most_gains, at, load(most_gains, at) + weights * max(closest - low, 0))
-            put(marks, c * _MOST_TILES + t, bits(low < closest))
+            put(marks, c * _MOST_TILES + t, mask_bits(low < closest))
 
     for c in range(len(candidates)):
         put(gains, 2 * c, lane_sum(load(least_gains if loop.is_filter() else most_gains, c * n_lanes)))
@@ -257,7 +257,7 @@ def _exact_gains(
             prefetch(loop.x, (ahead + 1) * loop.width - 1)
             i = as_index(item(marked, position))
             before = np.float64(item(costs.closest, i))
-            after = min(before, precise(loop, i, seed))
+            after = min(before, precise_sum(loop, i, seed))
             gain += (before - after) * _weight(costs, i)
             if commit:
                 put(costs.closest, i, after)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from gpuclust.backends.numpy.pairwise.direct import frozen
+from gpuclust.backends.numpy.runtime.jit import read_only
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
 from gpuclust.backends.numpy.simd.vector import fill, item, lane_max, lane_sum, lanes, load, where
 from gpuclust.backends.protocol import Array
@@ -27,7 +27,7 @@ def extent(values: Array) -> Extent:
     workers = workers_for(values.size * work)
     highs = np.zeros(workers)
     lows = np.full(workers, math.inf)
-    parallel_for(_extent, values.size, work, frozen(values.reshape(-1)), highs, lows, workers=workers)
+    parallel_for(_extent, values.size, work, read_only(values.reshape(-1)), highs, lows, workers=workers)
     return Extent(max(highs.tolist()), min(lows.tolist()))
 
 
@@ -64,7 +64,7 @@ def column_moments(x: Array, pivot: Array) -> tuple[Array, Array]:
     n_blocks = -(-n // height)
     by_block = np.zeros((n_blocks, 2, rows_at_once * d))
     work = 10 * min(n, height) * d
-    parallel_for(_column_moments, n_blocks, work, frozen(x).reshape(-1), height * d, pivots, by_block)
+    parallel_for(_column_moments, n_blocks, work, read_only(x).reshape(-1), height * d, pivots, by_block)
     sums, squares = by_block.reshape(-1, 2, rows_at_once, d).sum((0, 2))
     return sums, squares
 

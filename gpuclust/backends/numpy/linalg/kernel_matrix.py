@@ -14,8 +14,9 @@ import numpy as np
 from gpuclust.backends.blas import single_threaded_blas
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.pairwise.store import FULL, TOLERANCE, Store, loop_for_values, store_block
+from gpuclust.backends.numpy.pairwise.store import FULL, Store, store_block
 from gpuclust.backends.numpy.pairwise.tiles import indices, new_panel
+from gpuclust.backends.numpy.pairwise.values import TOLERANCE, loop_for_values
 from gpuclust.backends.numpy.runtime.jit import compiled, kernel
 from gpuclust.backends.numpy.runtime.parallel import MOST_WORK, parallel_map
 from gpuclust.backends.numpy.simd.math import exp2

@@ -14,8 +14,7 @@ from numpy.typing import DTypeLike
 from gpuclust.backends.blas import interruptibly, single_threaded_blas
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.pairwise.direct import frozen
-from gpuclust.backends.numpy.runtime.jit import inline, kernel
+from gpuclust.backends.numpy.runtime.jit import inline, kernel, read_only
 from gpuclust.backends.numpy.runtime.parallel import (
     MOST_WORK,
     Range,
@@ -43,7 +42,7 @@ def matmul(a: Array, b: Array) -> Array:
 
 def center(x: Array, mean: Array, dtype: DTypeLike) -> Array:
     out = np.empty(x.shape, dtype)
-    parallel_for(_center_rows, len(x), 10 * x.shape[1], frozen(x), _repeated(mean), out)
+    parallel_for(_center_rows, len(x), 10 * x.shape[1], read_only(x), _repeated(mean), out)
     return out
 
 
@@ -119,7 +118,7 @@ def _repeated(mean: Array) -> Array:
 
 
 def _centered(rows: Array, means: Array, buffer: Array) -> Array:
-    _center_block(frozen(rows), means, buffer)
+    _center_block(read_only(rows), means, buffer)
     return buffer[: len(rows)]
 
 

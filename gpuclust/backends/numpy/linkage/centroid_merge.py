@@ -22,15 +22,32 @@ from gpuclust.backends.numpy.linkage.centroid_nn import (
     tree_over,
 )
 from gpuclust.backends.numpy.linkage.generic_linkage import GenericLinkage
-from gpuclust.backends.numpy.neighbors.kdtree import Tree
+from gpuclust.backends.numpy.neighbors.kdtree import (
+    MOST_LEVELS,
+    KDTree,
+    backtrack,
+    descend,
+    is_leaf,
+    span_of,
+    start_at_leaf,
+)
 from gpuclust.backends.numpy.runtime.jit import as_index, compiled, inline, kernel, routine
-from gpuclust.backends.numpy.simd.vector import WIDE_LANES, Vector, aligned, bits, fill, item, lane_sum, load, lowest
+from gpuclust.backends.numpy.simd.vector import (
+    WIDE_LANES,
+    Vector,
+    aligned,
+    fill,
+    item,
+    lane_sum,
+    load,
+    lowest_bit,
+    mask_bits,
+)
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges, Method
 
 _WARD = int(Method.WARD)
 _LANES = 2 * WIDE_LANES  # Of a float32 vector.
-_MOST_DEPTH = 34
 _ORIGIN_SAMPLE = 31  # Centres, whose median is the origin of the copies.
 _READ_WEIGHT = 4  # Towards hearing Ctrl-C, a box or an exact dissimilarity counts as this many centres in a tile.
 
@@ -52,14 +69,13 @@ def merge_closest_centers(centers: ClusterCenters, nearest: Array, dissimilariti
         scale=_float32_scale(tree),
         point=np.empty(d),
         scaled_point=np.empty(d, np.float32),
-        stack_nodes=np.empty(_MOST_DEPTH, np.int64),
-        stack_lows=np.empty(_MOST_DEPTH),
+        stack_lows=np.empty(MOST_LEVELS),
     )
     _copy_all_to_tiles(moving)
     return GenericLinkage.start(nearest, dissimilarities, count).run(moving)
 
 
-def _float32_scale(tree: Tree) -> float:
+def _float32_scale(tree: KDTree) -> float:
     """Return the power of two that makes the root's box about 2**40 wide. Sums of squares then fit in float32."""
     lows, highs = tree.boxes[1]
     _, exponent = math.frexp((highs - lows).max())
@@ -87,7 +103,7 @@ class _Best(NamedTuple):
 @compiled
 class _MovingCenters(NamedTuple):
     centers: ClusterCenters
-    tree: Tree
+    tree: KDTree
     node_inverse_sizes: Array  # The least and the greatest under each node. They only fall, so the greatest holds.
     tiles: Array  # (centre − origin) × scale.
     inverse_sizes: Array  # −∞ once a cluster is gone.
@@ -95,8 +111,7 @@ class _MovingCenters(NamedTuple):
     scale: float
     point: Array  # The centre in hand,
     scaled_point: Array  # and its copy as the tiles have it.
-    stack_nodes: Array  # The nodes still to be entered,
-    stack_lows: Array  # and the squared distances to their boxes.
+    stack_lows: Array  # The squared distances to the boxes of the children that are pending.
 
     def merge_pair(self, kept: int, gone: int, linkage: Any) -> None:
         merge_centers(self.centers, kept, gone)
@@ -120,38 +135,34 @@ class _MovingCenters(NamedTuple):
 def _traverse(moving: _MovingCenters, query: _Query) -> tuple[_Best, int]:
     """Search the tree from the query's own leaf outwards, nearer child first. Also return the centres' worth read."""
     tree = moving.tree
-    n_leaves = len(tree.spans) // 2
     best = _Best(query.cluster, math.inf, math.inf, math.inf)
     n_read = 0
-    # All under `searched` is done, or on the stack. It climbs to the root, taking in a sibling at each step.
-    node = searched = n_leaves + query.cluster // tree.leaf
+    cursor = start_at_leaf(tree, query.cluster)
     low = 0.0
-    depth = 0
+    height = 0
     while True:
         n_read += _READ_WEIGHT
-        begin, end = item(tree.spans, 2 * node), item(tree.spans, 2 * node + 1)
+        node = cursor.node
+        begin, end = span_of(tree, node)
         if begin < end and _may_hold_nearer(moving, query, best, node, low):
-            if node < n_leaves:
-                left, right = _distance_to_box(moving, 2 * node), _distance_to_box(moving, 2 * node + 1)
-                nearer = int(right < left)
-                moving.stack_nodes[depth] = 2 * node + 1 - nearer
-                moving.stack_lows[depth] = max(left, right)
-                depth += 1
-                node = 2 * node + nearer
+            if not is_leaf(tree, node):
+                left = _distance_to_box(moving, 2 * node)
+                right = _distance_to_box(moving, 2 * node + 1)
+                cursor = descend(cursor, as_index(right < left))
+                moving.stack_lows[height] = max(left, right)
+                height += 1
                 low = min(left, right)
                 continue
             best, read_in_leaf = _scan_leaf(moving, query, best, begin, end)
             n_read += read_in_leaf
             if best.dissimilarity == 0:
                 break
-        if depth:
-            depth -= 1
-            node = moving.stack_nodes[depth]
-            low = moving.stack_lows[depth]
-        elif searched > 1:
-            node = searched ^ 1  # Its sibling.
-            low = _distance_to_box(moving, node)
-            searched //= 2
+        cursor = backtrack(cursor)
+        if height:
+            height -= 1
+            low = moving.stack_lows[height]
+        elif cursor.node:
+            low = _distance_to_box(moving, cursor.node)
         else:
             break
     return best, n_read
@@ -170,15 +181,15 @@ def _scan_leaf(moving: _MovingCenters, query: _Query, best: _Best, begin: int, e
     for first in range(begin, end, _LANES):
         h_sums = load(moving.inverse_sizes, first) + query.inverse_size
         distances = _distances_to_tile(moving, first, h_sums * best.tile_limit + query.tile_error)
-        passed = bits(distances <= h_sums * best.tile_limit + query.tile_error)
+        passed = mask_bits(distances <= h_sums * best.tile_limit + query.tile_error)
         while passed:
-            j = as_index(first + lowest(passed))
+            j = as_index(first + lowest_bit(passed))
             passed &= passed - 1
             found = dissimilarity_between(moving.centers, query.cluster, j) if j != query.cluster else math.inf
             n_read += _READ_WEIGHT
             if found < best.dissimilarity:
                 best = _new_best(moving, j, found)
-            passed &= bits(distances <= h_sums * best.tile_limit + query.tile_error)
+            passed &= mask_bits(distances <= h_sums * best.tile_limit + query.tile_error)
     return best, n_read
 
 
@@ -226,7 +237,7 @@ def _distances_to_tile(moving: _MovingCenters, first: int, limits: Vector) -> Ve
         odd_gaps = load(tiles, at + _LANES) - item(point, f + 1)
         even += even_gaps * even_gaps
         odd += odd_gaps * odd_gaps
-        if f % period == period - 2 and not bits(even + odd <= limits):
+        if f % period == period - 2 and not mask_bits(even + odd <= limits):
             break
     if d % 2:
         gaps = load(tiles, first * d + (d - 1) * _LANES) - item(point, d - 1)
@@ -268,10 +279,10 @@ def _copy_all_to_tiles(moving: _MovingCenters) -> None:
 
 
 @inline
-def _grow_boxes(tree: Tree, cluster: int, point: Array) -> None:
+def _grow_boxes(tree: KDTree, cluster: int, point: Array) -> None:
     """Make the boxes from a cluster's leaf up to the root hold its new centre."""
     boxes = tree.boxes
-    node = len(tree.spans) // 2 + cluster // tree.leaf
+    node = len(tree.spans) // 2 + cluster // tree.leaf_size
     grew = True
     while node and grew:
         grew = False

@@ -13,23 +13,23 @@ import numpy as np
 
 from gpuclust.backends.centroid_clusters import ClusterCenters
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.neighbors.kdtree import Tree
-from gpuclust.backends.numpy.neighbors.traversal import MOST_LANES, Search, Wave, possibly_within, walk
+from gpuclust.backends.numpy.neighbors.kdtree import KDTree
+from gpuclust.backends.numpy.neighbors.traversal import MOST_LANES, Batch, Traversal, possibly_within, traverse
 from gpuclust.backends.numpy.pairwise.argmin import filter_pays
 from gpuclust.backends.numpy.pairwise.direct import direct
-from gpuclust.backends.numpy.pairwise.dot_filter import Operands
+from gpuclust.backends.numpy.pairwise.dot_filter import FilterOperands
 from gpuclust.backends.numpy.runtime.jit import compiled, inline, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
 from gpuclust.backends.numpy.simd.vector import (
     WIDE_LANES,
     Vector,
-    bits,
     fill,
     item,
     lane_sum,
     lanes,
     load,
-    lowest,
+    lowest_bit,
+    mask_bits,
     on_stack,
     put,
 )
@@ -88,12 +88,12 @@ def inverse_sizes_of(centers: ClusterCenters) -> Array:
     return 1 / centers.sizes if centers.method == _WARD else np.ones(len(centers.sizes))
 
 
-def tree_over(centers: ClusterCenters) -> Tree:
+def tree_over(centers: ClusterCenters) -> KDTree:
     """Return a k-d tree over the clusters, in the order that they have."""
     d = centers.anchors.shape[1]
     power_of_two = 1 << (d - 1).bit_length()
     leaf = min(tuning.CENTER_LINKAGE_LEAF_PER_FEATURE * power_of_two, tuning.CENTER_LINKAGE_LARGEST_LEAF)
-    return Tree.over(centers.anchors, max(MOST_LANES, leaf), boxed=True)
+    return KDTree.over(centers.anchors, max(MOST_LANES, leaf), boxed=True)
 
 
 def nearest_clusters(centers: ClusterCenters, queries: Array) -> tuple[Array, Array]:
@@ -101,20 +101,20 @@ def nearest_clusters(centers: ClusterCenters, queries: Array) -> tuple[Array, Ar
     anchors = centers.anchors
     tree = tree_over(centers)
     if filter_pays(anchors, tuning.CENTER_LINKAGE_PAIRS_PER_SEARCH):
-        loop = Operands.for_decisions(anchors).between(anchors, anchors)
+        loop = FilterOperands.for_decisions(anchors).between(anchors, anchors)
     else:
         loop = direct(anchors, anchors)
     inverse_sizes = inverse_sizes_of(centers)
     nearest = np.empty(len(queries), np.int32)
     dissimilarities = np.empty(len(queries))
     fields = centers, inverse_sizes, tree.ranges(inverse_sizes), nearest, dissimilarities
-    Search(loop, tree, queries, at_home=True).run(_search, fields)
+    Traversal(loop, tree, queries, own_rows=True).run(_search, fields)
     return nearest, dissimilarities
 
 
 @parallel_kernel
-def _search(part: Range, wave: Wave, loop: Any, tree: Tree, rows: Array, fields: Any) -> None:
-    walk(part, wave, loop, tree, rows, NearestCluster(on_stack(loop.x, 3), *fields))
+def _search(part: Range, batch: Batch, loop: Any, tree: KDTree, rows: Array, fields: Any) -> None:
+    traverse(part, batch, loop, tree, rows, NearestCluster(on_stack(loop.x, 3), *fields))
 
 
 @compiled
@@ -146,17 +146,17 @@ class NearestCluster(NamedTuple):
             self.scratch[2 * n_lanes + lane] = min(abs_error, largest_finite)
         return rows, first, load(self.scratch, 0), load(self.scratch, n_lanes), load(self.scratch, 2 * n_lanes)
 
-    def enter(self, loop: Any, state: Any, tree: Any, trail: Any, node: int, low: Vector) -> Any:
+    def enter(self, loop: Any, state: Any, tree: Any, tiles: Any, node: int, low: Vector) -> Any:
         _, _, limits, inverse_sizes, abs_errors = state
         greatest = item(self.node_inverse_sizes, 2 * node + 1)
-        return state, bits(low <= limits * (inverse_sizes + greatest) + abs_errors) != 0
+        return state, mask_bits(low <= limits * (inverse_sizes + greatest) + abs_errors) != 0
 
     def add(self, loop: Any, state: Any, position: int, j: int, low: Vector, high: Vector) -> Any:
         rows, first, limits, inverse_sizes, abs_errors = state
-        passed = bits(low <= limits * (inverse_sizes + item(self.inverse_sizes, j)) + abs_errors)
+        passed = mask_bits(low <= limits * (inverse_sizes + item(self.inverse_sizes, j)) + abs_errors)
         if passed:
             while passed:
-                lane = lowest(passed)
+                lane = lowest_bit(passed)
                 passed &= passed - 1
                 at = first + lane
                 i = item(rows, at)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from gpuclust.backends.numpy.pairwise.direct import frozen
+from gpuclust.backends.numpy.runtime.jit import read_only
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel
 from gpuclust.backends.numpy.simd.vector import item
 from gpuclust.backends.protocol import Array
@@ -15,7 +15,7 @@ _BLOCK_ROWS = 64
 def unfold(values: Array, starts: Array, squared: bool) -> Array:
     n = len(starts)
     matrix = np.empty((n, n))
-    parallel_for(_unfold, n, 30 * n, frozen(values), starts, squared, matrix, multiple=_BLOCK_ROWS)
+    parallel_for(_unfold, n, 30 * n, read_only(values), starts, squared, matrix, multiple=_BLOCK_ROWS)
     return matrix
 
 

@@ -13,8 +13,8 @@ import numpy as np
 from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.linkage.nearest_medoids import ROWS_PER_PARTIAL_SUM, NearestMedoids, swap_terms
 from gpuclust.backends.numpy.pairwise.direct import pair_work
-from gpuclust.backends.numpy.pairwise.store import TOLERANCE, finisher, loop_for_values, sharpened
 from gpuclust.backends.numpy.pairwise.tiles import new_panel, sweep
+from gpuclust.backends.numpy.pairwise.values import TOLERANCE, finisher, loop_for_values, refined_sums
 from gpuclust.backends.numpy.runtime.jit import compiled, inline, kernel
 from gpuclust.backends.numpy.runtime.parallel import parallel_map, split
 from gpuclust.backends.numpy.simd.vector import VECTOR_BYTES, Vector, fill, item, lanes
@@ -119,7 +119,7 @@ class SwapSums(NamedTuple):
 
     def add(self, loop: Any, state: Any, position: int, j: int, low: Vector, high: Vector) -> Any:
         rows, removal_losses, gains = state
-        distances = self.finisher.apply(sharpened(loop, low, high, self.tolerance, rows, 0, j))
+        distances = self.finisher.apply(refined_sums(loop, low, high, self.tolerance, rows, 0, j))
         removal_loss, gain = swap_terms(self.cache, j, distances)
         return rows, removal_losses + removal_loss, gains + gain
 

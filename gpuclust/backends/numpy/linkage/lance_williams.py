@@ -18,13 +18,13 @@ from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parall
 from gpuclust.backends.numpy.simd.vector import (
     WIDE_LANES,
     Vector,
-    bits,
     fill,
     item,
     lane_max,
     lane_numbers,
     load,
-    lowest,
+    lowest_bit,
+    mask_bits,
     put,
     store,
     where,
@@ -142,7 +142,7 @@ class _LazyMatrix(NamedTuple):
         nearest = i
         if best < math.inf:
             columns = starts + lane_numbers(row)
-            nearest = int(columns[lowest(bits(least == best))])
+            nearest = int(columns[lowest_bit(mask_bits(least == best))])
         for j in range(whole, end):
             if node_ids[j] < own_id and row[j] < best:
                 nearest, best = j, row[j]
@@ -237,9 +237,9 @@ def _nearest_in_row(row: Array, i: int) -> tuple[int, float]:
 
     least_xor = 1 << 32  # Of the clusters that tie, the j with the least i XOR j wins.
     for j in range(0, whole, WIDE_LANES):
-        ties = bits(load(row, j) == best)
+        ties = mask_bits(load(row, j) == best)
         while ties:
-            least_xor = min(least_xor, i ^ (j + lowest(ties)))
+            least_xor = min(least_xor, i ^ (j + lowest_bit(ties)))
             ties &= ties - 1
     for j in range(whole, len(row)):
         if row[j] == best:

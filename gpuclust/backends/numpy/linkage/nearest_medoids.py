@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.pairwise.direct import frozen
-from gpuclust.backends.numpy.runtime.jit import inline, routine
+from gpuclust.backends.numpy.runtime.jit import inline, read_only, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel
-from gpuclust.backends.numpy.simd.vector import VECTOR_BYTES, Vector, bits, fill, item, lanes, load, store, where
+from gpuclust.backends.numpy.simd.vector import VECTOR_BYTES, Vector, fill, item, lanes, load, mask_bits, store, where
 from gpuclust.backends.protocol import Array
 
 ROWS_PER_PARTIAL_SUM = 512  # Their `swap_terms` are added in the distances' dtype, and then the sums move to float64.
@@ -45,7 +44,7 @@ def nearest_medoids(distances: Array, medoids: Array, weights: Array) -> Nearest
         distances = np.pad(distances, ((0, 0), (0, missing)))
         weights = np.pad(weights, (0, missing))
     n = distances.shape[1]
-    cache = NearestMedoids(frozen(distances), medoids, weights, *np.empty((4, n), distances.dtype))
+    cache = NearestMedoids(read_only(distances), medoids, weights, *np.empty((4, n), distances.dtype))
     parallel_for(_assign_all, n, tuning.FASTERPAM_WORK_PER_DISTANCE * len(medoids), cache, multiple=n_lanes)
     return cache
 
@@ -69,7 +68,7 @@ def replace_medoid(cache: NearestMedoids, cluster: int, candidate: int) -> None:
         to_new = _distances_to(cache, cluster, first)
         lost_nearest = old.nearest == cluster
         lost_either = lost_nearest | (old.second == cluster)
-        if bits(lost_either & (to_new > old.d_second)):  # Any medoid may now be some row's second.
+        if mask_bits(lost_either & (to_new > old.d_second)):  # Any medoid may now be some row's second.
             _assign(cache, first)
         else:
             without_old = _TwoNearest(

@@ -6,10 +6,9 @@ import math
 
 import numpy as np
 
-from gpuclust.backends.numpy.pairwise.direct import frozen
-from gpuclust.backends.numpy.runtime.jit import kernel
+from gpuclust.backends.numpy.runtime.jit import kernel, read_only
 from gpuclust.backends.numpy.runtime.parallel import parallel_map, split
-from gpuclust.backends.numpy.simd.vector import WIDE_LANES, bits, fill, item, load, load_wide, lowest, put
+from gpuclust.backends.numpy.simd.vector import WIDE_LANES, fill, item, load, load_wide, lowest_bit, mask_bits, put
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.neighbors import WeightedEdges
 
@@ -18,7 +17,7 @@ class CondensedEdges:
     """The `OutgoingEdges` of the upper triangle of a matrix."""
 
     def __init__(self, values: Array, starts: Array) -> None:
-        self._values = frozen(values)
+        self._values = read_only(values)
         self._starts = starts
 
     def cheapest(self, components: Array, sizes: Array) -> WeightedEdges:
@@ -63,9 +62,9 @@ def _scan_rows(
                 to_check = (1 << (n - first)) - 1  # All of the ragged tail.
             else:
                 improves = load_wide(values, row_start + first) < max(load(least, first), row_least)
-                to_check = bits(improves & (load(components, first) != component))
+                to_check = mask_bits(improves & (load(components, first) != component))
             while to_check:
-                j = first + lowest(to_check)
+                j = first + lowest_bit(to_check)
                 to_check &= to_check - 1
                 value = np.float64(item(values, row_start + j)) if item(components, j) != component else math.inf
                 if value < item(least, j):

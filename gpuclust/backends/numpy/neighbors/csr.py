@@ -19,7 +19,7 @@ from gpuclust.backends.numpy.neighbors.union_find import compress_paths, find_ro
 from gpuclust.backends.numpy.pairwise.direct import direct
 from gpuclust.backends.numpy.runtime.jit import compiled, kernel
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
-from gpuclust.backends.numpy.simd.atomics import add_to
+from gpuclust.backends.numpy.simd.atomics import atomic_add
 from gpuclust.backends.numpy.simd.vector import item, put
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Metric
@@ -160,8 +160,8 @@ def _count_pairs(part: Range, matrix: Any, rows: Array, bound: float, weights: A
             other, is_within = entry_within(reader, row, place, bound)
             if is_within:
                 total += weights[other]
-                add_to(counts, other, weights[row])
-        add_to(counts, row, total)
+                atomic_add(counts, other, weights[row])
+        atomic_add(counts, row, total)
 
 
 @parallel_kernel

@@ -9,7 +9,7 @@ import numpy as np
 from gpuclust.backends.lazy import cached_property
 from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.neighbors.boruvka import CachedEdges
-from gpuclust.backends.numpy.neighbors.kdtree import Tree, arrange
+from gpuclust.backends.numpy.neighbors.kdtree import KDTree, arrange
 from gpuclust.backends.numpy.neighbors.knn import kneighbors
 from gpuclust.backends.numpy.neighbors.nearest_component import nearest_other_component
 from gpuclust.backends.numpy.neighbors.radius_count import count_within
@@ -17,7 +17,7 @@ from gpuclust.backends.numpy.neighbors.traversal import MOST_LANES
 from gpuclust.backends.numpy.neighbors.union_find import connected_components
 from gpuclust.backends.numpy.pairwise.argmin import filter_pays
 from gpuclust.backends.numpy.pairwise.direct import direct
-from gpuclust.backends.numpy.pairwise.dot_filter import Operands
+from gpuclust.backends.numpy.pairwise.dot_filter import FilterOperands
 from gpuclust.backends.numpy.runtime.parallel import parallel_map, split
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Core, Metric
@@ -54,20 +54,20 @@ class TreeIndex:
         return CachedEdges(self, lists, core_distances)
 
     @cached_property
-    def _tree(self) -> Tree:
+    def _tree(self) -> KDTree:
         x = self._direct_loop.y
         padded_features = 1 << (x.shape[1] - 1).bit_length()
         leaf_size = max(MOST_LANES, min(tuning.KDTREE_MOST_LEAF_SIZE, 2 * padded_features))
         if self._metric.core in BOXED_CORES and (self._filter is None or _boxes_prune(x, leaf_size)):
-            return Tree.over(x, leaf_size, boxed=True)
-        return Tree.over(x, tuning.KDTREE_BOXLESS_LEAF_SIZE, boxed=False)
+            return KDTree.over(x, leaf_size, boxed=True)
+        return KDTree.over(x, tuning.KDTREE_BOXLESS_LEAF_SIZE, boxed=False)
 
     @cached_property
-    def _filter(self) -> Operands | None:
+    def _filter(self) -> FilterOperands | None:
         """The dot-product filter, where it pays."""
         if self._metric.core != Core.SQUARED or not filter_pays(self.x, len(self.x)):
             return None
-        operands = Operands.for_decisions(self.x)
+        operands = FilterOperands.for_decisions(self.x)
         return operands if _tells_near_rows_apart(operands, self.x) else None
 
     @cached_property
@@ -93,7 +93,7 @@ def _reordered(x: Array, order: Array) -> Array:
     return out
 
 
-def _tells_near_rows_apart(operands: Operands, x: Array) -> bool:
+def _tells_near_rows_apart(operands: FilterOperands, x: Array) -> bool:
     """Compare the filter's error with the sums between rows that are next to each other, in a sample."""
     picks = np.linspace(0, len(x) - 2, 63).astype(int)
     sample = x[picks].astype(np.float64)

@@ -12,10 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuclust.backends.blocks import blocks
-from gpuclust.backends.numpy.pairwise.direct import frozen
-from gpuclust.backends.numpy.runtime.jit import as_index, inline, kernel, routine
+from gpuclust.backends.numpy.runtime.jit import as_index, inline, kernel, read_only, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, parallel_map
-from gpuclust.backends.numpy.simd.vector import VECTOR_BYTES, item, lowest, put
+from gpuclust.backends.numpy.simd.vector import VECTOR_BYTES, item, lowest_bit, put
 from gpuclust.backends.protocol import Array
 
 MOST_LEVELS = 34
@@ -29,16 +28,16 @@ _FEWEST_FOR_PIVOT_SAMPLE = 129
 _ROW_MASK = 2**31 - 1
 
 
-class Tree(NamedTuple):
+class KDTree(NamedTuple):
     """The nodes over some of an index's rows."""
 
     members: Array  # Their positions, rising.
     spans: Array  # For each node, where its members begin and end in `members`.
     boxes: Array  # For each node, the least and the greatest value of each feature. With no features, none prunes.
-    leaf: int  # Positions to a leaf.
+    leaf_size: int
 
     @classmethod
-    def over(cls, x: Array, leaf_size: int, boxed: bool) -> Tree:
+    def over(cls, x: Array, leaf_size: int, boxed: bool) -> KDTree:
         """Return the tree over all the rows, in the order that they have."""
         n_nodes = 2 * _power_of_two(math.ceil(len(x) / leaf_size))
         members = np.arange(len(x), dtype=np.int32)
@@ -47,32 +46,34 @@ class Tree(NamedTuple):
         tree = cls(members, spans, np.empty((n_nodes, 2, 0), x.dtype), leaf_size)
         return tree._replace(boxes=tree.ranges(x)) if boxed else tree
 
-    def among(self, members: Array) -> Tree:
+    def among(self, members: Array) -> KDTree:
         """Return the tree over some of the members. Leaving rows out only shrinks the boxes, so the old ones serve."""
         spans = np.empty_like(self.spans)
-        _find_spans(members, self.leaf, spans)
+        _find_spans(members, self.leaf_size, spans)
         return self._replace(members=members, spans=spans)
 
     def ranges(self, values: Array) -> Array:
         """Return the (nodes, 2, columns) least and greatest of the members' values. No values give no nodes."""
         if not len(values):
             return np.empty((0, 2, 1), values.dtype)
-        values = frozen(values.reshape(len(values), -1))
+        values = read_only(values.reshape(len(values), -1))
         n_nodes = len(self.spans)
         n_columns = values.shape[1]
         ranges = np.zeros((n_nodes, 2, n_columns), values.dtype)
-        parallel_for(_leaf_ranges, n_nodes // 2, 30 * self.leaf * n_columns, values, self.members, self.spans, ranges)
+        parallel_for(
+            _leaf_ranges, n_nodes // 2, 30 * self.leaf_size * n_columns, values, self.members, self.spans, ranges
+        )
         _inner_ranges(self.spans, ranges)
         return ranges
 
 
 @inline
-def span_of(tree: Tree, node: int) -> tuple[int, int]:
+def span_of(tree: KDTree, node: int) -> tuple[int, int]:
     return as_index(item(tree.spans, 2 * node)), as_index(item(tree.spans, 2 * node + 1))
 
 
 @inline
-def is_leaf(tree: Tree, node: int) -> bool:
+def is_leaf(tree: KDTree, node: int) -> bool:
     return node >= len(tree.spans) // 2
 
 
@@ -89,10 +90,10 @@ def start_at_root() -> Cursor:
 
 
 @inline
-def start_at_leaf(tree: Tree, position: int) -> Cursor:
+def start_at_leaf(tree: KDTree, position: int) -> Cursor:
     """Search outwards from the leaf that holds a position: all the siblings on its path are pending."""
     n_leaves = len(tree.spans) // 2
-    return Cursor(n_leaves + position // tree.leaf, n_leaves - 1)
+    return Cursor(n_leaves + position // tree.leaf_size, n_leaves - 1)
 
 
 @inline
@@ -106,7 +107,7 @@ def backtrack(cursor: Cursor) -> Cursor:
     """Leave a node and all under it, for the deepest pending sibling."""
     if not cursor.pending:
         return Cursor(0, 0)
-    levels = lowest(cursor.pending)
+    levels = lowest_bit(cursor.pending)
     ancestor = cursor.node >> levels
     pending = cursor.pending >> levels
     return Cursor(ancestor ^ 1, pending - 1)
@@ -161,7 +162,7 @@ def _inner_ranges(spans: Array, ranges: Array) -> None:
 
 def arrange(x: Array) -> Array:
     """Return an order in which each aligned run of 2**h tiles is split in half along its widest feature."""
-    x = frozen(x)
+    x = read_only(x)
     n, d = x.shape
     tile_size = VECTOR_BYTES // x.itemsize
     node_size = tile_size * _power_of_two(math.ceil(n / tile_size))
@@ -174,7 +175,7 @@ def arrange(x: Array) -> Array:
     def finish_subtree(node: slice) -> None:
         rows = keys[node] & _ROW_MASK
         local_keys = np.arange(len(rows))
-        _split_nodes(frozen(x.take(rows, axis=0)), local_keys, node_size, tile_size)
+        _split_nodes(read_only(x.take(rows, axis=0)), local_keys, node_size, tile_size)
         order[node] = rows.take(local_keys & _ROW_MASK)
 
     while node_size > tile_size and (node_size * d > _SUBTREE_VALUES or node_size > max(n // 8, _SUBTREE_ROWS)):

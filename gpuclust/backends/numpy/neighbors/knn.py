@@ -15,21 +15,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.neighbors.kdtree import Tree
+from gpuclust.backends.numpy.neighbors.kdtree import KDTree
 from gpuclust.backends.numpy.neighbors.topk import KnnLists, TopK, buffer_of, put_candidate, read_list, write_list
-from gpuclust.backends.numpy.neighbors.traversal import Search, Wave, walk
+from gpuclust.backends.numpy.neighbors.traversal import Batch, Traversal, traverse
 from gpuclust.backends.numpy.runtime.jit import compiled, inline, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
-from gpuclust.backends.numpy.simd.vector import Vector, aligned, bits, fill, item, lanes, load, put, store
+from gpuclust.backends.numpy.simd.vector import Vector, aligned, fill, item, lanes, load, mask_bits, put, store
 from gpuclust.backends.protocol import Array
 
 
-def kneighbors(loop: Any, tree: Tree, tie_order: Array, rows: Array, k: int, own_rows: bool) -> KnnLists:
-    traversal = Search(loop, tree, rows, own_rows, kept=k)
+def kneighbors(loop: Any, tree: KDTree, tie_order: Array, rows: Array, k: int, own_rows: bool) -> KnnLists:
+    traversal = Traversal(loop, tree, rows, own_rows, kept=k)
     workers = traversal.workers
     bin_depth = math.ceil(k / math.ceil(k / tuning.KNN_BIN_DEPTH))
     n_bins = math.ceil(k / bin_depth)
-    leaf_room = tree.leaf + 1
+    leaf_room = tree.leaf_size + 1
     log_room = min(tuning.KNN_LOG_LENGTH + 8 * k, len(loop.y)) + leaf_room
 
     def vectors(count: int) -> Array:
@@ -50,7 +50,7 @@ def kneighbors(loop: Any, tree: Tree, tie_order: Array, rows: Array, k: int, own
 
 
 @parallel_kernel
-def _search(part: Range, batch: Wave, loop: Any, tree: Tree, rows: Array, stacked: Knn) -> None:
+def _search(part: Range, batch: Batch, loop: Any, tree: KDTree, rows: Array, stacked: Knn) -> None:
     reduction = Knn(
         stacked.lists,
         stacked.bin_depth,
@@ -61,7 +61,7 @@ def _search(part: Range, batch: Wave, loop: Any, tree: Tree, rows: Array, stacke
         stacked.lane_rows[part.worker],
         buffer_of(stacked.top_k, part.worker),
     )
-    walk(part, batch, loop, tree, rows, reduction)
+    traverse(part, batch, loop, tree, rows, reduction)
 
 
 class _State(NamedTuple):
@@ -93,7 +93,7 @@ class Knn(NamedTuple):
             store(self.bins, place * lanes(infinity), infinity)
         return _State(rows, first, infinity, 0, 0, 0, 0)
 
-    def enter(self, loop: Any, state: _State, tree: Tree, trail: Any, node: int, low: Vector) -> tuple[_State, bool]:
+    def enter(self, loop: Any, state: _State, tree: KDTree, tiles: Any, node: int, low: Vector) -> tuple[_State, bool]:
         rows, first, ceiling, n_logged, n_new, n_listed, next_bin = state
         if n_new:
             next_bin = _insert_new_highs(self, n_new, next_bin)
@@ -102,14 +102,14 @@ class Knn(NamedTuple):
                 _flush_log(loop.exact(), self, rows, first, ceiling, n_logged, n_listed)
                 n_logged = 0
                 n_listed = self.lists.neighbors.shape[1]
-        return _State(rows, first, ceiling, n_logged, 0, n_listed, next_bin), bits(low <= ceiling) != 0
+        return _State(rows, first, ceiling, n_logged, 0, n_listed, next_bin), mask_bits(low <= ceiling) != 0
 
     def add(self, loop: Any, state: _State, position: int, j: int, low: Vector, high: Vector) -> _State:
         rows, first, ceiling, n_logged, n_new, n_listed, next_bin = state
         store(self.log_lows, n_logged * lanes(low), low)
         store(self.new_highs, n_new * lanes(low), high)
         put(self.log_rows, n_logged, j)
-        passes = bits(low <= ceiling) != 0  # If not, the next row overwrites this one.
+        passes = mask_bits(low <= ceiling) != 0  # If not, the next row overwrites this one.
         return _State(rows, first, ceiling, n_logged + passes, n_new + passes, n_listed, next_bin)
 
     def finish(self, loop: Any, state: _State, rows: Array, first: int, others: Array) -> None:
@@ -156,7 +156,7 @@ def _flush_log(loop: Any, knn: Knn, rows: Array, first: int, ceiling: Vector, n_
         low = load(knn.log_lows, entry * n_lanes)
         store(knn.log_lows, n_left * n_lanes, low)
         put(knn.log_rows, n_left, item(knn.log_rows, entry))
-        n_left += bits(low <= ceiling) != 0
+        n_left += mask_bits(low <= ceiling) != 0
 
     for lane in range(min(n_lanes, len(rows) - first)):
         query = first + lane

@@ -11,13 +11,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy.neighbors.kdtree import Tree
-from gpuclust.backends.numpy.neighbors.traversal import Search, Wave, possibly_within, surely_within, walk
-from gpuclust.backends.numpy.pairwise.direct import reference
+from gpuclust.backends.numpy.neighbors.kdtree import KDTree
+from gpuclust.backends.numpy.neighbors.traversal import Batch, Traversal, possibly_within, surely_within, traverse
+from gpuclust.backends.numpy.pairwise.direct import reference_sum
 from gpuclust.backends.numpy.runtime.jit import compiled, inline
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
-from gpuclust.backends.numpy.simd.atomics import differs, equals, exceeds, peek, swap_if
-from gpuclust.backends.numpy.simd.vector import Vector, bits, fill, item, lanes, load, lowest, on_stack, put, where
+from gpuclust.backends.numpy.simd.atomics import atomic_load, compare_and_swap
+from gpuclust.backends.numpy.simd.masks import differs, equals, exceeds
+from gpuclust.backends.numpy.simd.vector import (
+    Vector,
+    fill,
+    item,
+    lanes,
+    load,
+    lowest_bit,
+    mask_bits,
+    on_stack,
+    put,
+    where,
+)
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.neighbors import Candidates, Queries
 
@@ -51,23 +63,23 @@ def without_none(candidates: Candidates) -> Candidates:
 
 
 def nearest_other_component(
-    loop: Any, tree: Tree, queries: Queries, candidates: Candidates, own_rows: bool
+    loop: Any, tree: KDTree, queries: Queries, candidates: Candidates, own_rows: bool
 ) -> tuple[Array, Array]:
     # Without components, whole nodes can tie at a query's core distance, and only their tie order rules them out.
     tie_order = candidates.tie_order if candidates.components is None else candidates.tie_order[:0]
     candidates = without_none(candidates)
     nodes = Candidates(*map(tree.ranges, candidates._replace(tie_order=tie_order)))
     arrays = QueryArrays.of(queries)
-    Search(loop, tree, queries.rows, own_rows).run(_search, arrays, candidates, nodes)
+    Traversal(loop, tree, queries.rows, own_rows).run(_search, arrays, candidates, nodes)
     return arrays.nearest, arrays.weights
 
 
 @parallel_kernel
 def _search(
-    part: Range, batch: Wave, loop: Any, tree: Tree, rows: Array, queries: QueryArrays, candidates: Any, nodes: Any
+    part: Range, batch: Batch, loop: Any, tree: KDTree, rows: Array, queries: QueryArrays, candidates: Any, nodes: Any
 ) -> None:
     reduction = NearestOther(queries, candidates, nodes, on_stack(rows, 1), on_stack(rows, 1), on_stack(loop.x, 1))
-    walk(part, batch, loop, tree, rows, reduction)
+    traverse(part, batch, loop, tree, rows, reduction)
 
 
 class _State(NamedTuple):
@@ -81,7 +93,7 @@ class _State(NamedTuple):
 class NearestOther(NamedTuple):
     queries: QueryArrays
     candidates: Candidates
-    nodes: Candidates  # The `Tree.ranges` of the candidates.
+    nodes: Candidates  # The `KDTree.ranges` of the candidates.
     lane_components: Array
     lane_ties: Array  # The tie order to beat, once a query is down to its own core distance, and can only be tied.
     lane_ceilings: Array
@@ -96,17 +108,17 @@ class NearestOther(NamedTuple):
             put(queries.weights, query, math.inf)
             put(self.lane_components, lane, component)
             put(self.lane_ties, lane, -1 if is_padding else _LAST_IN_TIE_ORDER)
-            put(self.lane_ceilings, lane, possibly_within(loop, peek(queries.component_bounds, component)))
+            put(self.lane_ceilings, lane, possibly_within(loop, atomic_load(queries.component_bounds, component)))
         return _State(rows, first, load(self.lane_ceilings, 0), fill(loop.x, math.inf))
 
-    def enter(self, loop: Any, state: _State, tree: Tree, trail: Any, node: int, low: Vector) -> tuple[_State, bool]:
+    def enter(self, loop: Any, state: _State, tree: KDTree, tiles: Any, node: int, low: Vector) -> tuple[_State, bool]:
         nodes = self.nodes
         low = max(low, item_or(nodes.core_distances, 2 * node, 0.0))
         least_tie = item_or(nodes.tie_order, 2 * node, 0)
         least_component = item_or(nodes.components, 2 * node, -1)
         is_one_component = least_component == item_or(nodes.components, 2 * node + 1, -1)
         is_other = differs(self.lane_components, 0, least_component if is_one_component else -1, low)
-        if bits(is_other & (low <= state.ceiling) & exceeds(self.lane_ties, 0, least_tie, low)):
+        if mask_bits(is_other & (low <= state.ceiling) & exceeds(self.lane_ties, 0, least_tie, low)):
             return state, True
         least_low = min(where(is_other, low, math.inf), state.least_low)
         return _State(state.rows, state.first, state.ceiling, least_low), False
@@ -118,18 +130,18 @@ class NearestOther(NamedTuple):
         is_other = differs(self.lane_components, 0, item_or(candidates.components, j, -1), low)
         core_distance = item_or(candidates.core_distances, j, 0.0)
         low = max(low, core_distance)
-        near = bits(is_other & (low <= ceiling))
+        near = mask_bits(is_other & (low <= ceiling))
         if near:
             tie = item(candidates.tie_order, j)
-            near &= bits(exceeds(self.lane_ties, 0, tie, low))
+            near &= mask_bits(exceeds(self.lane_ties, 0, tie, low))
             while near:
-                lane = lowest(near)
+                lane = lowest_bit(near)
                 near &= near - 1
                 query = first + lane
                 own_core_distance = item(queries.core_distances, query)
                 weight = max(own_core_distance, core_distance)
                 if high[lane] > surely_within(loop, weight):
-                    weight = max(weight, reference(loop.exact(), item(rows, query), j))
+                    weight = max(weight, reference_sum(loop.exact(), item(rows, query), j))
                 best = item(queries.weights, query)
                 if weight < best or (weight == best and tie < item(candidates.tie_order, item(queries.nearest, query))):
                     put(queries.nearest, query, j)
@@ -139,7 +151,7 @@ class NearestOther(NamedTuple):
                     bound = atomic_min(queries.component_bounds, component, weight)
                     shares_bound = equals(self.lane_components, 0, component, low)
                     ceiling = where(shares_bound, possibly_within(loop, bound), ceiling)
-                near &= bits(low <= ceiling)
+                near &= mask_bits(low <= ceiling)
         return _State(rows, first, ceiling, min(where(is_other, low, math.inf), least_low))
 
     def finish(self, loop: Any, state: _State, rows: Array, first: int, others: Array) -> None:
@@ -149,7 +161,7 @@ class NearestOther(NamedTuple):
         least_sum = min(state.least_low, overflow) * (1 - 2 * loop.rel_error) - loop.abs_error
         for lane in range(min(lanes(least_sum), len(rows) - first)):
             query = first + lane
-            bound = peek(queries.component_bounds, item(queries.components, query))
+            bound = atomic_load(queries.component_bounds, item(queries.components, query))
             if item(queries.weights, query) > bound:
                 put(queries.nearest, query, -1)
                 put(queries.weights, query, max(least_sum[lane], bound, item(queries.core_distances, query)))
@@ -163,7 +175,7 @@ def item_or(values: Array, at: int, default: Any) -> Any:
 @inline
 def atomic_min(bounds: Array, component: int, weight: float) -> float:
     """Lower a bound to `weight` at most, and return it."""
-    bound = peek(bounds, component)
-    while weight < bound and not swap_if(bounds, component, bound, weight):
-        bound = peek(bounds, component)
+    bound = atomic_load(bounds, component)
+    while weight < bound and not compare_and_swap(bounds, component, bound, weight):
+        bound = atomic_load(bounds, component)
     return min(weight, bound)

@@ -8,15 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from gpuclust.backends.numpy.neighbors.boruvka import CachedEdges
-from gpuclust.backends.numpy.neighbors.csr import CsrIndex as csr_index
 from gpuclust.backends.numpy.neighbors.scan import CsrArrays, Scan, entry_within, kneighbors, nearest_other_component
-from gpuclust.backends.numpy.pairwise.direct import frozen
-from gpuclust.backends.numpy.runtime.jit import compiled, kernel
+from gpuclust.backends.numpy.runtime.jit import compiled, kernel, read_only
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.neighbors import Candidates, OutgoingEdges, Queries
-
-__all__ = ["csr_index", "matrix_index"]
 
 _ENTRIES_PER_CALL = 2**26  # Python hears Ctrl-C between calls.
 _ENTRIES_PER_ROW = 64  # What opening a row counts as.
@@ -61,16 +57,13 @@ class MatrixIndex:
         return CachedEdges(self, lists, core_distances)
 
 
-matrix_index = MatrixIndex
-
-
 def _scan(matrix: Any) -> Scan:
     reader: _DenseReader | _SparseReader
     if sparse.issparse(matrix):
         matrix = matrix.tocsr()
         reader = _SparseReader(matrix.indptr, matrix.indices, matrix.data)
     else:
-        reader = _DenseReader(frozen(matrix))
+        reader = _DenseReader(read_only(matrix))
     return Scan(lambda workers: reader, matrix.shape[0], matrix.size)
 
 

@@ -8,20 +8,38 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.neighbors.kdtree import Tree, span_of
-from gpuclust.backends.numpy.neighbors.traversal import Search, Wave, box_sums, possibly_within, surely_within, walk
-from gpuclust.backends.numpy.pairwise.direct import precise, precise_error, reference
+from gpuclust.backends.numpy.neighbors.kdtree import KDTree, span_of
+from gpuclust.backends.numpy.neighbors.traversal import (
+    Batch,
+    Traversal,
+    box_sums,
+    possibly_within,
+    surely_within,
+    traverse,
+)
+from gpuclust.backends.numpy.pairwise.direct import precise_error, precise_sum, reference_sum
 from gpuclust.backends.numpy.runtime.jit import compiled, inline, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
-from gpuclust.backends.numpy.simd.atomics import add_to, count_bits, peek
-from gpuclust.backends.numpy.simd.vector import Vector, bits, fill, item, lane_numbers, lanes, lowest, put, where
+from gpuclust.backends.numpy.simd.atomics import atomic_add, atomic_load
+from gpuclust.backends.numpy.simd.masks import count_bits
+from gpuclust.backends.numpy.simd.vector import (
+    Vector,
+    fill,
+    item,
+    lane_numbers,
+    lanes,
+    lowest_bit,
+    mask_bits,
+    put,
+    where,
+)
 from gpuclust.backends.protocol import Array
 
 _MOST_IN_A_LANE = 2.0**23  # Float32 counts exactly to twice this.
 _NEVER_ENOUGH = 2**63 - 1
 
 
-def count_within(loop: Any, tree: Tree, bound: float, weights: Array | None, enough: int) -> Array:
+def count_within(loop: Any, tree: KDTree, bound: float, weights: Array | None, enough: int) -> Array:
     rows = tree.members
     n = len(rows)
     counts = np.zeros(n, np.int64)
@@ -30,8 +48,8 @@ def count_within(loop: Any, tree: Tree, bound: float, weights: Array | None, eno
         np.cumsum(weights, out=prefix_weights[1:])
     plain = RadiusCount(counts, prefix_weights, bound, enough, window=n, symmetric=False)
 
-    def run(reduction: RadiusCount, queries: Array, among: Tree) -> None:
-        Search(loop, among, queries, at_home=True).run(_search, reduction)
+    def run(reduction: RadiusCount, queries: Array, among: KDTree) -> None:
+        Traversal(loop, among, queries, own_rows=True).run(_search, reduction)
 
     boxes_prune = tree.boxes.size and loop.exact().width < tuning.RADIUS_SYMMETRIC_FEATURES
     if weights is not None or boxes_prune:
@@ -54,15 +72,15 @@ def count_within(loop: Any, tree: Tree, bound: float, weights: Array | None, eno
 @routine
 def is_within(loop: Any, i: int, j: int, bound: float) -> bool:
     """Tell whether the reference sum of a direct loop's rows `i` and `j` is at most `bound`."""
-    total = precise(loop, i, j)
+    total = precise_sum(loop, i, j)
     if abs(total - bound) <= total * precise_error(loop) + loop.abs_error:
-        total = reference(loop, i, j)
+        total = reference_sum(loop, i, j)
     return total <= bound
 
 
 @parallel_kernel
-def _search(part: Range, batch: Wave, loop: Any, tree: Tree, rows: Array, reduction: RadiusCount) -> None:
-    walk(part, batch, loop, tree, rows, reduction)
+def _search(part: Range, batch: Batch, loop: Any, tree: KDTree, rows: Array, reduction: RadiusCount) -> None:
+    traverse(part, batch, loop, tree, rows, reduction)
 
 
 class _State(NamedTuple):
@@ -87,22 +105,22 @@ class RadiusCount(NamedTuple):
         outside = where(lane_numbers(zero) < len(rows) - first, zero + possibly_within(loop, self.bound), -math.inf)
         return _State(rows[first : first + lanes(zero)], inside, outside, zero)
 
-    def enter(self, loop: Any, state: _State, tree: Tree, trail: Any, node: int, low: Vector) -> tuple[_State, bool]:
+    def enter(self, loop: Any, state: _State, tree: KDTree, tiles: Any, node: int, low: Vector) -> tuple[_State, bool]:
         rows, inside, outside, tally = state
         outside = where(tally >= self.enough, -math.inf, outside)
-        if bits(tally >= _MOST_IN_A_LANE):
+        if mask_bits(tally >= _MOST_IN_A_LANE):
             _flush_tally(self, state)
             tally = fill(tally, 0)
-        near = bits(low <= outside)
+        near = mask_bits(low <= outside)
         if near:
             begin, end = span_of(tree, node)
             window_start = item(rows, 0) - (0 if self.symmetric else self.window)
             window_end = item(rows, 0) + self.window
             if item(tree.members, begin) > window_end or item(tree.members, end - 1) < window_start:
                 near = 0
-            elif self.enough > tree.leaf and not self.symmetric:
+            elif self.enough > tree.leaf_size and not self.symmetric:
                 # A node that lies wholly inside, for all the lanes that it is near, is counted without being opened.
-                sticks_out = near & bits(box_sums(loop, tree, node, trail, True) >= inside)
+                sticks_out = near & mask_bits(box_sums(loop, tree, node, tiles, True) >= inside)
                 if not sticks_out:
                     outside = _count_members(self, rows, near, begin, end, outside)
                     near = 0
@@ -113,8 +131,8 @@ class RadiusCount(NamedTuple):
         if self.symmetric and j < item(rows, 0):
             return state
         is_near = low <= outside
-        doubtful = bits(is_near & (high > inside))
-        sure = bits(is_near) & ~doubtful
+        doubtful = mask_bits(is_near & (high > inside))
+        sure = mask_bits(is_near) & ~doubtful
         untallied = 0  # The lanes that count j one at a time.
         if len(self.prefix_weights):
             untallied = sure
@@ -122,13 +140,13 @@ class RadiusCount(NamedTuple):
             tally += where(is_near & (high <= inside), 1, 0)
         if doubtful | untallied:
             while doubtful:
-                lane = lowest(doubtful)
+                lane = lowest_bit(doubtful)
                 doubtful &= doubtful - 1
                 untallied |= np.int64(is_within(loop.exact(), item(rows, lane), j, self.bound)) << lane
             outside = _count_members(self, rows, untallied, j, j + 1, outside)
         within = sure | untallied
         if self.symmetric and within and j > item(rows, len(rows) - 1):
-            add_to(self.counts, j, count_bits(within))
+            atomic_add(self.counts, j, count_bits(within))
         return _State(rows, inside, outside, tally)
 
     def finish(self, loop: Any, state: _State, rows: Array, first: int, others: Array) -> None:
@@ -141,7 +159,7 @@ def _count_members(reduction: RadiusCount, rows: Array, mask: int, begin: int, e
     prefix = reduction.prefix_weights
     weight = item(prefix, end) - item(prefix, begin) if len(prefix) else end - begin
     while mask:
-        lane = lowest(mask)
+        lane = lowest_bit(mask)
         mask &= mask - 1
         count = _add_to_count(reduction, item(rows, lane), weight)
         closed_lane = lane if count >= reduction.enough else -1
@@ -158,7 +176,7 @@ def _flush_tally(reduction: RadiusCount, state: _State) -> None:
 @inline
 def _add_to_count(reduction: RadiusCount, row: int, weight: int) -> int:
     if reduction.symmetric:  # Other threads add to this count too.
-        add_to(reduction.counts, row, weight)
+        atomic_add(reduction.counts, row, weight)
     else:
         put(reduction.counts, row, item(reduction.counts, row) + weight)
-    return peek(reduction.counts, row)
+    return atomic_load(reduction.counts, row)

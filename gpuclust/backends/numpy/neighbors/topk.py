@@ -9,8 +9,8 @@ import numpy as np
 
 from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.runtime.jit import inline, routine
-from gpuclust.backends.numpy.simd.atomics import count_bits
-from gpuclust.backends.numpy.simd.vector import WIDE_LANES, bits, fill, item, load, put, store
+from gpuclust.backends.numpy.simd.masks import count_bits
+from gpuclust.backends.numpy.simd.vector import WIDE_LANES, fill, item, load, mask_bits, put, store
 from gpuclust.backends.protocol import Array
 
 
@@ -113,8 +113,8 @@ def _rank(buffer: TopK, candidate: int, begin: int, end: int) -> int:
     n_equal = 0
     for at in range(begin, end, WIDE_LANES):
         others = load(buffer.sums, at)
-        rank += count_bits(bits(others < total))
-        n_equal += count_bits(bits(others == total))
+        rank += count_bits(mask_bits(others < total))
+        n_equal += count_bits(mask_bits(others == total))
     if n_equal > 1:
         rank = begin
         for other in range(begin, end):

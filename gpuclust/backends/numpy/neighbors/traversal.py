@@ -2,7 +2,7 @@
 
 It takes the loops and reductions of `tiles.sweep`, and asks one thing more of a reduction:
 
-- `enter(loop, state, tree, trail, node, low)` returns the new state, and whether to open the node. `low` is at most
+- `enter(loop, state, tree, tiles, node, low)` returns the new state, and whether to open the node. `low` is at most
   the low of any row in it.
 
 So few features and many differ only in the loop that runs in the leaves, and in how much the boxes rule out.
@@ -20,7 +20,7 @@ import numpy as np
 from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.neighbors.kdtree import (
     MOST_LEVELS,
-    Tree,
+    KDTree,
     backtrack,
     descend,
     is_leaf,
@@ -28,8 +28,8 @@ from gpuclust.backends.numpy.neighbors.kdtree import (
     start_at_leaf,
     start_at_root,
 )
-from gpuclust.backends.numpy.pairwise.direct import RUN, pair_work
-from gpuclust.backends.numpy.pairwise.tiles import meet, pack
+from gpuclust.backends.numpy.pairwise.direct import RUN_LENGTH, pair_work
+from gpuclust.backends.numpy.pairwise.tiles import pack, reduce_tile
 from gpuclust.backends.numpy.runtime.jit import as_index, inline
 from gpuclust.backends.numpy.runtime.parallel import MOST_WORK, Range, parallel_for, workers_for
 from gpuclust.backends.numpy.simd.vector import (
@@ -64,24 +64,24 @@ class QueryTiles(NamedTuple):
     exact: Array  # Under a filter, as they were given, for the boxes. Float64 then takes two tiles.
 
 
-class Wave(NamedTuple):
+class Batch(NamedTuple):
     """The queries of one call to `parallel_for`, and what its workers need."""
 
     offset: int  # The query from which ranges count.
-    at_home: bool  # Whether the queries are the tree's own rows, so that each tile can start at its own leaf.
+    own_rows: bool  # Whether the queries are the tree's own rows, so that each tile can start at its own leaf.
     scratch: QueryTiles  # Stacked, by worker.
     budgets: Array  # How many more rows each worker may scan in this batch.
     done: Array  # For each tile of all the queries.
 
 
-class Search:
+class Traversal:
     """A search for each of `rows`, which keeps about `kept` others. A reduction needs scratch space for `workers`."""
 
-    def __init__(self, loop: Any, tree: Tree, rows: Array, at_home: bool, kept: int = 0) -> None:
+    def __init__(self, loop: Any, tree: KDTree, rows: Array, own_rows: bool, kept: int = 0) -> None:
         self._loop = loop
         self._tree = tree
         self._rows = rows
-        self._at_home = at_home
+        self._own_rows = own_rows
         self._pair_work = pair_work(loop) + kept + tuning.TRAVERSAL_WORK_PER_PAIR
         n_compared = (kept + tuning.TRAVERSAL_ROWS_COMPARED) * 2 ** min(loop.exact().width, 30)
         self._query_work = min(len(loop.y), n_compared) * self._pair_work
@@ -107,7 +107,7 @@ class Search:
             began = time.perf_counter()
             size = min(unit * math.ceil(wanted_size / unit), n - start)
             budgets.fill(math.ceil(_TERMS_PER_BATCH / self._pair_work))
-            batch = Wave(start, self._at_home, scratch, budgets, done)
+            batch = Batch(start, self._own_rows, scratch, budgets, done)
             arguments = (batch, self._loop, self._tree, self._rows, *args)
             most = size / (workers * tuning.TRAVERSAL_RANGES_PER_WORKER) if workers > 1 else size
             parallel_for(kernel, size, self._query_work, *arguments, workers=workers, most=most, multiple=MOST_LANES)
@@ -126,7 +126,7 @@ def _new_tiles(loop: Any, workers: int) -> QueryTiles:
 
 
 @inline
-def walk(part: Range, batch: Wave, loop: Any, tree: Tree, rows: Array, reduction: Any) -> None:
+def traverse(part: Range, batch: Batch, loop: Any, tree: KDTree, rows: Array, reduction: Any) -> None:
     """Reduce the distances from a range of `loop.x[rows]` to the tree's members, which are rows of `loop.y`."""
     queries = QueryTiles(batch.scratch.tile[part.worker], batch.scratch.exact[part.worker])
     n_lanes = lanes(queries.tile)
@@ -137,7 +137,7 @@ def walk(part: Range, batch: Wave, loop: Any, tree: Tree, rows: Array, reduction
             continue
         _pack_queries(loop, rows, first, queries)
         state = reduction.start(loop, rows, first)
-        cursor = start_at_leaf(tree, item(rows, first)) if batch.at_home else start_at_root()
+        cursor = start_at_leaf(tree, item(rows, first)) if batch.own_rows else start_at_root()
         low = fill(queries.tile, 0)
         height = 0
         while True:
@@ -159,7 +159,7 @@ def walk(part: Range, batch: Wave, loop: Any, tree: Tree, rows: Array, reduction
                 low = load(lows, height * n_lanes)
                 continue
             if opened:
-                state = meet(loop, reduction, state, queries.tile, tree.members[begin:end])
+                state = reduce_tile(loop, reduction, state, queries.tile, tree.members[begin:end])
                 budget -= end - begin
 
             cursor = backtrack(cursor)
@@ -185,11 +185,11 @@ def _pack_queries(loop: Any, rows: Array, first: int, queries: QueryTiles) -> No
 
 
 @inline
-def box_sums(loop: Any, tree: Tree, node: int, queries: QueryTiles, farthest: bool) -> Vector:
+def box_sums(loop: Any, tree: KDTree, node: int, queries: QueryTiles, farthest: bool) -> Vector:
     """Return a bound below the lows of all a node's rows or, with `farthest`, above their highs."""
     exact = loop.exact()
     # One long sum rounds more than the runs that a loop's error allows for.
-    rel_error = exact.rel_error * (exact.width // RUN + loop.is_filter())
+    rel_error = exact.rel_error * (exact.width // RUN_LENGTH + loop.is_filter())
     factor = 1 + 2 * rel_error if farthest else 1 - rel_error
     if not loop.is_filter():
         total = _sum_to_box(loop, tree.boxes, node, queries.tile, farthest)

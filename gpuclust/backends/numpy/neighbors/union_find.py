@@ -10,29 +10,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpuclust.backends.numpy.neighbors.kdtree import Tree, span_of
+from gpuclust.backends.numpy.neighbors.kdtree import KDTree, span_of
 from gpuclust.backends.numpy.neighbors.radius_count import is_within
-from gpuclust.backends.numpy.neighbors.traversal import Search, Wave, possibly_within, surely_within, walk
+from gpuclust.backends.numpy.neighbors.traversal import Batch, Traversal, possibly_within, surely_within, traverse
 from gpuclust.backends.numpy.runtime.jit import compiled, inline, kernel, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
-from gpuclust.backends.numpy.simd.atomics import differs, peek, swap_if
-from gpuclust.backends.numpy.simd.vector import Vector, bits, fill, item, lanes, lowest, on_stack, put
+from gpuclust.backends.numpy.simd.atomics import atomic_load, compare_and_swap
+from gpuclust.backends.numpy.simd.masks import differs
+from gpuclust.backends.numpy.simd.vector import Vector, fill, item, lanes, lowest_bit, mask_bits, on_stack, put
 from gpuclust.backends.protocol import Array
 
 
-def connected_components(loop: Any, tree: Tree, bound: float) -> Array:
+def connected_components(loop: Any, tree: KDTree, bound: float) -> Array:
     parents = np.arange(len(loop.y), dtype=np.int32)
     is_joined = np.zeros(len(tree.spans), np.int32)
-    Search(loop, tree, tree.members, at_home=True).run(_search, parents, is_joined, bound)
+    Traversal(loop, tree, tree.members, own_rows=True).run(_search, parents, is_joined, bound)
     compress_paths(parents)
     return parents if len(tree.members) == len(parents) else parents.take(tree.members)
 
 
 @parallel_kernel
 def _search(
-    part: Range, batch: Wave, loop: Any, tree: Tree, rows: Array, parents: Array, is_joined: Array, bound: float
+    part: Range, batch: Batch, loop: Any, tree: KDTree, rows: Array, parents: Array, is_joined: Array, bound: float
 ) -> None:
-    walk(part, batch, loop, tree, rows, UniteWithin(parents, is_joined, on_stack(rows, 1), bound))
+    traverse(part, batch, loop, tree, rows, UniteWithin(parents, is_joined, on_stack(rows, 1), bound))
 
 
 class _State(NamedTuple):
@@ -58,29 +59,31 @@ class UniteWithin(NamedTuple):
         outside = fill(loop.x, possibly_within(loop, self.bound))
         return _State(rows[first : last + 1], inside, outside)
 
-    def enter(self, loop: Any, state: _State, tree: Tree, trail: Any, node: int, low: Vector) -> tuple[_State, bool]:
+    def enter(self, loop: Any, state: _State, tree: KDTree, tiles: Any, node: int, low: Vector) -> tuple[_State, bool]:
         rows = state.rows
         is_near = low <= state.outside
         begin, end = span_of(tree, node)
         first_member = item(tree.members, begin)
-        if first_member >= item(rows, len(rows) - 1) or not bits(is_near):
+        if first_member >= item(rows, len(rows) - 1) or not mask_bits(is_near):
             return state, False
-        if not peek(self.is_joined, node):
+        if not atomic_load(self.is_joined, node):
             had_its_turn = item(tree.members, end - 1) < item(rows, 0)
             if not (had_its_turn and _mark_if_joined(self.parents, self.is_joined, tree.members, tree.spans, node)):
                 return state, True
         is_apart = differs(self.lane_roots, 0, find_root(self.parents, first_member), low)
-        return state, bits(is_near & is_apart) != 0
+        return state, mask_bits(is_near & is_apart) != 0
 
     def add(self, loop: Any, state: _State, position: int, j: int, low: Vector, high: Vector) -> _State:
         rows, inside, outside = state
         live_lanes = (1 << len(rows)) - 1
-        to_check = live_lanes & bits((low <= outside) & differs(self.lane_roots, 0, peek(self.parents, j), low))
+        to_check = live_lanes & mask_bits(
+            (low <= outside) & differs(self.lane_roots, 0, atomic_load(self.parents, j), low)
+        )
         if to_check:
             other_root = find_root(self.parents, j)
-            sure = bits(high <= inside)
+            sure = mask_bits(high <= inside)
             while to_check:
-                lane = lowest(to_check)
+                lane = lowest_bit(to_check)
                 to_check &= to_check - 1
                 root = find_root(self.parents, item(self.lane_roots, lane))
                 is_sure = (sure >> lane) & 1
@@ -108,7 +111,9 @@ def _mark_if_joined(parents: Array, is_joined: Array, members: Array, spans: Arr
                 return False
     else:
         middle = item(spans, 2 * left + 1)
-        if (begin < middle and not peek(is_joined, left)) or (middle < end and not peek(is_joined, left + 1)):
+        if (begin < middle and not atomic_load(is_joined, left)) or (
+            middle < end and not atomic_load(is_joined, left + 1)
+        ):
             return False
         if find_root(parents, item(members, end - 1)) != root:
             return False
@@ -119,11 +124,11 @@ def _mark_if_joined(parents: Array, is_joined: Array, members: Array, spans: Arr
 @inline
 def find_root(parents: Array, row: int) -> int:
     """Any ancestor is a right parent for a row that is not a root, so shortening the path needs no lock."""
-    node = peek(parents, row)
-    parent = peek(parents, node)
+    node = atomic_load(parents, row)
+    parent = atomic_load(parents, node)
     if parent != node:
         while parent != node:
-            grandparent = peek(parents, parent)
+            grandparent = atomic_load(parents, parent)
             if grandparent != parent:
                 put(parents, node, grandparent)
             node, parent = parent, grandparent
@@ -134,7 +139,7 @@ def find_root(parents: Array, row: int) -> int:
 @inline
 def unite(parents: Array, a: int, b: int) -> int:
     """Join two trees, given roots that may be out of date, and return the new root."""
-    while a != b and not swap_if(parents, max(a, b), max(a, b), min(a, b)):
+    while a != b and not compare_and_swap(parents, max(a, b), max(a, b), min(a, b)):
         a = find_root(parents, a)
         b = find_root(parents, b)
     return min(a, b)

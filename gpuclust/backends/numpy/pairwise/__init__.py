@@ -7,6 +7,6 @@
 - A *reduction* says what to keep: `argmin`, `store`, `cluster_sums`, and those of the other groups.
 
 To add a metric's core, subclass `direct.Direct`; `protocol/metric.py` lists the steps. To add a reduction, write the
-three methods that `tiles` describes, and a `@parallel_kernel` that calls `sweep`. `argmin.Nearest` shows how to
+three methods that `tiles` describes, and a `@parallel_kernel` that calls `sweep`. `argmin.Argmin` shows how to
 recheck the pairs that the bounds leave in doubt.
 """

@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.numpy.pairwise.direct import pair_work
 from gpuclust.backends.numpy.pairwise.tiles import indices, new_panel, sweep
-from gpuclust.backends.numpy.pairwise.values import TOLERANCE, finisher, loop_for_values, sharpened
+from gpuclust.backends.numpy.pairwise.values import TOLERANCE, finisher, loop_for_values, refined_sums
 from gpuclust.backends.numpy.runtime.jit import compiled, inline, kernel
 from gpuclust.backends.numpy.runtime.parallel import MOST_WORK, parallel_map
 from gpuclust.backends.numpy.simd.vector import (
@@ -182,7 +182,7 @@ class SumByCluster(NamedTuple):
                 _add_row_sums(self, label, item(rows, first), sums * live)
             label = np.int64(item(self.labels, j))
             sums = fill(sums, 0)
-        distances = self.finisher.apply(sharpened(loop, low, high, self.tolerance, rows, first, j))
+        distances = self.finisher.apply(refined_sums(loop, low, high, self.tolerance, rows, first, j))
         at = position * lanes(low)
         store(self.span_sums, at, load(self.span_sums, at) + distances * live)
         return rows, first, live, label, sums + distances

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.runtime.jit import by_type, compiled, frozen, inline, routine
+from gpuclust.backends.numpy.runtime.jit import by_type, compiled, inline, read_only, routine
 from gpuclust.backends.numpy.simd.lowering import VectorType
 from gpuclust.backends.numpy.simd.math import power
 from gpuclust.backends.numpy.simd.vector import (
@@ -37,7 +37,7 @@ from gpuclust.backends.numpy.simd.vector import (
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import MISSING, SQEUCLIDEAN, Core, Metric
 
-RUN = 256  # Columns in one running sum. Short runs keep the rounding of float32 small at any width.
+RUN_LENGTH = 256  # Columns in one running sum. Short runs keep the rounding of float32 small at any width.
 ROUNDOFF = {4: 2.0**-24, 8: 2.0**-53}  # By itemsize.
 UNDERFLOW = {4: 2.0**-126, 8: 2.0**-1022}
 _UNION_UNIT = 2.0**-26
@@ -174,9 +174,9 @@ def direct(x: Array, y: Array, metric: Metric = SQEUCLIDEAN) -> Direct:
     width = x.shape[1]
     itemsize = real_of(x).itemsize
     # A power comes from a series, and multiplies its base's error by p.
-    rel_error = 2e-12 + metric.p * 1e-15 if metric.core == Core.POWER else rounding(width, itemsize)
+    rel_error = 2e-12 + metric.p * 1e-15 if metric.core == Core.POWER else rounding_error(width, itemsize)
     abs_error = width * UNDERFLOW[itemsize]
-    return _LOOPS[metric.core](frozen(x), frozen(y), width, rel_error, abs_error, float(metric.p))
+    return _LOOPS[metric.core](read_only(x), read_only(y), width, rel_error, abs_error, float(metric.p))
 
 
 def pair_work(loop: Any) -> int:
@@ -185,17 +185,17 @@ def pair_work(loop: Any) -> int:
 
 
 @cache
-def rounding(width: int, itemsize: int) -> float:
+def rounding_error(width: int, itemsize: int) -> float:
     """Bound the relative error of a sum of `width` squares, taken in runs, together with that of the reference.
 
-    A term passes through at most `RUN` additions in its run and one for each later run. The 16 covers the
+    A term passes through at most `RUN_LENGTH` additions in its run and one for each later run. The 16 covers the
     difference, the square, and the few operations with which a reduction applies the bound.
     """
-    return (min(width, RUN) + width // RUN + 16) * ROUNDOFF[itemsize] + width * ROUNDOFF[8]
+    return (min(width, RUN_LENGTH) + width // RUN_LENGTH + 16) * ROUNDOFF[itemsize] + width * ROUNDOFF[8]
 
 
 @routine
-def reference(loop: Any, i: int, j: int) -> float:
+def reference_sum(loop: Any, i: int, j: int) -> float:
     """Return the reference sum for row `i` of a direct loop's `x` and row `j` of its `y`."""
     total = 0.0
     for f in range(loop.width):
@@ -206,7 +206,7 @@ def reference(loop: Any, i: int, j: int) -> float:
 
 
 @inline
-def precise(loop: Any, i: int, j: int) -> float:
+def precise_sum(loop: Any, i: int, j: int) -> float:
     """Return the same sum several times sooner, in another order: to within `precise_error`."""
     width = loop.width
     tail = tail_start(width, WIDE_LANES)
@@ -227,5 +227,5 @@ def precise(loop: Any, i: int, j: int) -> float:
 
 @routine
 def precise_error(loop: Any) -> float:
-    """Bound the relative gap between `precise` and the reference sum."""
+    """Bound the relative gap between `precise_sum` and the reference sum."""
     return 4e-12 + loop.width * 2.0**-51

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gpuclust.backends.numpy.pairwise.direct import UNDERFLOW, Direct, direct, rounding
-from gpuclust.backends.numpy.runtime.jit import compiled, frozen, inline
+from gpuclust.backends.numpy.pairwise.direct import UNDERFLOW, Direct, direct, rounding_error
+from gpuclust.backends.numpy.runtime.jit import compiled, inline, read_only
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel
 from gpuclust.backends.numpy.simd.lowering import MULTIPLIES_PAIRS
 from gpuclust.backends.numpy.simd.shuffle import add_integers, add_pair_products, from_integer_bits
@@ -33,7 +33,7 @@ from gpuclust.backends.numpy.simd.vector import (
 from gpuclust.backends.protocol import Array
 
 _LENGTH = 32767  # Quantised rows have this length, so each value fits in int16 and each dot product in int32.
-_SHRINK = 1 - 2.0**-20  # Outweighs the rounding of the float32 operations in `Quantized.bounds`.
+_SHRINK = 1 - 2.0**-20  # Outweighs the rounding of the float32 operations in `Int16Filter.bounds`.
 _LARGEST_SQUARE = 2.0**120  # Of a row's length, in float32.
 _LEAST_SQUARE = 2.0**-100
 _ORIGIN_SAMPLE_ROWS = 127
@@ -50,7 +50,7 @@ class _FilterFields(NamedTuple):
 
 
 @compiled
-class Product(_FilterFields):
+class DotFilter(_FilterFields):
     """Floats. The extra column is |a|², and the error is at most `product_error` × (|a|² + |b|²)."""
 
     def term(self, total: Vector, a: Vector, b: Vector) -> Vector:
@@ -71,7 +71,7 @@ class Product(_FilterFields):
         return self.source
 
 
-class Quantized(Product):
+class Int16Filter(DotFilter):
     """Pairs of int16, held in the bits of float32: half the memory, and twice the products an instruction.
 
     A row a is s·(q + r), with q whole and each |r_f| <= 1/2, for the step s = |a| / `_LENGTH`. So a·b is within
@@ -94,7 +94,7 @@ class Quantized(Product):
         return low, high
 
 
-class Operands:
+class FilterOperands:
     """Writes rows as the operands of a dot-product loop, in `dtype`: a float type, or int16."""
 
     def __init__(self, around: Array, dtype: DTypeLike) -> None:
@@ -104,13 +104,13 @@ class Operands:
         self.dtype = np.dtype(dtype)
 
     @classmethod
-    def for_decisions(cls, around: Array) -> Operands:
+    def for_decisions(cls, around: Array) -> FilterOperands:
         """Return the quickest operands on this CPU."""
         return cls(around, np.int16 if MULTIPLIES_PAIRS else np.float32)
 
     def error(self, d: int) -> float:
         """Return about how far an estimate can be off, as a share of |a|² + |b|²."""
-        return math.sqrt(d) / _LENGTH if self.dtype == np.int16 else rounding(d, self.dtype.itemsize)
+        return math.sqrt(d) / _LENGTH if self.dtype == np.int16 else rounding_error(d, self.dtype.itemsize)
 
     def write(self, rows: Array) -> Array | None:
         """Return the operand, or None if a row is so far from the origin that float32 would overflow."""
@@ -119,25 +119,27 @@ class Operands:
         overflows = np.zeros(1, bool)
         if self.dtype == np.int16:
             operand = np.empty((n, (d + 1) // 2 + 2), np.float32)
-            parallel_for(_quantize, n, work_each, frozen(rows), self.origin, operand.view(np.int16), operand, overflows)
+            parallel_for(
+                _quantize, n, work_each, read_only(rows), self.origin, operand.view(np.int16), operand, overflows
+            )
         else:
             operand = np.empty((n, d + 1), self.dtype)
-            parallel_for(_center, n, work_each, frozen(rows), self.origin, operand, overflows)
-        return None if overflows[0] and self.dtype != np.float64 else frozen(operand)
+            parallel_for(_center, n, work_each, read_only(rows), self.origin, operand, overflows)
+        return None if overflows[0] and self.dtype != np.float64 else read_only(operand)
 
-    def loop(self, x: Array | None, y: Array | None, source: Direct) -> Direct | Product:
+    def loop(self, x: Array | None, y: Array | None, source: Direct) -> Direct | DotFilter:
         """Return the loop over the two operands written from `source`'s rows, or `source` if either is None."""
         if x is None or y is None:
             return source
         d = source.width
-        rel_error = rounding(0, x.itemsize) + d * 2.0**-52
+        rel_error = rounding_error(0, x.itemsize) + d * 2.0**-52
         if self.dtype == np.int16:
             product_error = 1.001 * _LENGTH * math.sqrt(d) + d
-            return Quantized(x, y, (d + 1) // 2, rel_error, 8 * _LEAST_SQUARE, product_error, source)
+            return Int16Filter(x, y, (d + 1) // 2, rel_error, 8 * _LEAST_SQUARE, product_error, source)
         # The products' rounding is relative to Σ|a_f b_f| <= (|a|² + |b|²) / 2. The squares were summed in float64.
-        return Product(x, y, d, rel_error, 4 * d * UNDERFLOW[x.itemsize], self.error(d), source)
+        return DotFilter(x, y, d, rel_error, 4 * d * UNDERFLOW[x.itemsize], self.error(d), source)
 
-    def between(self, x: Array, y: Array) -> Direct | Product:
+    def between(self, x: Array, y: Array) -> Direct | DotFilter:
         """Return the loop over two sets of rows."""
         x_operand = self.write(x)
         y_operand = x_operand if y is x else self.write(y)

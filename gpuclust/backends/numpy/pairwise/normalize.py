@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from gpuclust.backends.numpy.runtime.jit import frozen, inline
+from gpuclust.backends.numpy.runtime.jit import inline, read_only
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel
 from gpuclust.backends.numpy.simd.vector import WIDE_LANES, fill, item, lane_sum, load_wide, put, store, tail_start
 from gpuclust.backends.protocol import Array
@@ -15,7 +15,7 @@ from gpuclust.backends.protocol import Array
 def normalize(x: Array, centered: bool) -> tuple[Array, Array]:
     out = np.empty(x.shape)
     lengths = np.empty(len(x))
-    parallel_for(_normalize, len(x), 200 + 25 * x.shape[1], frozen(x), centered, out, lengths)
+    parallel_for(_normalize, len(x), 200 + 25 * x.shape[1], read_only(x), centered, out, lengths)
     return out, lengths
 
 

@@ -9,10 +9,10 @@ from numpy.typing import DTypeLike
 
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.pairwise.direct import direct, pair_work, precise
+from gpuclust.backends.numpy.pairwise.direct import direct, pair_work, precise_sum
 from gpuclust.backends.numpy.pairwise.tiles import indices, new_panel, sweep
-from gpuclust.backends.numpy.pairwise.values import TOLERANCE, finisher, loop_for_values, sharpened
-from gpuclust.backends.numpy.runtime.jit import as_index, compiled, frozen, kernel
+from gpuclust.backends.numpy.pairwise.values import TOLERANCE, finisher, loop_for_values, refined_sums
+from gpuclust.backends.numpy.runtime.jit import as_index, compiled, kernel, read_only
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, parallel_map, split
 from gpuclust.backends.numpy.simd.shuffle import row_starts, transpose
 from gpuclust.backends.numpy.simd.vector import REGISTER_BYTES, VECTOR_BYTES, Vector, lanes, store, tail_start
@@ -70,14 +70,14 @@ def condensed(x: Array, metric: Metric, dtype: DTypeLike) -> Array:
 def paired(x: Array, y: Array, index: Array, metric: Metric) -> Array:
     out = np.empty(len(x))
     loop = direct(x, y, metric)
-    parallel_for(_paired, len(x), 60 + 8 * pair_work(loop), loop, finisher(metric), frozen(index), out)
+    parallel_for(_paired, len(x), 60 + 8 * pair_work(loop), loop, finisher(metric), read_only(index), out)
     return out
 
 
 @parallel_kernel
 def _paired(part: Range, loop: Any, finish: Any, index: Array, out: Array) -> None:
     for i in range(part.start, part.stop):
-        out[i] = finish.apply(precise(loop, i, as_index(index[i])))
+        out[i] = finish.apply(precise_sum(loop, i, as_index(index[i])))
 
 
 def _fill(loop: Any, metric: Metric, layout: int, out: Array) -> None:
@@ -130,7 +130,7 @@ class Store(NamedTuple):
 
     def add(self, loop: Any, state: Any, position: int, j: int, low: Vector, high: Vector) -> Any:
         rows, first, column, n_live = state
-        distances = self.finisher.apply(sharpened(loop, low, high, self.tolerance, rows, first, j))
+        distances = self.finisher.apply(refined_sums(loop, low, high, self.tolerance, rows, first, j))
         first_lane = 0
         at = j * len(loop.x) + column
         if self.layout == _CONDENSED:

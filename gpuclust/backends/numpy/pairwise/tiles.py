@@ -20,7 +20,7 @@ import numpy as np
 from numba import types
 
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.pairwise.direct import RUN, real_of
+from gpuclust.backends.numpy.pairwise.direct import RUN_LENGTH, real_of
 from gpuclust.backends.numpy.runtime.jit import by_type, inline, routine
 from gpuclust.backends.numpy.simd.shuffle import row_starts, transpose
 from gpuclust.backends.numpy.simd.vector import (
@@ -40,7 +40,7 @@ from gpuclust.backends.numpy.simd.vector import (
 )
 from gpuclust.backends.protocol import Array
 
-GROUP = 4  # Others whose sums with a tile stay in registers.
+OTHERS_AT_ONCE = 4  # Others whose sums with a tile stay in registers.
 _BATCH = 64  # Sums are made for this many others and then reduced, so that neither step runs out of registers.
 _INTEGER_COLUMNS = 64  # Packed at once.
 _REGISTERS_PER_VECTOR = VECTOR_BYTES // REGISTER_BYTES
@@ -79,17 +79,17 @@ def sweep(loop: Any, reduction: Any, rows: Array, others: Array, panel: Array, s
             block = others[span_start : span_start + span]
             for t in range(n_tiles):
                 first = panel_start + t * n_lanes
-                state = meet(loop, reduction, reduction.start(loop, rows, first), panel[t], block)
+                state = reduce_tile(loop, reduction, reduction.start(loop, rows, first), panel[t], block)
                 reduction.finish(loop, state, rows, first, block)
 
 
 @inline
-def meet(loop: Any, reduction: Any, state: Any, tile: Array, others: Array) -> Any:
+def reduce_tile(loop: Any, reduction: Any, state: Any, tile: Array, others: Array) -> Any:
     """Add `loop.y[others]` to the state of one tile."""
     totals = on_stack(tile, _BATCH)
     for start in range(0, len(others), _BATCH):
         batch = others[start : start + _BATCH]
-        add_up(loop, tile, batch, totals)
+        tile_sums(loop, tile, batch, totals)
         for b in range(len(batch)):
             j = np.int64(item(batch, b))
             low, high = loop.bounds(load(totals, b * lanes(tile)), tile, j)
@@ -98,15 +98,15 @@ def meet(loop: Any, reduction: Any, state: Any, tile: Array, others: Array) -> A
 
 
 @routine
-def add_up(loop: Any, tile: Array, others: Array, totals: Array) -> None:
-    """Write the tile's sums with each of the others to `totals`, which has room for a multiple of `GROUP` vectors."""
+def tile_sums(loop: Any, tile: Array, others: Array, totals: Array) -> None:
+    """Write the tile's sums with each of the others to `totals`, rounded up to a multiple of `OTHERS_AT_ONCE`."""
     y = loop.y
     columns = y.shape[1]
     last = len(others) - 1
     n_lanes = lanes(tile)
-    for run_start in range(0, loop.width, RUN):  # A run of the tile's columns also stays in the L1 cache.
-        run_stop = min(run_start + RUN, loop.width)
-        for first in range(0, len(others), GROUP):
+    for run_start in range(0, loop.width, RUN_LENGTH):  # A run of the tile's columns also stays in the L1 cache.
+        run_stop = min(run_start + RUN_LENGTH, loop.width)
+        for first in range(0, len(others), OTHERS_AT_ONCE):
             y0 = item(others, first) * columns
             y1 = item(others, min(first + 1, last)) * columns
             y2 = item(others, min(first + 2, last)) * columns

@@ -9,20 +9,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.pairwise.direct import Gower, direct, precise, raised
-from gpuclust.backends.numpy.pairwise.dot_filter import Operands, Product
+from gpuclust.backends.numpy.pairwise.direct import Gower, direct, precise_sum, raised
+from gpuclust.backends.numpy.pairwise.dot_filter import DotFilter, FilterOperands
 from gpuclust.backends.numpy.runtime.jit import compiled, inline
 from gpuclust.backends.numpy.simd.vector import (
     Vector,
     asin,
-    bits,
     fill,
     item,
     lane_numbers,
     lane_sum,
     lanes,
     load,
-    lowest,
+    lowest_bit,
+    mask_bits,
     sqrt,
     tail_start,
     where,
@@ -71,7 +71,7 @@ def finisher(metric: Metric) -> Any:
     return _FINISHERS[metric.finish](float(metric.p))
 
 
-class Narrowed(Product):
+class Narrowed(DotFilter):
     """Differences of a dot-product loop's operands: float64 rows in float32, where products would cancel too often.
 
     Rounding a and b moves the root of a sum s by e <= 2⁻²⁴ (|a| + |b|). That moves s by at most 2 e √s + e², which is
@@ -100,7 +100,7 @@ class CompleteGower(Gower):
 
 
 def loop_for_values(x: Array, y: Array, metric: Metric, dtype: DTypeLike) -> Any:
-    """Return the quickest loop whose sums, through `sharpened`, are right to the tolerance of `dtype`."""
+    """Return the quickest loop whose sums, through `refined_sums`, are right to the tolerance of `dtype`."""
     d = x.shape[1]
     itemsize = np.dtype(dtype).itemsize
     narrows = x.itemsize > itemsize and metric.finish == Finish.DIVIDE  # Float32 may hold a root, but not its square.
@@ -111,12 +111,12 @@ def loop_for_values(x: Array, y: Array, metric: Metric, dtype: DTypeLike) -> Any
     if metric.core != Core.SQUARED or d < tuning.VALUES_LEAST_FEATURES:
         return direct(x, y, metric)
 
-    operands = Operands(x[:: max(1, len(x) // _ORIGIN_ROWS)], dtype if narrows else x.dtype)
+    operands = FilterOperands(x[:: max(1, len(x) // _ORIGIN_ROWS)], dtype if narrows else x.dtype)
     sums, squares = _sampled_pairs(x, y, operands.origin)
     most_refined = tuning.VALUES_MOST_REFINED_IF_NARROWED if narrows else tuning.VALUES_MOST_REFINED
 
     def mostly_suffices(error: float) -> bool:
-        """Judge a loop whose error is this share of |a|² + |b|²."""
+        """Scorer a loop whose error is this share of |a|² + |b|²."""
         n_refined = np.count_nonzero(sums * TOLERANCE[itemsize] < error * squares)
         return n_refined < most_refined * sums.size and sums.max() > 1e-20
 
@@ -124,7 +124,7 @@ def loop_for_values(x: Array, y: Array, metric: Metric, dtype: DTypeLike) -> Any
         return operands.between(x, y)
     if narrows and mostly_suffices(2.0**-29):
         loop = operands.between(x, y)
-        return Narrowed(*loop) if isinstance(loop, Product) else loop
+        return Narrowed(*loop) if isinstance(loop, DotFilter) else loop
     return direct(x, y)
 
 
@@ -144,12 +144,12 @@ def _sampled_pairs(x: Array, y: Array, origin: Array) -> tuple[Array, Array]:
 
 
 @inline
-def sharpened(loop: Any, low: Vector, high: Vector, tolerance: float, rows: Array, first: int, j: int) -> Vector:
+def refined_sums(loop: Any, low: Vector, high: Vector, tolerance: float, rows: Array, first: int, j: int) -> Vector:
     """Return a tile's sums to within a relative `tolerance`. Pairs whose bounds are too wide are summed again."""
-    too_wide = bits(high - low > low * (2 * tolerance)) if loop.is_filter() else 0
+    too_wide = mask_bits(high - low > low * (2 * tolerance)) if loop.is_filter() else 0
     totals = (low + high) * 0.5 if loop.is_filter() else low
     while too_wide:
-        lane = lowest(too_wide)
+        lane = lowest_bit(too_wide)
         too_wide &= too_wide - 1
         total = _sum_of_differences(loop, rows[min(first + lane, len(rows) - 1)], j)
         totals = where(lane_numbers(totals) == lane, total, totals)
@@ -180,4 +180,4 @@ def _sum_of_differences(loop: Any, i: int, j: int) -> float:
             total += np.float64(item(x, a + f) - item(y, b + f)) ** 2
         if total > 2.0**-14 * (item(x, a + d) + item(y, b + d)) + 1e-20:
             return total
-    return precise(loop.exact(), i, j)
+    return precise_sum(loop.exact(), i, j)

@@ -33,7 +33,7 @@ _INLINE_OPTIONS = {**CALLEE_OPTIONS, "forceinline": True}
 as_index: Any = np.int64
 
 
-def frozen(array: Array) -> Array:
+def read_only(array: Array) -> Array:
     """Return a read-only view. Numba would otherwise compile a kernel twice, for writable and read-only input."""
     if not array.flags.writeable:
         return array

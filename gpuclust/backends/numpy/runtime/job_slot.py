@@ -18,7 +18,7 @@ from numba.extending import intrinsic
 
 from gpuclust.backends.numpy.runtime.jit import as_index, kernel, routine
 from gpuclust.backends.numpy.runtime.numba_internals import n_hidden_arguments
-from gpuclust.backends.numpy.simd.atomics import fetch_add, peek
+from gpuclust.backends.numpy.simd.atomics import atomic_load, fetch_add
 from gpuclust.backends.numpy.simd.vector import item, put
 from gpuclust.backends.protocol import Array
 
@@ -46,9 +46,9 @@ def new_slot(most_workers: int) -> Array:
 def watch(slot: Array, worker: int, recalled: Array) -> None:
     """Join each job that appears, until none has for a while or `recalled[0]` is set."""
     looks = 0
-    while looks < _LOOKS_BEFORE_SLEEPING and not peek(recalled, 0):
+    while looks < _LOOKS_BEFORE_SLEEPING and not atomic_load(recalled, 0):
         looks += 1
-        if peek(slot, CALL) and _join(slot, worker):
+        if atomic_load(slot, CALL) and _join(slot, worker):
             looks = 0
         _yield_core()
 
@@ -75,7 +75,7 @@ def lead(slot: Array, call: int) -> None:
     fetch_add(slot, CALL, -call)
     looks = 0
     while fetch_add(slot, PRESENT, 0):
-        while peek(slot, PRESENT):  # Plain reads leave the cache line to the workers.
+        while atomic_load(slot, PRESENT):  # Plain reads leave the cache line to the workers.
             looks += 1
             if looks > _LOOKS_BEFORE_YIELDING:
                 _yield_core()

@@ -9,7 +9,6 @@ from numba import types
 from numba.extending import intrinsic
 
 from gpuclust.backends.numpy.simd.lowering import item_address
-from gpuclust.backends.numpy.simd.masks import append_lanes, count_bits, differs, equals, exceeds  # noqa: F401
 
 
 def _integer_like(array: Any) -> Any:
@@ -22,7 +21,7 @@ def _address(context: Any, builder: Any, array: Any, args: list[Any]) -> Any:
 
 
 @intrinsic
-def peek(typing: Any, array: Any, offset: Any) -> Any:
+def atomic_load(typing: Any, array: Any, offset: Any) -> Any:
     """Read an item that other threads may be writing."""
 
     def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
@@ -43,12 +42,12 @@ def _adder(ordering: str) -> Any:
 
 
 # Each takes (array, offset, value), adds atomically, and returns the integer that was there.
-add_to = _adder("monotonic")  # Relaxed: it orders no other read or write.
+atomic_add = _adder("monotonic")  # Relaxed: it orders no other read or write.
 fetch_add = _adder("seq_cst")  # It also shows this thread's earlier writes to the next thread that calls it there.
 
 
 @intrinsic
-def swap_if(typing: Any, array: Any, offset: Any, old: Any, new: Any) -> Any:
+def compare_and_swap(typing: Any, array: Any, offset: Any, old: Any, new: Any) -> Any:
     """Replace an item that still has the bits of `old`, and tell whether it had."""
 
     def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:

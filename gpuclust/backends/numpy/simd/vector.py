@@ -201,8 +201,8 @@ def rotate(typing: Any, vector: Any, steps: Any) -> Any:
 
 
 @intrinsic
-def bits(typing: Any, mask: Any) -> Any:
-    """Return an integer with a bit set for each true lane. Visit them with `lowest` and `mask &= mask - 1`."""
+def mask_bits(typing: Any, mask: Any) -> Any:
+    """Return an integer with a bit set for each true lane. Visit them with `lowest_bit` and `mask &= mask - 1`."""
 
     def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
         return builder.zext(builder.bitcast(args[0], ir.IntType(getattr(mask, "lanes", 1))), I64)
@@ -211,7 +211,7 @@ def bits(typing: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def lowest(typing: Any, mask: Any) -> Any:
+def lowest_bit(typing: Any, mask: Any) -> Any:
     """Return the position of the lowest set bit."""
     return types.int64(types.int64), lambda context, builder, _, args: builder.cttz(args[0], ir.IntType(1)(1))
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuclust.backends.numpy.centroids.fixed_sums import or_empty
+from gpuclust.backends.numpy.centroids.fixed_sums import weights_or_empty
 from gpuclust.backends.numpy.pairwise.direct import direct
 from gpuclust.backends.numpy.pairwise.tiles import pack
 from gpuclust.backends.numpy.runtime.jit import inline
@@ -45,7 +45,7 @@ def fuzzy_step(
 
     def arguments_for(chunk: slice) -> tuple[Any, ...]:
         loop = direct(converted(x[chunk], centers.dtype), new_and_old)
-        return loop, or_empty(weights)[chunk], pivots, m, tol, decided
+        return loop, weights_or_empty(weights)[chunk], pivots, m, tol, decided
 
     moments, scalars = sum_over_blocks(_fuzzy_step, len(x), centers, Order.FIRST, fuzzy_work(centers, m), arguments_for)
     return as_fuzzy_step(moments, scalars)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuclust.backends.numpy.pairwise.tiles import meet, pack
+from gpuclust.backends.numpy.pairwise.tiles import pack, reduce_tile
 from gpuclust.backends.numpy.runtime.jit import inline, routine
 from gpuclust.backends.numpy.simd.math import exp2, log2
 from gpuclust.backends.numpy.simd.vector import Vector, fill, item, lanes, load, store, where
@@ -62,7 +62,7 @@ def to_responsibilities(tile: Array, k: int, negligible: float) -> tuple[Vector,
 def _spherical(loop: Any, tile: Array, components: Array, gaussians: PackedGaussians, out: Array) -> None:
     n_lanes = lanes(tile)
     width = gaussians.means.shape[1]
-    meet(loop, StoreSquares(out), fill(tile, 0), tile, components)
+    reduce_tile(loop, StoreSquares(out), fill(tile, 0), tile, components)
     for j in range(len(components)):
         factor = item(gaussians.factors, j * width)
         store(out, j * n_lanes, load(out, j * n_lanes) * factor * factor + item(gaussians.offsets, j))

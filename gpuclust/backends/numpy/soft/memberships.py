@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.pairwise.direct import RUN, direct
-from gpuclust.backends.numpy.pairwise.tiles import meet, pack
+from gpuclust.backends.numpy.pairwise.direct import RUN_LENGTH, direct
+from gpuclust.backends.numpy.pairwise.tiles import pack, reduce_tile
 from gpuclust.backends.numpy.runtime.jit import compiled, inline, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
 from gpuclust.backends.numpy.simd.math import exp2, log2
@@ -94,7 +94,7 @@ def find_affinities(
     """
     k = len(centers)
     n_lanes = lanes(tile)
-    nearest = meet(loop, StoreSquares(ratios), fill(tile, math.inf), tile, centers)
+    nearest = reduce_tile(loop, StoreSquares(ratios), fill(tile, math.inf), tile, centers)
 
     rounded = int(exponent + 0.5)
     is_integer = rounded <= _LARGEST_INTEGER_EXPONENT and abs(exponent - rounded) < 1e-14 * exponent
@@ -111,9 +111,9 @@ def find_affinities(
             store(affinities, j * n_lanes, exp2(load(affinities, j * n_lanes)))
 
     total = fill(tile, 0)
-    for start in range(0, k, RUN):  # Short runs keep the rounding small.
+    for start in range(0, k, RUN_LENGTH):  # Short runs keep the rounding small.
         subtotal = fill(tile, 0)
-        for j in range(start, min(start + RUN, k)):
+        for j in range(start, min(start + RUN_LENGTH, k)):
             subtotal += load(affinities, j * n_lanes)
         total += subtotal
     return nearest, total

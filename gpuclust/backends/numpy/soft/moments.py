@@ -14,11 +14,21 @@ from typing import Any
 import numpy as np
 
 from gpuclust.backends.numpy import tuning
-from gpuclust.backends.numpy.pairwise.direct import frozen
 from gpuclust.backends.numpy.pairwise.tiles import pack
-from gpuclust.backends.numpy.runtime.jit import inline, routine
+from gpuclust.backends.numpy.runtime.jit import inline, read_only, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_kernel
-from gpuclust.backends.numpy.simd.vector import Vector, bits, fill, item, lane_sum, lanes, load, lowest, sqrt, store
+from gpuclust.backends.numpy.simd.vector import (
+    Vector,
+    fill,
+    item,
+    lane_sum,
+    lanes,
+    load,
+    lowest_bit,
+    mask_bits,
+    sqrt,
+    store,
+)
 from gpuclust.backends.numpy.soft.blocking import (
     CacheBlock,
     SumBlocks,
@@ -44,7 +54,7 @@ _NOT_GATHERED = -1
 
 def weighted_moments(x: Array, weights: Array, pivots: Array, order: Order) -> Moments:
     def arguments_for(chunk: slice) -> tuple[Any, ...]:
-        return frozen(converted(x[chunk], np.float64)), frozen(weights[chunk]), padded(pivots)
+        return read_only(converted(x[chunk], np.float64)), read_only(weights[chunk]), padded(pivots)
 
     moments, _ = sum_over_blocks(_weighted_moments, len(x), pivots, order, gaussian_work(pivots, order), arguments_for)
     return moments
@@ -166,9 +176,9 @@ def _list_members(rows: Array, scratch: CacheBlock, j: int, spare_slot: int, mos
     count = np.uint64(0)  # Unsigned, so that dividing and indexing need no test of the sign.
     for t in range(count_tiles(rows, scratch)):
         at = t * tile_stride(weights) + j * n_lanes
-        member_lanes = bits(load(weights, at) > 0)
+        member_lanes = mask_bits(load(weights, at) > 0)
         while member_lanes:
-            lane = lowest(member_lanes)
+            lane = lowest_bit(member_lanes)
             member_lanes &= member_lanes - 1  # Clears that lane's bit.
             scratch.row_list[count] = item(rows, t * n_lanes + lane)
             weights[count // np.uint64(n_lanes), spare_slot, count % np.uint64(n_lanes)] = item(weights, at + lane)
