@@ -14,6 +14,7 @@ import gpuclust
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+CONTRIBUTOR_PAGES = sorted((ROOT / "docs/contributing").glob("*.md"))
 SOURCES = ("bench", "gpuclust", "kernels", "tests")
 
 
@@ -46,13 +47,22 @@ def test_links(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize("page", sorted((ROOT / "docs/contributing").glob("*.md")), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", CONTRIBUTOR_PAGES, ids=lambda page: page.name)
 def test_the_paths_that_a_page_names_exist(page):
     """A path may leave out the folders that lead to it."""
     files = [f"/{path.relative_to(ROOT).as_posix()}" for folder in SOURCES for path in (ROOT / folder).rglob("*.*")]
     named = re.findall(r"`((?:\w+/)+(?:\w+\.\w+)?)`", page.read_text("utf-8"))
     assert named
     assert [path for path in named if not any(f"/{path}" in file for file in files)] == []
+
+
+def test_the_names_that_contributor_pages_give_exist():
+    files = [path for folder in SOURCES for pattern in ("*.py", "*.cu*") for path in (ROOT / folder).rglob(pattern)]
+    words = {word for path in files for word in re.findall(r"\w+", f"{path.name} {path.read_text('utf-8')}")}
+    text = "".join(page.read_text("utf-8") for page in CONTRIBUTOR_PAGES)
+    named = {word for name in re.findall(r"`@?([\w.]+)`", text) for word in name.split(".")}
+    assert named
+    assert named - words == set()
 
 
 def test_the_site_lists_every_page():
