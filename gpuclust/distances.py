@@ -27,11 +27,29 @@ _WITHOUT_THE_MATRIX = "Work on slices of X, or use pairwise_distances_argmin_min
 def pairwise_distances(
     X: Any, Y: Any = None, metric: Any = "euclidean", *, n_jobs: int | None = None, **parameters: Any
 ) -> Array:
-    """Return the (n, m) distances from the rows of `X` to the rows of `Y`, or of `X` itself.
+    """Return the distances from the rows of `X` to the rows of `Y`, or of `X` itself.
 
-    `parameters` are the metric's: `p` and `w` for minkowski, `VI` for mahalanobis, `categorical` and `ranges` for
-    gower. Gower and hamming take tables with text and missing cells. `n_jobs` has no effect.
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows.
+    Y : array of shape (m, d) or None
+        The rows to measure to. None is `X`.
+    metric : str or callable
+        A name, such as "euclidean", "manhattan" or "cosine"; or a function of two rows. Gower and hamming take tables
+        with text and missing cells. With "precomputed", `X` holds the distances.
+    n_jobs : int or None
+        Accepted for scikit-learn's sake.
+    **parameters
+        The metric's: `p` and `w` for minkowski, `VI` for mahalanobis, `categorical` and `ranges` for gower.
 
+    Returns
+    -------
+    array of shape (n, m)
+        The distance from row i of `X` to row j of `Y` is at [i, j].
+
+    Examples
+    --------
     >>> pairwise_distances([[0, 0], [3, 4]])
     array([[0., 5.],
            [5., 0.]])
@@ -57,8 +75,26 @@ def pairwise_distances(
 
 @falls_back
 def pdist(X: Any, metric: Any = "euclidean", *, out: Array | None = None, **parameters: Any) -> Array:
-    """Return the n(n − 1)/2 distances between the rows of `X`, in SciPy's condensed order.
+    """Return the distances between the rows of `X`, each pair once.
 
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows.
+    metric : str or callable
+        As for `pairwise_distances`.
+    out : float array of shape (n(n − 1)/2,) or None
+        Where to put the result.
+    **parameters
+        The metric's, as for `pairwise_distances`.
+
+    Returns
+    -------
+    array of shape (n(n − 1)/2,)
+        In SciPy's condensed order: the upper triangle, row by row.
+
+    Examples
+    --------
     >>> pdist([[0, 0], [3, 4], [0, 1]], "manhattan")
     array([7., 1., 6.])
     """
@@ -86,10 +122,30 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Array | None = None, **para
 def pairwise_distances_argmin_min(
     X: Any, Y: Any, *, axis: int = 1, metric: Any = "euclidean", metric_kwargs: dict[str, Any] | None = None
 ) -> tuple[Array, Array]:
-    """Return, for each row of `X`, the index of the nearest row of `Y` (the lowest on ties) and the distance to it.
+    """Find the nearest row of `Y` to each row of `X`.
 
-    With `axis=0`, `X` and `Y` change places.
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows.
+    Y : array of shape (m, d)
+        The rows to choose among.
+    axis : 0 or 1
+        With 0, `X` and `Y` change places.
+    metric : str or callable
+        As for `pairwise_distances`.
+    metric_kwargs : dict or None
+        The metric's parameters, as for `pairwise_distances`.
 
+    Returns
+    -------
+    indices : array of shape (n,)
+        The index of the nearest row, the lowest on ties.
+    distances : array of shape (n,)
+        The distance to it.
+
+    Examples
+    --------
     >>> pairwise_distances_argmin_min([[0, 0], [9, 4]], [[6, 0], [0, 1]])
     (array([1, 0]), array([1., 5.]))
     """
@@ -119,10 +175,24 @@ def pairwise_distances_argmin_min(
 
 @falls_back
 def fuzzy_memberships(X: Any, centers: Any, m: float = 2.0) -> Array:
-    """Return the (n, k) memberships of fuzzy c-means: 1 / Σ_p (d_j / d_p)^(2/(m − 1)), for Euclidean d.
+    """Return the memberships of fuzzy c-means: 1 / Σ_p (d_j / d_p)^(2/(m − 1)), for Euclidean d.
 
-    Each row adds up to 1. A row that lies on centres is shared equally among them.
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows.
+    centers : array of shape (k, d)
+        The clusters' centres.
+    m : float above 1
+        The fuzziness, as in `FuzzyCMeans`.
 
+    Returns
+    -------
+    array of shape (n, k)
+        Each row adds up to 1. A row that lies on centres is shared equally among them.
+
+    Examples
+    --------
     >>> fuzzy_memberships([[1], [3]], centers=[[0], [3]])
     array([[0.8, 0.2],
            [0. , 1. ]])

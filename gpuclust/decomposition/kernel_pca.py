@@ -33,14 +33,19 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     n_components : int or None
         None keeps every component with a variance above zero, which takes the whole matrix.
     kernel : "linear", "rbf", "poly", "cosine", "sigmoid", "precomputed" or callable
+        With "precomputed", `X` holds the kernel's values between its rows and the training rows.
     gamma : float or None
         Of "rbf", "poly" and "sigmoid". None is 1 / n_features.
-    degree, coef0 : float
+    degree : float
+        The power in "poly": (gamma × x·y + coef0)^degree.
+    coef0 : float
+        The constant term in "poly" and "sigmoid".
     kernel_params : dict or None
         Keywords for a callable kernel, which is given two rows.
     alpha : float
         The ridge of the regression that `inverse_transform` uses.
     fit_inverse_transform : bool
+        Also learn the regression that `inverse_transform` needs.
     eigen_solver : str
         "dense" decomposes the whole matrix. "auto", "arpack" and "randomized" all iterate to convergence when the
         components are few.
@@ -60,13 +65,17 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     Attributes
     ----------
     eigenvalues_ : array of shape (n_components,)
+        Of the centred kernel matrix, in falling order.
     eigenvectors_ : array of shape (n_samples, n_components)
+        Their eigenvectors, as columns.
     X_fit_ : array
         A copy of the rows that new ones are compared with: all the training rows, or the landmarks.
     gamma_ : float
+        The value of `gamma` that was used.
     dual_coef_, X_transformed_fit_ : arrays
-        Only with `fit_inverse_transform`.
+        Only with `fit_inverse_transform`: the regression's coefficients, and the training rows' coordinates.
     backend_ : "numpy" or "cuda"
+        Where the fit ran.
 
     Examples
     --------

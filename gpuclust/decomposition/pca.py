@@ -47,12 +47,17 @@ class PCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     Attributes
     ----------
     components_ : array of shape (n_components, n_features)
+        The principal axes, as unit vectors, by falling variance.
     explained_variance_, explained_variance_ratio_, singular_values_ : arrays of shape (n_components,)
+        Each axis's variance, its share of the total, and its singular value in the centred rows.
     mean_ : float64 array of shape (n_features,)
+        The mean of the rows.
     noise_variance_ : float
         The mean variance along the axes that were left out.
     n_components_, n_samples_ : int
+        The numbers of axes kept, and of training rows.
     backend_ : "numpy" or "cuda"
+        Where the fit ran.
 
     Examples
     --------

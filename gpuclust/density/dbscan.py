@@ -40,6 +40,7 @@ class DBSCAN(ClusterMixin, Estimator):
     metric : str or callable
         Any of `pairwise_distances`. With "precomputed", `X` is a dense or a sparse matrix of distances.
     metric_params : dict or None
+        The metric's parameters, as for `pairwise_distances`.
     p : float or None
         The power of the minkowski metric.
     border : "lowest" or "nearest"
@@ -55,8 +56,11 @@ class DBSCAN(ClusterMixin, Estimator):
     labels_ : int64 array of shape (n_samples,)
         Clusters are numbered in order of their first core point, and noise is −1.
     core_sample_indices_ : int64 array of shape (n_core_samples,)
+        The indices of the core points, in rising order.
     components_ : array of shape (n_core_samples, n_features)
+        A copy of those rows, which `predict` searches.
     backend_ : "numpy" or "cuda"
+        Where the fit ran.
 
     Examples
     --------

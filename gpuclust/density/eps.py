@@ -47,8 +47,33 @@ def suggest_eps(X: Any, min_samples: int = 5, *, metric: str = "euclidean", **pa
 
     The threshold suits clusters of one density among sparse noise. Where densities vary it merges them, so look at
     the other candidates too. Four make a quarter, half, three quarters and nine tenths of the rows core points. Up to
-    two more come from the widest ranges of eps over which the large clusters stay the same.
+    two more come from the widest ranges of eps over which the large clusters stay the same. The result is a named
+    tuple.
 
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows; or with "precomputed", their (n, n) distances.
+    min_samples : int
+        As in `DBSCAN`, and at least 2.
+    metric : str
+        As for `pairwise_distances`.
+    **parameters
+        The metric's, as for `pairwise_distances`.
+
+    Returns
+    -------
+    eps : float
+        The threshold: the knee of the sorted k-distances.
+    candidates : tuple of named tuples
+        By rising eps, with the threshold among them. Each has its `eps`; DBSCAN's `n_clusters` there; the shares of the
+        rows that are noise (`noise_share`) and in the largest cluster (`largest_share`); and the `reason` that it is
+        offered.
+    k_distances : array of shape (n,)
+        Each row's distance at k = min_samples − 1, for `plot.k_distance`.
+
+    Examples
+    --------
     >>> best = suggest_eps([[0], [1], [2], [3], [10], [11], [12], [13], [40]], min_samples=2)
     >>> best.eps, best.candidates[0].n_clusters
     (1.0, 2)

@@ -47,6 +47,7 @@ class HDBSCAN(ClusterMixin, Estimator):
     Parameters
     ----------
     min_cluster_size : int
+        The fewest rows in a cluster.
     min_samples : int or None
         A row's core distance is that to its `min_samples`-th nearest row, itself included. None is `min_cluster_size`.
     cluster_selection_epsilon : float
@@ -56,13 +57,15 @@ class HDBSCAN(ClusterMixin, Estimator):
     metric : str or callable
         Any of `pairwise_distances`. With "precomputed", `X` is a symmetric matrix, dense or sparse.
     metric_params : dict or None
-        For "precomputed", `max_distance` stands in for distances that are missing or infinite.
+        The metric's parameters. For "precomputed", `max_distance` stands in for distances that are missing or infinite.
     alpha : float
         Distances between rows are divided by this, and core distances are not.
     cluster_selection_method : "eom" or "leaf"
         Choose the most stable clusters, or the smallest.
     allow_single_cluster : bool
+        Whether the root of the tree may be chosen as the only cluster.
     store_centers : None, "centroid", "medoid" or "both"
+        Which of `centroids_` and `medoids_` to compute.
     verbose : bool
         Show a progress bar.
     algorithm, leaf_size, n_jobs, copy
@@ -75,7 +78,7 @@ class HDBSCAN(ClusterMixin, Estimator):
     probabilities_ : array of shape (n_samples,)
         How firmly each row belongs to its cluster, from 0 to 1.
     outlier_scores_ : array of shape (n_samples,)
-        From 0, at the densest place of a cluster, to 1.
+        GLOSH (Campello et al., 2015): from 0, at the densest place of a cluster, to 1.
     condensed_tree_ : structured NumPy array with the fields parent, child, value and cluster_size
         A line says that a child leaves its parent at λ = `value`, the inverse of a distance. Numbers below n_samples
         are rows, and n_samples is the root. It is built when it is first read.
@@ -84,6 +87,7 @@ class HDBSCAN(ClusterMixin, Estimator):
     centroids_, medoids_ : arrays of shape (n_clusters, n_features)
         As `store_centers` asks, weighted by `probabilities_`. Under haversine, a centroid is the mean direction.
     backend_ : "numpy" or "cuda"
+        Where the fit ran.
 
     Examples
     --------

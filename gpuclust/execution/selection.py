@@ -28,9 +28,14 @@ _call: ContextVar[str] = ContextVar("gpuclust_call", default="")  # The public f
 
 @contextmanager
 def use_backend(name: str) -> Iterator[None]:
-    """Run the enclosed calls on `"cuda"`, on `"numpy"`, or wherever suits each one (`"auto"`).
+    """Choose the backend for the calls inside a `with` block.
 
     The choice holds for the current thread or task alone, and overrides `GPUCLUST_BACKEND`.
+
+    Parameters
+    ----------
+    name : "cuda", "numpy" or "auto"
+        The GPU, the CPU, or whichever suits each call.
     """
     if _checked(name, "backend") == "cuda":
         cuda_backend()

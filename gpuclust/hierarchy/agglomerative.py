@@ -35,11 +35,13 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
     Parameters
     ----------
     n_clusters : int or None
+        The number of clusters; or None, to stop by `distance_threshold`.
     metric : str or callable
-        A callable is given `X`, and returns its square matrix of distances.
+        Any of `pairwise_distances`. A callable is given `X`, and returns its square matrix of distances.
     connectivity : matrix of shape (n_samples, n_samples), callable or None
         Only clusters that a nonzero entry joins may merge. A callable is given `X` and returns the matrix.
     linkage : "ward", "complete", "average", "single", "weighted", "centroid" or "median"
+        How the distance between two clusters is measured. Ward, centroid and median need Euclidean distances.
     distance_threshold : float or None
         Make no merge at this height or above. `n_clusters` must then be None.
     metric_params : dict or None
@@ -52,12 +54,15 @@ class AgglomerativeClustering(ClusterMixin, Estimator):
     Attributes
     ----------
     labels_ : array of shape (n_samples,)
+        Each row's cluster.
     linkage_ : array of shape (n_samples − 1, 4)
         SciPy's linkage matrix, for `cut` and for dendrograms.
     children_, distances_ : arrays of shape (n_samples − 1, 2) and (n_samples − 1,)
         The clusters in each merge, and its height.
     n_clusters_, n_leaves_, n_connected_components_ : int
+        The numbers of clusters, of rows, and of connected components in `connectivity` (1 without it).
     backend_ : "numpy" or "cuda"
+        Where the fit ran.
 
     Examples
     --------

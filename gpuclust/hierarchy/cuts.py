@@ -15,7 +15,7 @@ from gpuclust.sequential.dendrogram import FlatClusters, flat_clusters
 
 
 def cut(Z: Any, n_clusters: int | None = None, *, distance: float | None = None) -> Array:
-    """Return a label for each row of a hierarchy, from 0, in the order of each cluster's first row.
+    """Cut a hierarchy into flat clusters.
 
     Parameters
     ----------
@@ -25,6 +25,11 @@ def cut(Z: Any, n_clusters: int | None = None, *, distance: float | None = None)
         Undo the last `n_clusters − 1` merges. That leaves exactly so many, even where heights tie or fall.
     distance : float
         Or else keep the largest clusters within which no merge is higher than this.
+
+    Returns
+    -------
+    array of shape (n,)
+        Each row's cluster, numbered from 0 in the order of the clusters' first rows.
 
     Examples
     --------

@@ -37,12 +37,14 @@ class DivisiveClustering(ClusterMixin, Estimator):
     Parameters
     ----------
     n_clusters : int or None
+        The number of clusters; or None, to stop by `distance_threshold`.
     distance_threshold : float or None
         Split every cluster of this height or more; 0 gives the whole tree. `n_clusters` must then be None.
     method : "diana" or "bisecting"
         DIANA takes any metric, and a cluster's height is its diameter. Bisecting splits by 2-means, and a cluster's
         height is √(2 × its sum of squared distances to its mean).
     metric : str
+        As for `pairwise_distances`. Bisecting takes only "euclidean".
     metric_params : dict or None
         The metric's parameters, as for `pairwise_distances`.
     random_state : int, Generator, RandomState or None
@@ -53,13 +55,16 @@ class DivisiveClustering(ClusterMixin, Estimator):
     Attributes
     ----------
     labels_ : array of shape (n_samples,)
+        Each row's cluster.
     linkage_ : array of shape (n_samples − 1, 4)
         SciPy's linkage matrix. Its last `n_clusters_ − 1` rows are the splits. Below them, the rows of each
         cluster all join at that cluster's height.
     n_clusters_ : int
+        The number of clusters made.
     cluster_centers_, inertia_ : array of shape (n_clusters_, n_features), float
         Bisecting only: the means, and the sum of the rows' squared distances to their own.
     backend_ : "numpy" or "cuda"
+        Where the fit ran.
 
     Examples
     --------

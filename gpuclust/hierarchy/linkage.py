@@ -45,20 +45,28 @@ def linkage(
     verbose: bool = False,
     **parameters: Any,
 ) -> Array:
-    """Merge the two nearest clusters until one is left, and return SciPy's (n − 1, 4) linkage matrix.
+    """Merge the two nearest clusters until one is left.
 
     Parameters
     ----------
     X : points of shape (n, d), a condensed matrix of shape (n(n − 1)/2,), or a square matrix
+        The rows, or the distances between them.
     method : "single", "complete", "average", "weighted", "ward", "centroid" or "median"
-        The last three are defined for Euclidean distances only.
+        How the distance between two clusters is measured. The last three are defined for Euclidean distances only.
     metric : str, callable or None
         "precomputed" for a square matrix. None is Euclidean, but refuses points that look like a distance matrix.
-        A callable is given two rows. `parameters` are the metric's, as for `pairwise_distances`.
+        A callable is given two rows.
     optimal_ordering : bool
         Have SciPy turn the branches so that neighbouring leaves are close. That takes up to cubic time.
     verbose : bool
         Show a progress bar.
+    **parameters
+        The metric's, as for `pairwise_distances`.
+
+    Returns
+    -------
+    array of shape (n − 1, 4)
+        SciPy's linkage matrix. Row i holds the two clusters that merge into cluster n + i, the height, and its size.
 
     Examples
     --------

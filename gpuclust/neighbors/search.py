@@ -30,8 +30,26 @@ class Neighbors(NamedTuple):
 
 @falls_back
 def radius_counts(X: Any, eps: float, *, metric: str = "euclidean", **parameters: Any) -> Array:
-    """Return how many rows of `X` lie within `eps` of each row. A row counts itself, and `eps` itself is inside.
+    """Count the rows of `X` that lie within `eps` of each row.
 
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows; or with "precomputed", their (n, n) distances.
+    eps : float
+        The radius. A row at exactly this distance is inside.
+    metric : str
+        As for `pairwise_distances`.
+    **parameters
+        The metric's, as for `pairwise_distances`.
+
+    Returns
+    -------
+    array of shape (n,)
+        The counts. A row counts itself.
+
+    Examples
+    --------
     >>> radius_counts([[0], [1], [2], [9]], eps=1)
     array([2, 3, 2, 1])
     """
@@ -42,8 +60,30 @@ def radius_counts(X: Any, eps: float, *, metric: str = "euclidean", **parameters
 
 @falls_back
 def nearest_neighbors(X: Any, k: int, *, metric: str = "euclidean", **parameters: Any) -> Neighbors:
-    """Return the (n, k) distances and indices of each row's nearest other rows: nearest first, and the lowest on ties.
+    """Find each row's `k` nearest other rows, exactly: nearest first, and the lowest index on ties.
 
+    The result is a named tuple.
+
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows; or with "precomputed", their (n, n) distances.
+    k : int
+        The number of neighbours, below n. A row is not its own neighbour.
+    metric : str
+        As for `pairwise_distances`.
+    **parameters
+        The metric's, as for `pairwise_distances`.
+
+    Returns
+    -------
+    distances : array of shape (n, k)
+        The distances to the neighbours.
+    indices : int64 array of shape (n, k)
+        Their places in `X`.
+
+    Examples
+    --------
     >>> nearest_neighbors([[0], [1], [2], [9]], k=2).indices.tolist()
     [[1, 2], [0, 2], [1, 0], [2, 1]]
     """
@@ -60,11 +100,29 @@ def nearest_neighbors(X: Any, k: int, *, metric: str = "euclidean", **parameters
 
 @falls_back
 def k_distances(X: Any, k: int | Iterable[int], *, metric: str = "euclidean", **parameters: Any) -> Array:
-    """Return each row's distance to its k-th nearest other row. A list of k gives a column for each, in one search.
+    """Return each row's distance to its k-th nearest other row.
 
     A row is a core point of DBSCAN exactly when its distance at k = min_samples − 1 is at most eps. Float32
     distances are rounded up, so that this holds when one of them is the eps.
 
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows; or with "precomputed", their (n, n) distances.
+    k : int or list of int
+        Which neighbour, from 1 to n − 1. A whole list takes only one search.
+    metric : str
+        As for `pairwise_distances`.
+    **parameters
+        The metric's, as for `pairwise_distances`.
+
+    Returns
+    -------
+    array of shape (n,) or (n, len(k))
+        The distances, with a column for each k of a list.
+
+    Examples
+    --------
     >>> k_distances([[0], [1], [2], [9]], k=2)
     array([2., 1., 2., 8.])
     """

@@ -41,10 +41,22 @@ _DAMAGE = (
 
 
 def save(model: Estimator, path: str | os.PathLike[str], *, labels: bool = True) -> None:
-    """Write a fitted estimator to exactly `path`, in one step. Arrays on a GPU are saved from the host.
+    """Write a fitted estimator to a file, in one step.
 
-    `labels=False` leaves out `labels_`. Nothing else is ever left out: what cannot be kept, such as a parameter that is
-    a function, or labels that went with their Dask cluster, raises `ValueError`.
+    Parameters
+    ----------
+    model : estimator
+        One of gpuclust's own. Arrays on a GPU are saved from the host.
+    path : str or path
+        The file's exact name: no suffix is added.
+    labels : bool
+        False leaves out `labels_`, except that `DBSCAN` and `HDBSCAN` need theirs. Nothing else is ever left out.
+
+    Raises
+    ------
+    ValueError
+        If something cannot be kept, such as a parameter that is a function, or labels that went with their Dask
+        cluster.
     """
     if not check_flag(labels, "labels") and _is_public(model):
         model = _without_labels(model)
@@ -53,7 +65,23 @@ def save(model: Estimator, path: str | os.PathLike[str], *, labels: bool = True)
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """Return the estimator that `save` wrote, with NumPy arrays. A damaged or newer file raises `ValueError`."""
+    """Read the estimator that `save` wrote. Nothing is unpickled.
+
+    Parameters
+    ----------
+    path : str or path
+        The model file.
+
+    Returns
+    -------
+    estimator
+        Fitted, with NumPy arrays.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, or of a newer format.
+    """
     return read(Path(path))[0]
 
 

@@ -22,9 +22,23 @@ _MOST_IN_LEGEND, _MOST_TO_ARRANGE = 12, 2000
 
 
 def clusters(X: Any, labels: Any, centers: Any = None, *, ax: Axes | None = None) -> Axes:
-    """Draw the rows by cluster, with noise (label −1) in grey, and mark any `centers`, whose row i is label i's.
+    """Draw the rows by cluster, with noise (label −1) in grey.
 
-    `labels` may be a fitted model, which also gives its centres. More than two features are projected by PCA.
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows. More than two features are projected by PCA.
+    labels : array of shape (n,), or a fitted model
+        Each row's cluster. A model also gives its centres.
+    centers : array of shape (k, d) or None
+        Centres to mark. Row i is that of label i.
+    ax : Axes or None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
     """
     if hasattr(labels, "labels_"):
         centers = getattr(labels, "cluster_centers_", None) if centers is None else centers

@@ -32,7 +32,20 @@ class _Icicle:
 
 
 def condensed_tree(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw a fitted `HDBSCAN`'s tree. Width is rows, so area is stability. Selected clusters are coloured."""
+    """Draw HDBSCAN's condensed tree. Width is rows, so area is stability. Selected clusters are coloured.
+
+    Parameters
+    ----------
+    model : HDBSCAN
+        A fitted model.
+    ax : Axes or None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
+    """
     if not hasattr(model, "selected_nodes_"):
         raise ValueError(f"plot.condensed_tree takes a fitted gpuclust.HDBSCAN; got {type(model).__name__}.")
     table, root = model.condensed_tree_, len(model.labels_)

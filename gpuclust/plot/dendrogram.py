@@ -23,10 +23,29 @@ def dendrogram(
     names: Iterable[Any] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw a linkage matrix, or a fitted model's `linkage_`, down to at most `leaves` subtrees.
+    """Draw the top of a hierarchy, with its branches coloured by the clusters of a `cut`.
 
-    Branches take the colours of `cut(Z, n_clusters, distance=distance)`, by default at 0.7 of the greatest height. A
-    leaf shows its row's entry in `names`, or its number of rows in brackets.
+    Without `n_clusters` or `distance`, the cut is at 0.7 of the greatest height.
+
+    Parameters
+    ----------
+    Z : array of shape (n − 1, 4), or a fitted model
+        A linkage matrix, or a model with a `linkage_`.
+    n_clusters : int or None
+        Cut into this many clusters.
+    distance : float or None
+        Or else cut at this height.
+    leaves : int
+        The most subtrees to show, unless `n_clusters` needs more. A subtree shows its number of rows in brackets.
+    names : iterable of length n, or None
+        What a leaf of one row shows. None is the row's number.
+    ax : Axes or None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
     """
     tree = Tree(Z, leaves, n_clusters, distance)
     listed, count = checked_names(names, len(tree.matrix) + 1, "names"), len(tree.leaves)

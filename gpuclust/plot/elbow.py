@@ -17,7 +17,20 @@ _STEEP = 50  # On a linear axis, a greater fall would flatten the later elbows.
 
 
 def elbow(result: Elbow, *, ax: Axes | None = None) -> Axes:
-    """Draw the result of `gpuclust.elbow`: inertia on the left, silhouette on the right, and the two best k."""
+    """Draw inertia and silhouette against k, and mark the two best k.
+
+    Parameters
+    ----------
+    result : Elbow
+        What `gpuclust.elbow` returned.
+    ax : Axes or None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
+        The inertia's axes. The silhouette has a twin, on the right.
+    """
     if not hasattr(result, "best_k"):
         raise ValueError(f"plot.elbow takes what gpuclust.elbow(X, ks) returns; got {type(result).__name__}.")
     ax, size = new_axes(ax), 5 if len(result.ks) <= 30 else 2.5

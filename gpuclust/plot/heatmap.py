@@ -35,11 +35,29 @@ def heatmap(
     distance: float | None = None,
     ax: Axes | None = None,
 ) -> Figure:
-    """Draw `X` with its rows ordered by the linkage matrix `Z` (by default Ward's), and return the figure.
+    """Draw the values of `X`, with its rows in the order of a dendrogram beside them.
 
-    A data frame gives its own names. The tree and the colour bar take their room from `ax`. Branches are coloured as
-    in `dendrogram`. Where there are more rows than a page has lines, neighbouring ones are averaged.
-    Given `Z`, `X` may have missing cells, which are grey.
+    Where there are more rows than a page has lines, neighbouring ones are averaged.
+
+    Parameters
+    ----------
+    X : array or data frame of shape (n, d)
+        The rows. Given `Z`, they may have missing cells, which are grey.
+    Z : array of shape (n − 1, 4), a fitted model, or None
+        The hierarchy, as in `dendrogram`. None is Ward's linkage of `X`.
+    row_names, column_names : iterables or None
+        None takes a data frame's own, or else numbers.
+    n_clusters : int or None
+        Colour the branches by a cut into this many clusters.
+    distance : float or None
+        Or else by a cut at this height.
+    ax : Axes or None
+        A subplot, whose room the tree and the colour bar share. None makes a new figure.
+
+    Returns
+    -------
+    Figure
+        The figure drawn on.
     """
     x = to_host(as_rows(made_dense(X)))
     (n, d), missing = x.shape, np.isnan(x)

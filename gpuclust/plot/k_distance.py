@@ -29,10 +29,28 @@ def k_distance(
     ax: Axes | None = None,
     **parameters: Any,
 ) -> Axes:
-    """Draw a rising curve for each k, and a level at any `eps`.
+    """Draw the sorted distances to the k-th nearest row, from which DBSCAN's eps is read.
 
-    Rows under the level are core points of DBSCAN with `min_samples = k + 1`. With a single `k`, `X` may also be the
-    one-dimensional result of `k_distances` or `suggest_eps`, which saves the search.
+    Parameters
+    ----------
+    X : array of shape (n, d) or (n,)
+        The rows. With a single `k`, it may be the distances from `k_distances` or `suggest_eps`, which saves the
+        search.
+    k : int or iterable of int
+        Each gets a curve.
+    eps : float or None
+        A level to mark. Rows under it are core points of DBSCAN with `min_samples = k + 1`.
+    metric : str
+        As for `pairwise_distances`.
+    ax : Axes or None
+        Where to draw. None makes a new figure.
+    **parameters
+        The metric's, as for `pairwise_distances`.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
     """
     ks, level = list(k) if isinstance(k, Iterable) else [k], None if eps is None else check_number(eps, "eps")
     if len(ks) == 1 and np.ndim(X) == 1:

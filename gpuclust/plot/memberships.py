@@ -26,8 +26,21 @@ _BLOCK_ROWS = 2**16
 def memberships(X: Any, model: Any, centers: Any = None, *, ax: Axes | None = None) -> Axes:
     """Draw each row in the colour of its likeliest cluster, paler the lower that membership is.
 
-    `model` is a fitted `FuzzyCMeans` or `GaussianMixture`, or else an (n, k) array of memberships. A mixture also gets
-    ellipses at one and two standard deviations. More than two features are projected by PCA, with the ellipses.
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows. More than two features are projected by PCA.
+    model : FuzzyCMeans, GaussianMixture, or array of shape (n, k)
+        A fitted model, or the memberships themselves. A mixture also gets ellipses at one and two standard deviations.
+    centers : array of shape (k, d) or None
+        Centres to mark. None takes the model's.
+    ax : Axes or None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
     """
     x = as_rows(made_dense(X))
     plane, (labels, strengths, k) = Plane(x, column_names(X)), _strongest(X, x, model)

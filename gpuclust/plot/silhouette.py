@@ -18,7 +18,22 @@ _MOST_NAMED = 30
 
 
 def silhouette(values: Any, labels: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw the `values` of `silhouette_samples` by cluster, with their mean. Rows with NaN, the noise, are left out."""
+    """Draw each cluster's silhouettes, from best to worst, and the mean of all.
+
+    Parameters
+    ----------
+    values : array of shape (n,)
+        What `silhouette_samples` returned. Rows with NaN, the noise, are left out.
+    labels : array of shape (n,)
+        Each row's cluster.
+    ax : Axes or None
+        Where to draw. None makes a new figure.
+
+    Returns
+    -------
+    Axes
+        The axes drawn on.
+    """
     values = to_host(as_floats(values, "values"))
     if values.ndim != 1 or np.isnan(values).all() or np.nanmax(abs(values)) > 1:
         raise ValueError("values must be what silhouette_samples(X, labels) returns: one number from −1 to 1 a row.")

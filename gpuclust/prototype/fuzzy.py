@@ -148,6 +148,7 @@ class FuzzyCMeans(CentroidModel):
     Parameters
     ----------
     n_clusters : int
+        The number of clusters.
     m : float above 1
         The fuzziness. Near 1 the method is k-means. Too large an m merges the centres, the sooner the more features
         there are; the fit then warns, and names a smaller one.
@@ -161,12 +162,14 @@ class FuzzyCMeans(CentroidModel):
     tol : float
         Stop when an iteration changes no membership by more than this.
     random_state : int, Generator, RandomState or None
+        Seeds the starts.
     verbose : bool
         Show a progress bar.
 
     Attributes
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
+        The means of the rows, weighted by membership^m.
     labels_ : int32 array of shape (n_samples,)
         The cluster of each row's largest membership, which is that of the nearest centre.
     objective_ : float
@@ -174,7 +177,9 @@ class FuzzyCMeans(CentroidModel):
     partition_coefficient_ : float
         The weighted mean of each row's squared memberships: 1 if they are crisp, and 1 / n_clusters if uniform.
     n_iter_ : int
+        The iterations from the best start.
     backend_ : "numpy" or "cuda"
+        Where the fit ran.
 
     Examples
     --------

@@ -35,6 +35,7 @@ class KMeans(CentroidModel):
     Parameters
     ----------
     n_clusters : int
+        The number of clusters.
     init : "k-means++", "random", array of shape (n_clusters, n_features), or callable
         A callable is given `(X, n_clusters, random_state)` and returns such an array. For rows on Dask it is given a
         sample. There, and for large rows that may have to be streamed, "k-means++" goes through k-means||.
@@ -44,26 +45,29 @@ class KMeans(CentroidModel):
         The most iterations from one start.
     tol : float
         Stop when the centres' squared moves add up to at most `tol` times the mean variance of the features.
-        So that a far outlier cannot end a fit early, the variance counts as at most 100 k times that within clusters.
+        That variance is capped, so that a far outlier cannot end a fit early.
     refine : bool
         After Lloyd's algorithm converges, move centres from where they are least needed to where the error is
         largest, for as long as that lowers the inertia. A start that you give is never refined.
     verbose : bool
         Show a progress bar.
     random_state : int, Generator, RandomState or None
+        Seeds the starts and the refinement.
     copy_x, algorithm
         Accepted for scikit-learn's sake. `X` is never changed, and the result is Lloyd's.
 
     Attributes
     ----------
     cluster_centers_ : array of shape (n_clusters, n_features)
+        The centres.
     labels_ : int32 array of shape (n_samples,)
-        A Dask array for Dask input.
+        The index of each row's nearest centre. A Dask array for Dask input.
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     n_iter_ : int
+        The iterations of Lloyd's algorithm.
     backend_ : "numpy" or "cuda"
-        "cuda+numpy" if Dask workers used both.
+        Where the fit ran: "cuda+numpy" if Dask workers used both.
 
     Examples
     --------

@@ -35,8 +35,10 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     Parameters
     ----------
     n_clusters : int
+        The number of clusters.
     metric : str
-        Any metric of `pairwise_distances`. Gower and hamming take tables with text and missing cells.
+        A built-in metric of `pairwise_distances`, or "precomputed"; not a callable, nor a metric left to SciPy.
+        Gower and hamming take tables with text and missing cells.
     metric_params : dict or None
         The metric's parameters, such as `{"p": 3}`.
     init : "random" or array of shape (n_clusters,)
@@ -50,21 +52,26 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
     verbose : bool
         Show a progress bar.
     random_state : int, Generator, RandomState or None
+        Seeds the starts and the samples.
 
     Attributes
     ----------
     medoid_indices_ : array of shape (n_clusters,)
-        In rising order.
+        The indices of the medoids among the rows, in rising order.
     cluster_centers_ : array of shape (n_clusters, n_features), or None under "precomputed"
         Those rows. It holds objects if they have text.
     labels_ : int32 array of shape (n_samples,)
+        The index of each row's nearest medoid.
     inertia_ : float
         The weighted sum of the distances from the rows to their medoids.
     n_iter_ : int
+        The passes over the rows in the best search.
     effective_metric_ : str
+        The metric's main name, where `metric` is an alias.
     effective_metric_params_ : dict
         The metric's parameters, with those learned from the rows.
     backend_ : "numpy" or "cuda"
+        Where the fit ran.
 
     Examples
     --------

@@ -138,6 +138,7 @@ class MiniBatchKMeans(CentroidModel):
     max_iter : int
         The most batches, counted in passes over the rows.
     batch_size : int
+        The rows drawn for each step of `fit`.
     compute_labels : bool
         Whether to finish with `labels_` and the exact `inertia_`. If not, `inertia_` is estimated from the batches.
     tol : float

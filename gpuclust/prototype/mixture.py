@@ -52,6 +52,7 @@ class GaussianMixture(DensityMixin, Estimator):
     Parameters
     ----------
     n_components : int
+        The number of Gaussians.
     covariance_type : "full", "tied", "diag" or "spherical"
         A matrix for each component, one for all, a diagonal for each, or one variance for each.
     tol : float or "auto"
@@ -80,15 +81,20 @@ class GaussianMixture(DensityMixin, Estimator):
     Attributes
     ----------
     weights_ : array of shape (n_components,)
+        Each component's share of the mixture. They add up to 1.
     means_ : array of shape (n_components, n_features)
+        Each component's mean.
     covariances_, precisions_, precisions_cholesky_ : arrays
-        By covariance type, of shape (k, d, d), (d, d), (k, d) or (k,). These five arrays are float32 if `X` is,
-        unless float32 cannot hold the mixture.
+        The covariances, their inverses, and the inverses' Cholesky factors: by covariance type, of shape (k, d, d),
+        (d, d), (k, d) or (k,). These five arrays are float32 if `X` is, unless float32 cannot hold the mixture.
     converged_ : bool
+        Whether the best start met `tol` within `max_iter` iterations.
     n_iter_ : int
+        The iterations from the best start.
     lower_bound_ : float
         The mean log density before the last update. `lower_bounds_` lists it for each iteration.
     backend_ : "numpy" or "cuda"
+        Where the fit ran.
 
     Examples
     --------

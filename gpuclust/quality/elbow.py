@@ -37,18 +37,18 @@ _PLATEAU = 0.97  # A silhouette with this share of the best has not clearly fall
 
 @dataclass(frozen=True, eq=False)
 class Elbow:
-    """What `elbow` found. The arrays are NumPy's, with one entry for each k."""
+    """What `elbow` found. Its docstring describes the fields."""
 
     ks: Array
-    inertia: Array  # Over all the rows. It never rises.
-    silhouette: Array  # NaN where there is none: at k = 1, at k = n, and past the number of distinct rows.
-    silhouette_rows: int  # How many rows that was measured on,
-    sampled: bool  # and whether they were only a sample.
+    inertia: Array
+    silhouette: Array
+    silhouette_rows: int
+    sampled: bool
     best_k: int
     runner_up: int | None
-    structured: bool  # Whether the best k scores clearly above structureless data of the same spread.
-    model: KMeans  # Fitted at `best_k`.
-    try_more: bool = False  # Whether a k beyond `ks` may be better.
+    structured: bool
+    model: KMeans
+    try_more: bool = False
 
     @property
     def advice(self) -> str:
@@ -91,9 +91,50 @@ def elbow(
     """Fit k-means to all the rows at each k, and choose among them.
 
     The best k has the highest silhouette, but is no smaller than a k at which every cluster stands clear of the others.
-    Silhouettes are measured on `sample_size` rows (None for all), and a few more from any cluster that has few there.
     Data with no round clusters gets a warning, and a `best_k` of 1 if that is among `ks`.
 
+    The result has the attributes below. Print it for a summary, or draw it with `plot.elbow`.
+
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows.
+    ks : iterable of int
+        The numbers of clusters to try. One must be at least 2.
+    sample_size : int or None
+        Measure silhouettes on this many rows, and a few more from any cluster that has few there. None takes all.
+    random_state : int, Generator, RandomState or None
+        Seeds the sample and the fits.
+    verbose : bool
+        Show a progress bar.
+
+    Returns
+    -------
+    best_k : int
+        The k chosen.
+    runner_up : int or None
+        The next best, if another k has a silhouette.
+    model : KMeans
+        Fitted at `best_k`.
+    ks : NumPy array
+        The values tried, in rising order.
+    inertia : NumPy array
+        At each k, over all the rows. It never rises.
+    silhouette : NumPy array
+        At each k. It is NaN at k = 1, at k = n, and past the number of distinct rows.
+    silhouette_rows : int
+        How many rows the silhouettes were measured on.
+    sampled : bool
+        Whether those were only a sample.
+    structured : bool
+        Whether the best k scores clearly above structureless data of the same spread.
+    try_more : bool
+        Whether a k beyond `ks` may be better.
+    advice : str
+        What to try next. It is empty if the choice stands.
+
+    Examples
+    --------
     >>> rows = np.random.default_rng(0).normal(size=(300, 2)) + np.repeat([[0, 0], [20, 0], [0, 20]], 100, axis=0)
     >>> elbow(rows, range(1, 8), random_state=0).best_k
     3

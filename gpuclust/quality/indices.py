@@ -24,10 +24,24 @@ _BLOCK_VALUES = 2**20
 
 @falls_back
 def calinski_harabasz_score(X: Any, labels: Any, *, noise_label: Any = -1) -> float:
-    """Return the variance between the clusters over that within them. Higher is better.
+    """Return the variance between the clusters over that within them.
 
-    Rows labelled `noise_label` are left out. As in scikit-learn, clusters with no spread at all score 1.
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows.
+    labels : array of shape (n,)
+        Each row's cluster.
+    noise_label : label or None
+        Rows with this label are left out, as in `silhouette_samples`.
 
+    Returns
+    -------
+    float
+        Higher is better. As in scikit-learn, clusters with no spread at all score 1.
+
+    Examples
+    --------
     >>> calinski_harabasz_score([[0], [2], [8], [10]], [0, 0, 1, 1])
     32.0
     """
@@ -43,10 +57,24 @@ def calinski_harabasz_score(X: Any, labels: Any, *, noise_label: Any = -1) -> fl
 
 @falls_back
 def davies_bouldin_score(X: Any, labels: Any, *, noise_label: Any = -1) -> float:
-    """Return the mean, over the clusters, of the worst ratio of two spreads to the gap between them. Lower is better.
+    """Return the mean, over the clusters, of the worst ratio of two spreads to the gap between them.
 
-    Rows labelled `noise_label` are left out. As in scikit-learn, clusters with the same mean are not compared.
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows.
+    labels : array of shape (n,)
+        Each row's cluster.
+    noise_label : label or None
+        Rows with this label are left out, as in `silhouette_samples`.
 
+    Returns
+    -------
+    float
+        Lower is better. As in scikit-learn, clusters with the same mean are not compared.
+
+    Examples
+    --------
     >>> davies_bouldin_score([[0], [2], [8], [10]], [0, 0, 1, 1])
     0.25
     """

@@ -29,10 +29,28 @@ def silhouette_samples(
 ) -> Array:
     """Return each row's silhouette (b − a) / max(a, b), exactly and in linear memory.
 
-    a is its mean distance to the rest of its cluster, and b the least such mean for another cluster. A row alone in
-    its cluster gets 0. Rows labelled `noise_label` take no part and get NaN; with None they are a cluster like any
-    other. HDBSCAN's −2 and −3 go with −1. `parameters` are the metric's, as for `pairwise_distances`.
+    a is its mean distance to the rest of its cluster, and b the least such mean for another cluster.
 
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows; or with "precomputed", their (n, n) distances.
+    labels : array of shape (n,)
+        Each row's cluster.
+    metric : str or callable
+        As for `pairwise_distances`.
+    noise_label : label or None
+        Rows with this label are left out, and HDBSCAN's −2 and −3 go with −1. With None, every label is a cluster.
+    **parameters
+        The metric's, as for `pairwise_distances`.
+
+    Returns
+    -------
+    array of shape (n,)
+        From −1 to 1. A row alone in its cluster gets 0, and noise gets NaN.
+
+    Examples
+    --------
     >>> silhouette_samples([[0], [2], [8], [8], [99]], [0, 0, 1, 1, -1]).round(2).tolist()
     [0.75, 0.67, 1.0, 1.0, nan]
     """
@@ -59,9 +77,31 @@ def silhouette_score(
 ) -> float:
     """Return the mean of `silhouette_samples` over the rows that are not noise.
 
-    It uses every row, unless `sample_size` asks for that many at random. Two more are taken from a cluster that
-    those miss, and each cluster then counts by its full size.
+    Parameters
+    ----------
+    X : array of shape (n, d)
+        The rows; or with "precomputed", their (n, n) distances.
+    labels : array of shape (n,)
+        Each row's cluster.
+    metric : str or callable
+        As for `pairwise_distances`.
+    sample_size : int or None
+        Use only this many random rows. Two more are taken from a cluster that those miss, and each cluster then counts
+        by its full size.
+    random_state : int, Generator, RandomState or None
+        Seeds the sample.
+    noise_label : label or None
+        Rows with this label are left out, as in `silhouette_samples`.
+    **parameters
+        The metric's, as for `pairwise_distances`.
 
+    Returns
+    -------
+    float
+        From −1 to 1. Higher is better.
+
+    Examples
+    --------
     >>> silhouette_score([[0], [2], [8], [8], [99]], [0, 0, 1, 1, -1])  # doctest: +ELLIPSIS
     0.854...
     """

@@ -85,10 +85,32 @@ def kmeans_plusplus(
     random_state: Any = None,
     n_local_trials: int | None = None,
 ) -> tuple[Array, Array]:
-    """Choose `n_clusters` rows of `X` by greedy k-means++, and return them and their indices.
+    """Choose `n_clusters` rows of `X` by greedy k-means++.
 
-    Each step keeps the best of `n_local_trials` draws (by default 2 + ln k). `x_squared_norms` has no effect.
+    Parameters
+    ----------
+    X : array or sparse matrix of shape (n, d)
+        The rows.
+    n_clusters : int
+        How many to choose.
+    sample_weight : array of shape (n,) or None
+        Each row's weight. None weighs all alike.
+    x_squared_norms : array or None
+        Accepted for scikit-learn's sake.
+    random_state : int, Generator, RandomState or None
+        Seeds the draws.
+    n_local_trials : int or None
+        Each step keeps the best of this many draws: by default 2 + ln k.
 
+    Returns
+    -------
+    centers : array of shape (n_clusters, d)
+        The rows chosen.
+    indices : array of shape (n_clusters,)
+        Their places in `X`.
+
+    Examples
+    --------
     >>> centers, indices = kmeans_plusplus([[0.0], [0.0], [5.0], [5.0]], 2, random_state=0)
     >>> sorted(centers.ravel().tolist())
     [0.0, 5.0]
