@@ -10,7 +10,7 @@ Run: TypeAlias = Callable[[], Any]
 Check: TypeAlias = Callable[[Any, bool], str | None]
 """Takes an answer and `exact`, and returns what is wrong with the answer, or None.
 
-gpuclust is held to its contracts (`exact`). Peers get slack, so that mere rounding does not put a fast one out.
+gpuclust is held to its contracts (`exact`). Peers get a tolerance, so that rounding does not put a fast one out.
 """
 
 

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from gpuclust.backends import to_host
 
-PEER_SLACK = 1e-3
+PEER_TOLERANCE = 1e-3
 
 
 def sample(n: int, size: int = 256) -> NDArray:
@@ -29,7 +29,7 @@ def values(found: NDArray, expected: NDArray, dtype: str, exact: bool) -> str | 
         # The absolute term is SciPy's own rounding, as in the cosine distance of a row from itself.
         close = np.isclose(found, expected, rtol=1e-9 if dtype == "float64" else 1e-4, atol=1e-14)
     else:
-        close = np.isclose(found, expected, rtol=PEER_SLACK, atol=PEER_SLACK * np.median(np.abs(expected)))
+        close = np.isclose(found, expected, rtol=PEER_TOLERANCE, atol=PEER_TOLERANCE * np.median(np.abs(expected)))
     return None if close.all() else f"{np.count_nonzero(~close)} of {close.size} values are off"
 
 
@@ -41,7 +41,9 @@ def nearest(labels: Any, x: NDArray, centers: NDArray, exact: bool) -> str | Non
     if chosen.min() < 0 or chosen.max() >= len(centers):
         return "labels out of range"
     # SciPy may add the terms in another order than the reference does, which can turn the closest of ties.
-    right = squared[np.arange(len(rows)), chosen] <= squared.min(axis=1) * (1 + (1e-13 if exact else 10 * PEER_SLACK))
+    right = squared[np.arange(len(rows)), chosen] <= squared.min(axis=1) * (
+        1 + (1e-13 if exact else 10 * PEER_TOLERANCE)
+    )
     return None if right.all() else f"{np.count_nonzero(~right)} of {len(rows)} labels are not the nearest"
 
 

@@ -16,7 +16,7 @@ _BANDWIDTHS = ("read", "copy", "write", "host to device")
 
 
 @dataclass
-class Summary:
+class GroupSummary:
     target: Target
     cases: int
     ratio: float | None  # The geometric mean.
@@ -27,7 +27,7 @@ class Summary:
     met: bool | None  # None if there is no goal, or nothing to measure it by.
 
 
-def summarize(results: list[Result]) -> Iterator[Summary]:
+def summarize(results: list[Result]) -> Iterator[GroupSummary]:
     for target in dict.fromkeys(result.target for result in results):
         group = [result for result in results if result.target == target and result.ours.status != "missing"]
         ratio, worst_ratio = _mean_and_least([result.ratio for result in group if result.ratio])
@@ -44,7 +44,9 @@ def summarize(results: list[Result]) -> Iterator[Summary]:
             goals.append(extra <= target.extra_seconds)
         if any(result.ours.status != "right" for result in group):
             goals.append(False)
-        yield Summary(target, len(group), ratio, worst_ratio, share, worst_share, extra, all(goals) if goals else None)
+        yield GroupSummary(
+            target, len(group), ratio, worst_ratio, share, worst_share, extra, all(goals) if goals else None
+        )
 
 
 def machine_line(machine: Machine) -> str:

@@ -108,9 +108,9 @@ def ours(x: Any, eps: float) -> tuple[Any, Any]:
 def check(rows: NDArray, distances: NDArray, eps: float, answer: tuple[Any, Any], exact: bool) -> str | None:
     """Check the sampled rows: are they core points, and do their labels fit those of the core points beside them?"""
     labels = checks.host(answer[0])
-    slack = 0 if exact else checks.PEER_SLACK
-    sure = distances <= eps * (1 - slack)
-    possible = distances <= eps * (1 + slack)
+    tolerance = 0 if exact else checks.PEER_TOLERANCE
+    sure = distances <= eps * (1 - tolerance)
+    possible = distances <= eps * (1 + tolerance)
     must = sure.sum(axis=1) >= MIN_SAMPLES
     may = possible.sum(axis=1) >= MIN_SAMPLES
     is_core = np.zeros(len(labels), bool)

@@ -203,7 +203,7 @@ def _steep(data: Data) -> NDArray:
 def _has_squares(expected: NDArray) -> Check:
     def check(coordinates: Any, exact: bool) -> str | None:
         found = checks.host(coordinates).astype("float64")
-        # scikit-learn's randomized solver stops early by design, so peers get more slack here than elsewhere.
+        # scikit-learn's randomized solver stops early by design, so peers get a wider tolerance here.
         close = np.isclose(np.einsum("ij,ij->j", found, found), expected, rtol=1e-4 if exact else 0.05, atol=0)
         return None if close.all() else f"{np.count_nonzero(~close)} of {len(close)} variances are off"
 

@@ -12,7 +12,7 @@ from bench.data import DIAMONDS, MNIST, PHOTOGRAPH, Data
 from bench.machines import Machine
 
 KS = range(1, 21)
-SLACK = 0.01  # How far above the loop's inertia a curve may lie, on average.
+TOLERANCE = 0.01  # How far above the loop's inertia a curve may lie, on average.
 CASES = [
     Data("blobs", 300, 4, "float64"),
     Data("normals", 2_000, 4, "float64"),
@@ -41,7 +41,7 @@ def comparison(data: Data, threads: int) -> Comparison:
         if (np.diff(inertia) > 0).any():
             return "the inertia rises"
         excess = np.exp(np.log(inertia / expected()).mean()) - 1
-        return None if excess <= SLACK else f"the inertia is {excess:.1%} above the loop's"
+        return None if excess <= TOLERANCE else f"the inertia is {excess:.1%} above the loop's"
 
     peers: dict[str, Run] = {"scikit-learn": partial(scikit_learn, x), "intelex": partial(intelex, x, threads)}
     return Comparison(data.n, lambda: gpuclust.elbow(x, KS, random_state=0).inertia, peers, check)

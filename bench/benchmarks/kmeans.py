@@ -16,8 +16,8 @@ from bench.machines import Feed, Machine
 ITERATIONS = 20
 # How far above the reference's inertia a right fit may end. Ties and rounding set fits on slightly different
 # paths, and a peer's own rule for empty clusters can lead it to another local optimum.
-OUR_SLACK = 0.02
-PEER_SLACK = 0.10
+OUR_TOLERANCE = 0.02
+PEER_TOLERANCE = 0.10
 
 NARROW = Target("CPU k-means, up to 64 features", ratio=3)
 WIDE = Target("CPU k-means, over 64 features", ratio=2)
@@ -62,7 +62,7 @@ GPU_CASES = [
 ]
 
 
-class Fit(NamedTuple):
+class KMeansFit(NamedTuple):
     centers: Any
     labels: Any = None  # Checked for gpuclust alone: some peers' labels lag their last update.
     iterations: int = ITERATIONS
@@ -98,9 +98,9 @@ def comparison(machine: Machine, data: Data, k: int, resident: bool) -> Comparis
             peers["superkmeans"] = superkmeans(x, first)
     least = checks.inertia(x, reference.centers)
 
-    def check(fit: Fit, exact: bool) -> str | None:
+    def check(fit: KMeansFit, exact: bool) -> str | None:
         reached = checks.inertia(x, fit.centers)
-        if not reached <= least * (1 + (OUR_SLACK if exact else PEER_SLACK)):
+        if not reached <= least * (1 + (OUR_TOLERANCE if exact else PEER_TOLERANCE)):
             return f"inertia {reached / least:.3g} times the reference's"
         return checks.nearest(fit.labels, x, checks.host(fit.centers), exact) if exact else None
 
@@ -109,12 +109,12 @@ def comparison(machine: Machine, data: Data, k: int, resident: bool) -> Comparis
     return Comparison(data.n, lambda: _fit(gpuclust.KMeans, feed.array, start), peers, check, work)
 
 
-def _fit(estimator: Any, x: Any, start: NDArray, **options: Any) -> Fit:
+def _fit(estimator: Any, x: Any, start: NDArray, **options: Any) -> KMeansFit:
     model = estimator(len(start), init=start, n_init=1, max_iter=ITERATIONS, tol=0, **options).fit(x)
-    return Fit(model.cluster_centers_, model.labels_, model.n_iter_)
+    return KMeansFit(model.cluster_centers_, model.labels_, model.n_iter_)
 
 
-def plain_lloyd(xp: Any, x: NDArray, start: NDArray) -> Fit:
+def plain_lloyd(xp: Any, x: NDArray, start: NDArray) -> KMeansFit:
     """Fit in float64 with NumPy or CuPy: the reference where scikit-learn would take too long."""
     rows = xp.asarray(x).astype("float64")
     centers = xp.asarray(start).astype("float64")
@@ -125,33 +125,33 @@ def plain_lloyd(xp: Any, x: NDArray, start: NDArray) -> Fit:
         chunks = (rows[i : i + step] for i in range(0, len(rows), step))
         labels = xp.concatenate([(half_norms - chunk @ centers.T).argmin(axis=1) for chunk in chunks])
         if previous is not None and (labels == previous).all():
-            return Fit(centers, iterations=iterations)
+            return KMeansFit(centers, iterations=iterations)
         sums = xp.zeros_like(centers)
         counts = xp.bincount(labels, minlength=len(start))[:, None]
         xp.add.at(sums, labels, rows)
         centers = xp.where(counts > 0, sums / xp.maximum(counts, 1), centers)
         previous = labels
-    return Fit(centers)
+    return KMeansFit(centers)
 
 
-def scikit_learn(x: NDArray, start: NDArray) -> Fit:
+def scikit_learn(x: NDArray, start: NDArray) -> KMeansFit:
     from sklearn.cluster import KMeans
 
     return _fit(KMeans, x, start)
 
 
-def intelex(x: NDArray, start: NDArray, threads: int) -> Fit:
+def intelex(x: NDArray, start: NDArray, threads: int) -> KMeansFit:
     from sklearnex.cluster import KMeans
 
     return _fit(KMeans, x, start, n_jobs=threads)
 
 
-def faiss(x: NDArray, start: NDArray) -> Fit:
+def faiss(x: NDArray, start: NDArray) -> KMeansFit:
     from faiss import Kmeans
 
     model = Kmeans(x.shape[1], len(start), niter=ITERATIONS, min_points_per_centroid=1, max_points_per_centroid=len(x))
     model.train(x, init_centroids=start)
-    return Fit(model.centroids)
+    return KMeansFit(model.centroids)
 
 
 def superkmeans(x: NDArray, first: NDArray) -> Run:
@@ -163,7 +163,7 @@ def superkmeans(x: NDArray, first: NDArray) -> Run:
         rows[_superkmeans_draws(len(x))] = np.concatenate([x[first], np.delete(x, first, axis=0)])
         return rows
 
-    return lambda: Fit(_superkmeans_centers(reordered(), len(first), ITERATIONS))
+    return lambda: KMeansFit(_superkmeans_centers(reordered(), len(first), ITERATIONS))
 
 
 @cache
@@ -180,21 +180,21 @@ def _superkmeans_centers(x: NDArray, k: int, iterations: int) -> NDArray:
     return SuperKMeans(k, x.shape[1], hierarchical=False, iters=iterations, tol=1e-12, **all_rows).train(x)
 
 
-def flashlib(feed: Feed, start: NDArray) -> Fit:
+def flashlib(feed: Feed, start: NDArray) -> KMeansFit:
     from flashlib import flash_kmeans
 
     x = feed.tensor()
     labels, centers, _ = flash_kmeans(
         x, len(start), max_iters=ITERATIONS, tol=0.0, init_centroids=x.new_tensor(start), backend="triton"
     )
-    return Fit(feed.result(centers), feed.result(labels))
+    return KMeansFit(feed.result(centers), feed.result(labels))
 
 
-def flash_kmeans(feed: Feed, start: NDArray) -> Fit:
+def flash_kmeans(feed: Feed, start: NDArray) -> KMeansFit:
     from flash_kmeans import batch_kmeans_Euclid
 
     x = feed.tensor()
     labels, centers, _ = batch_kmeans_Euclid(
         x[None], len(start), max_iters=ITERATIONS, tol=0.0, init_centroids=x.new_tensor(start[None])
     )
-    return Fit(feed.result(centers[0]), feed.result(labels[0]))
+    return KMeansFit(feed.result(centers[0]), feed.result(labels[0]))

@@ -16,7 +16,7 @@ from bench.data import CITIES, DIAMONDS, MNIST, PHOTOGRAPH, Data, distinct_rows
 from bench.machines import Feed, Machine
 
 ITERATIONS = 10
-FLOOR = 1e-3
+REG_COVAR = 1e-3
 CPU = Target("CPU mixtures, ten iterations", ratio=5)
 DEFAULTS = Target("CPU mixtures, default fits", ratio=5)
 FITTED = Target("CPU mixtures, fitted", ratio=5)
@@ -76,7 +76,7 @@ def iterations(machine: Machine, data: Data, k: int, kind: str, resident: bool) 
     def fit(estimator: Any, rows: Any) -> float:
         given = {name: values.astype(rows.dtype) for name, values in start.items()}
         return (
-            estimator(k, covariance_type=kind, tol=0, reg_covar=FLOOR, max_iter=ITERATIONS, **given)
+            estimator(k, covariance_type=kind, tol=0, reg_covar=REG_COVAR, max_iter=ITERATIONS, **given)
             .fit(rows)
             .lower_bound_
         )
@@ -90,7 +90,7 @@ def iterations(machine: Machine, data: Data, k: int, kind: str, resident: bool) 
         expected = fit(mixture.GaussianMixture, x.astype("float64"))
 
     def check(bound: float, exact: bool) -> str | None:
-        close = abs(bound - expected) <= d * (1e-4 if exact else checks.PEER_SLACK)
+        close = abs(bound - expected) <= d * (1e-4 if exact else checks.PEER_TOLERANCE)
         return None if close else f"mean log density {bound:.6g}, not {expected:.6g}"
 
     return Comparison(data.n, partial(fit, gpuclust.GaussianMixture, feed.array), peers, check)
@@ -198,5 +198,5 @@ def pytorch(x: Any, start: NDArray, precision: float, kind: str) -> float:
             covariances = second / counts - means.square()
         if kind == "spherical":
             covariances = covariances.mean(dim=1, keepdim=True)
-        covariances = covariances + FLOOR * unit
+        covariances = covariances + REG_COVAR * unit
     return float(total) / n - d / 2 * np.log(2 * np.pi)

@@ -53,9 +53,9 @@ def comparison(machine: Machine, data: Data, resident: bool) -> Comparison:
     eps = eps_for(distances, NEIGHBORS + 1)
 
     def check(counts: Any, exact: bool) -> str | None:
-        slack = 0 if exact else 10 * checks.PEER_SLACK
+        tolerance = 0 if exact else 10 * checks.PEER_TOLERANCE
         found = checks.host(counts)[rows]
-        fewest, most = ((distances <= eps * (1 + sign * slack)).sum(axis=1) for sign in (-1, 1))
+        fewest, most = ((distances <= eps * (1 + sign * tolerance)).sum(axis=1) for sign in (-1, 1))
         wrong = np.count_nonzero((found < fewest) | (found > most))
         return f"{wrong} of {len(rows)} counts are off" if wrong else None
 
@@ -81,7 +81,7 @@ def scipy_tree(x: NDArray, eps: float, threads: int) -> NDArray:
 
 
 def scipy_pairs(x: NDArray, eps: float) -> NDArray:
-    """This has one thread, but meets each pair once."""
+    """This has one thread, but measures each pair once."""
     pairs = KDTree(x, balanced_tree=False).query_pairs(eps, output_type="ndarray")
     return np.bincount(pairs.ravel(), minlength=len(x)) + 1
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import gpuclust
 from bench import checks
-from bench.benchmarks.kmeans import ITERATIONS, PEER_SLACK, Fit
+from bench.benchmarks.kmeans import ITERATIONS, PEER_TOLERANCE, KMeansFit
 from bench.case import Case, Check, Comparison, MissingDataError, Target
 from bench.data import Data, distinct_rows
 from bench.machines import Machine
@@ -49,7 +49,7 @@ def against_dask_ml(data: Data, k: int, how: str) -> Comparison:
     rows = on_cluster(x)
     options = _options(x, k, how)
 
-    def dask_ml() -> Fit:
+    def dask_ml() -> KMeansFit:
         from dask_ml.cluster import KMeans
 
         return _kmeans(KMeans(k, **options), rows)
@@ -65,7 +65,7 @@ def against_threads(data: Data, k: int, method: str) -> Comparison:
     fit = partial(_from_start if method == "k-means" else _mixture, start)
     expected = fit(x)
 
-    def check(found: Fit, exact: bool) -> str | None:
+    def check(found: KMeansFit, exact: bool) -> str | None:
         same = np.allclose(found.centers, expected.centers, rtol=0, atol=0 if method == "k-means" else 1e-3)
         return None if same and np.mean(found.labels == expected.labels) > 0.999 else "not the fit of one process"
 
@@ -78,7 +78,9 @@ def against_array(data: Data, k: int, how: str) -> Comparison:
     fit = partial(_kmeans, gpuclust.KMeans(k, **_options(x, k, how)))
     np.save(Path(folder.name, "x.npy"), x)
 
-    def ours() -> Fit:  # Mapped anew, so that each run pays for its page faults. The folder lives as long as this.
+    def ours() -> (
+        KMeansFit
+    ):  # Mapped anew, so that each run pays for its page faults. The folder lives as long as this.
         return fit(np.load(Path(folder.name, "x.npy"), mmap_mode="r"))
 
     return Comparison(len(x), ours, {"array": partial(fit, x)}, _check(x, fit(x).centers))
@@ -127,21 +129,21 @@ def _options(x: NDArray, k: int, how: str) -> dict[str, Any]:
     )
 
 
-def _kmeans(model: Any, x: Any) -> Fit:
+def _kmeans(model: Any, x: Any) -> KMeansFit:
     model.fit(x)
-    return Fit(model.cluster_centers_, np.asarray(model.labels_), model.n_iter_)
+    return KMeansFit(model.cluster_centers_, np.asarray(model.labels_), model.n_iter_)
 
 
-def _from_start(start: NDArray, x: Any) -> Fit:
+def _from_start(start: NDArray, x: Any) -> KMeansFit:
     return _kmeans(gpuclust.KMeans(len(start), init=start, max_iter=ITERATIONS, tol=0), x)
 
 
-def _mixture(start: NDArray, x: Any) -> Fit:
+def _mixture(start: NDArray, x: Any) -> KMeansFit:
     k, d = start.shape
     given = {"means_init": start, "weights_init": np.full(k, 1 / k), "precisions_init": np.tile(np.eye(d), (k, 1, 1))}
     model = gpuclust.GaussianMixture(k, max_iter=3, tol=0, **given)
     labels = np.asarray(model.fit_predict(x))
-    return Fit(model.means_, labels)
+    return KMeansFit(model.means_, labels)
 
 
 def _check(x: NDArray, reference: NDArray, own_start: bool = False) -> Check:
@@ -149,9 +151,9 @@ def _check(x: NDArray, reference: NDArray, own_start: bool = False) -> Check:
     sampled = x[checks.sample(len(x), _CHECKED_ROWS)]
     least = checks.inertia(sampled, reference)
 
-    def check(fit: Fit, exact: bool) -> str | None:
+    def check(fit: KMeansFit, exact: bool) -> str | None:
         reached = checks.inertia(sampled, fit.centers)
-        if reached > least * (1.001 if exact else np.inf if own_start else 1 + PEER_SLACK):
+        if reached > least * (1.001 if exact else np.inf if own_start else 1 + PEER_TOLERANCE):
             return f"inertia {reached / least:.3g} times the reference's"
         return checks.nearest(fit.labels, x, fit.centers, exact) if exact else None
 

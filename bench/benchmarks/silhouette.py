@@ -69,7 +69,7 @@ def index(data: Data, k: int, name: str) -> Comparison:
     expected = theirs(x.astype(np.float64), labels)
 
     def check(score: float, exact: bool) -> str | None:
-        right = abs(score / expected - 1) <= (1e-7 if exact else checks.PEER_SLACK)
+        right = abs(score / expected - 1) <= (1e-7 if exact else checks.PEER_TOLERANCE)
         return None if right else f"{score:.6g} in place of {expected:.6g}"
 
     ours = partial(getattr(gpuclust, name), x, labels)
@@ -89,8 +89,8 @@ def comparison(machine: Machine, data: Data, k: int, metric: str, resident: bool
     expected = np.where(sizes[labels[rows]] > 1, (b - a) / np.maximum(a, b), 0)
 
     def check(values: Any, exact: bool) -> str | None:
-        slack = (1e-9 if data.dtype == "float64" else 1e-4) if exact else checks.PEER_SLACK
-        wrong = np.count_nonzero(~(abs(checks.host(values)[rows] - expected) <= slack))
+        tolerance = (1e-9 if data.dtype == "float64" else 1e-4) if exact else checks.PEER_TOLERANCE
+        wrong = np.count_nonzero(~(abs(checks.host(values)[rows] - expected) <= tolerance))
         return f"{wrong} of {len(rows)} silhouettes are off" if wrong else None
 
     peers: dict[str, Run] = {"scikit-learn": partial(scikit_learn, x, labels, metric, machine.threads)}

@@ -18,7 +18,8 @@ from gpuclust.tables.features import Features
 
 _SAMPLE = 10_000  # A silhouette takes the square of this.
 _FITTED = 100_000  # Rows for k-means to fit at each k: ten for every one that is scored.
-_ALWAYS_FEW, _BYTES_A_ROW = 1000, 100  # The second is what a fit or a picture needs beside a row's features.
+_ALWAYS_FEW = 1000
+_BYTES_A_ROW = 100  # What a fit or a picture needs beside a row's features.
 _WEAK_SILHOUETTE = 0.25  # Kaufman and Rousseeuw see no real structure below it.
 _SAMPLE_BYTES = 2**26  # Fixed, since free memory must not change which k is taken.
 _TOO_FEW = "There are too few different rows to choose k from that range. Give -k a number."
@@ -30,7 +31,7 @@ class Choice:
     candidates: list[dict[str, Any]]  # For programs. `columns` and `rows` are the same for people.
     columns: list[str]
     rows: list[list[str]]  # Each ends in a remark.
-    verdict: str
+    explanation: str
     source: Any = None  # The library's own result, if it has a picture.
 
 
@@ -50,9 +51,12 @@ class Trial:
     """Tries each k on all the rows, or else on a seeded draw of them."""
 
     def __init__(self, features: Features, ks: range, seed: int, verbose: bool) -> None:
-        self.features, self.seed, self.verbose = features, seed, verbose
+        self.features = features
+        self.seed = seed
+        self.verbose = verbose
         self.rows, self.x = sampled(features, _SAMPLE, seed)
-        self.ks, self.asked = range(ks.start, min(ks.stop, len(self.x))), ks
+        self.ks = range(ks.start, min(ks.stop, len(self.x)))
+        self.asked = ks
         if not self.ks:
             raise ValueError(_TOO_FEW)
 
@@ -65,13 +69,13 @@ class Trial:
         }
         choice = self._choice("silhouette", scores, [found.best_k, found.runner_up], "{:.3f}")
         if not found.structured:
-            choice.verdict += " The rows show no round clusters: the hdbscan command finds those of other shapes."
+            choice.explanation += " The rows show no round clusters: the hdbscan command finds those of other shapes."
         if found.try_more and found.best_k != self.asked[-1]:
-            choice.verdict += f" A larger k may be better; {self._more}."
+            choice.explanation += f" A larger k may be better; {self._more}."
         if scores[found.best_k] < max(scores.values()):
-            choice.verdict += " A smaller k would join clusters that stand clear of one another."
+            choice.explanation += " A smaller k would join clusters that stand clear of one another."
         if len(x) < len(self.features.x):
-            choice.verdict += f" Each k was fitted to {len(x):,} random rows, and the one taken then to all."
+            choice.explanation += f" Each k was fitted to {len(x):,} random rows, and the one taken then to all."
         choice.source = found
         return choice
 
@@ -79,13 +83,14 @@ class Trial:
         def score(k: int) -> float:
             if len(np.unique(labels := labels_at(k))) < k:
                 return math.nan
-            metric, parameters = self.features.metric, self.features.metric_params
+            metric = self.features.metric
+            parameters = self.features.metric_params
             return gpuclust.silhouette_score(self.x, labels, metric=metric, **parameters)
 
         scores = self._scores(score)
         choice = self._choice("silhouette", scores, sorted(scores, key=lambda k: -scores[k]), "{:.3f}")
         if max(scores.values()) < _WEAK_SILHOUETTE:
-            choice.verdict += " Every score is low: the rows may form no distinct groups."
+            choice.explanation += " Every score is low: the rows may form no distinct groups."
         return choice
 
     def by_cuts(self, cut: Callable[[int], NDArray]) -> Choice:
@@ -118,17 +123,17 @@ class Trial:
         if not scores:
             raise ValueError(_TOO_FEW)
         first, second = [*ranking, None][:2]
-        verdict = f"Took k = {first} ({measure} {form.format(scores[ranking[0]])})."
+        explanation = f"Took k = {first} ({measure} {form.format(scores[ranking[0]])})."
         if second:
-            verdict += f" The runner-up is k = {second} ({form.format(scores[second])})."
+            explanation += f" The runner-up is k = {second} ({form.format(scores[second])})."
         if first == self.asked[-1]:
-            verdict += f" That is the most tried; {self._more}."
+            explanation += f" That is the most tried; {self._more}."
         if len(self.x) < len(self.features.x):
-            verdict += f" The scores are from {len(self.x):,} random rows."
+            explanation += f" The scores are from {len(self.x):,} random rows."
         remarks = {first: "taken", second: "runner-up"}
         rows = [[str(k), form.format(value), remarks.get(k, "")] for k, value in scores.items()]
         candidates = [{"k": k, measure.lower(): value, "remark": remarks.get(k)} for k, value in scores.items()]
-        return Choice(first, candidates, ["k", measure], rows, verdict)
+        return Choice(first, candidates, ["k", measure], rows, explanation)
 
 
 def choose_eps(suggestion: Any, on_globe: bool) -> Choice:
@@ -142,13 +147,13 @@ def choose_eps(suggestion: Any, on_globe: bool) -> Choice:
         ]
         for c in found
     ]
-    verdict = f"Took eps = {length(taken.eps, on_globe)}."
+    explanation = f"Took eps = {length(taken.eps, on_globe)}."
     if taken.largest_share > max(1 / 3, 4 * found[0].largest_share):
-        verdict += f" It puts {taken.largest_share:.0%} of the rows in one cluster, which a smaller one splits."
+        explanation += f" It puts {taken.largest_share:.0%} of the rows in one cluster, which a smaller one splits."
     unit, key = (EARTH_RADIUS_KM, "eps_km") if on_globe else (1, "eps")
     candidates = [{key: (fields := c._asdict()).pop("eps") * unit, **fields, "taken": c is taken} for c in found]
     columns = ["eps", "clusters", "noise", "largest"]
-    return Choice(taken.eps, candidates, columns, rows, f"{verdict} --eps takes another.", suggestion)
+    return Choice(taken.eps, candidates, columns, rows, f"{explanation} --eps takes another.", suggestion)
 
 
 def length(value: float, on_globe: bool) -> str:

@@ -40,6 +40,6 @@ def demo(
         picture.save(out, format="PNG")
 
     terminal.say(f"Backend: {model.backend_}")
-    terminal.say(f"Fit: {seconds:.3f} s for seeding and {model.n_iter_} rounds, without compiling")
+    terminal.say(f"Fit: {seconds:.3f} s for seeding and {model.n_iter_} iterations, without compiling")
     terminal.say(f"Throughput: {len(pixels) * model.n_iter_ / seconds / 1e6:,.1f} million pixel assignments a second")
     terminal.say(f"Wrote the picture to {output}")

@@ -60,7 +60,7 @@ class Task:
 
 
 @dataclass
-class Fit:
+class Clustering:
     method: str
     model: Any
     labels: NDArray  # Noise is −1.
@@ -76,24 +76,24 @@ class Fit:
     def memberships(self, x: NDArray) -> NDArray:
         """They are n × k, so they are made only to be written or drawn, and held once, in float32."""
         shares = spool.empty((len(x), self.n_clusters), np.float32, "F")
-        for rows in spool.blocks(shares):
+        for rows in spool.row_blocks(shares):
             shares[rows] = self.model.predict_proba(x[rows])
         return shares
 
 
-def kmeans(ks: range, restarts: int, task: Task) -> Fit:
+def kmeans(ks: range, restarts: int, task: Task) -> Clustering:
     fit = _fit_at_k("k-means", partial(gpuclust.KMeans, n_init=restarts), ks, task, Trial.by_elbow)
     fit.facts = {"rounds": fit.model.n_iter_, "inertia": fit.model.inertia_}
     return fit
 
 
-def fuzzy(ks: range, m: float, restarts: int, task: Task) -> Fit:
+def fuzzy(ks: range, m: float, restarts: int, task: Task) -> Clustering:
     fit = _fit_at_k("fuzzy c-means", partial(gpuclust.FuzzyCMeans, m=m, n_init=restarts), ks, task)
     fit.facts = {"rounds": fit.model.n_iter_, "partition_coefficient": fit.model.partition_coefficient_}
     return fit
 
 
-def medoids(ks: range, restarts: int, sample: int | None, task: Task) -> Fit:
+def medoids(ks: range, restarts: int, sample: int | None, task: Task) -> Clustering:
     fit = _fit_at_k(
         "k-medoids", partial(gpuclust.KMedoids, n_init=restarts, sample_size=sample, **task.metric), ks, task
     )
@@ -103,17 +103,18 @@ def medoids(ks: range, restarts: int, sample: int | None, task: Task) -> Fit:
     return fit
 
 
-def mixture(ks: range, covariance: str, restarts: int, task: Task) -> Fit:
+def mixture(ks: range, covariance: str, restarts: int, task: Task) -> Clustering:
     make = partial(gpuclust.GaussianMixture, covariance_type=covariance, n_init=restarts, random_state=task.seed)
     k, choice = task.settle(ks, lambda trial: trial.by_bic(lambda k: make(k).fit(trial.x).bic(trial.x)))
     model = make(k, verbose=task.verbose)
     labels = task.fit_predict(model)
     facts = {"rounds": model.n_iter_, "mean_log_density": float(model.lower_bound_)}
-    return Fit("Gaussian mixture", model, labels, model.backend_, k, facts, choice)
+    return Clustering("Gaussian mixture", model, labels, model.backend_, k, facts, choice)
 
 
-def dbscan(eps: Length | None, min_samples: int, task: Task) -> Fit:
-    features, choice = task.features, None
+def dbscan(eps: Length | None, min_samples: int, task: Task) -> Clustering:
+    features = task.features
+    choice = None
     task.check_count(min_samples, "--min-samples")
     if eps is None:
         with terminal.busy("Trying values of eps"):
@@ -123,17 +124,18 @@ def dbscan(eps: Length | None, min_samples: int, task: Task) -> Fit:
     model = gpuclust.DBSCAN(reach, min_samples=min_samples, border="nearest", verbose=task.verbose, **task.metric)
     model.fit(features.x)
     facts = {"eps": length(reach, True) if features.recipe.degrees else reach, "min_samples": min_samples}
-    return Fit("DBSCAN", model, model.labels_, model.backend_, facts=facts, choice=choice)
+    return Clustering("DBSCAN", model, model.labels_, model.backend_, facts=facts, choice=choice)
 
 
-def hdbscan(min_cluster_size: int, min_samples: int | None, task: Task) -> Fit:
+def hdbscan(min_cluster_size: int, min_samples: int | None, task: Task) -> Clustering:
     task.check_count(min_samples or min_cluster_size, "--min-samples" if min_samples else "--min-cluster-size")
     model = gpuclust.HDBSCAN(min_cluster_size, min_samples, verbose=task.verbose, **task.metric).fit(task.features.x)
-    return Fit("HDBSCAN", model, model.labels_, model.backend_, facts={"min_cluster_size": min_cluster_size})
+    return Clustering("HDBSCAN", model, model.labels_, model.backend_, facts={"min_cluster_size": min_cluster_size})
 
 
-def tree(ks: range, height: Length | None, linkage: str | None, task: Task) -> Fit:
-    x, choice = task.features.x, None
+def tree(ks: range, height: Length | None, linkage: str | None, task: Task) -> Clustering:
+    x = task.features.x
+    choice = None
     linkage = linkage or ("ward" if task.features.metric == "euclidean" else "average")
     make = partial(gpuclust.AgglomerativeClustering, linkage=linkage)
     if linkage in ("diana", "bisecting"):
@@ -147,21 +149,21 @@ def tree(ks: range, height: Length | None, linkage: str | None, task: Task) -> F
     else:
         k, choice = task.settle(ks, lambda trial: trial.by_cuts(cut))
     facts = {"linkage": linkage, "metric": task.features.metric}
-    return Fit("hierarchy", model, cut(k), model.backend_, k, facts, choice)
+    return Clustering("hierarchy", model, cut(k), model.backend_, k, facts, choice)
 
 
-def predicted(model: Any, x: NDArray) -> Fit:
+def predicted(model: Any, x: NDArray) -> Clustering:
     k = getattr(model, "n_clusters", None) or getattr(model, "n_components", 0)
-    return Fit("prediction", model, model.predict(x), None, k, {"model": type(model).__name__})
+    return Clustering("prediction", model, model.predict(x), None, k, {"model": type(model).__name__})
 
 
 def _fit_at_k(
     method: str, make: Callable[..., Any], ks: range, task: Task, choose: Callable[[Trial], Choice] | None = None
-) -> Fit:
+) -> Clustering:
     def by_silhouette(trial: Trial) -> Choice:
         return trial.by_silhouette(lambda k: make(k, random_state=task.seed).fit(trial.x).labels_)
 
     k, choice = task.settle(ks, choose or by_silhouette)
     model = make(k, random_state=task.seed, verbose=task.verbose)
     labels = task.fit_predict(model)
-    return Fit(method, model, labels, model.backend_, k, choice=choice)
+    return Clustering(method, model, labels, model.backend_, k, choice=choice)

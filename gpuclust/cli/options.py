@@ -92,7 +92,7 @@ BackendName = Annotated[
 
 
 @dataclass(frozen=True)
-class Results:
+class Destinations:
     """Where the results go."""
 
     output: Annotated[
@@ -132,7 +132,7 @@ _FIELDS: dict[Any, dict[str, Any]] = {
 class Shared:
     """What every clustering command takes."""
 
-    results: Results
+    results: Destinations
     preparing: Preparing
     reading: Reading
     seed: Seed = DEFAULT_SEED

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import gpuclust
 from gpuclust.cli.choices import sampled
-from gpuclust.cli.methods import Fit
+from gpuclust.cli.methods import Clustering
 from gpuclust.cli.options import EARTH_RADIUS_KM
 from gpuclust.cli.summary import MOST_CLUSTERS_SHOWN
 from gpuclust.tables.features import Features
@@ -47,8 +47,9 @@ def write(file: BinaryIO, picture: Picture, kind: str) -> None:
     figure.savefig(file, format=kind)
 
 
-def of(features: Features, fit: Fit) -> Iterator[Picture]:
-    plot, model = gpuclust.plot, fit.model
+def of(features: Features, fit: Clustering) -> Iterator[Picture]:
+    plot = gpuclust.plot
+    model = fit.model
     if fit.method == "hierarchy":
         draw = partial(plot.dendrogram, model.linkage_, n_clusters=fit.n_clusters)
         yield Picture("Dendrogram", "The last merges, coloured by cluster. Brackets count rows.", draw)
@@ -71,19 +72,20 @@ def of(features: Features, fit: Fit) -> Iterator[Picture]:
         yield Picture("Silhouettes", caption, partial(plot.silhouette, values, labels))
 
 
-def _scatter(features: Features, fit: Fit) -> Picture:
-    recipe, (rows, seen) = features.recipe, sampled(features, _SCATTER_ROWS, seed=0)
+def _scatter(features: Features, fit: Clustering) -> Picture:
+    recipe = features.recipe
+    rows, seen = sampled(features, _SCATTER_ROWS, seed=0)
     x = seen
     names = recipe.names if recipe.pca is None and recipe.embedding is None else ["component 1", "component 2"]
     caption = "The rows as the method saw them" + (", on their two main axes." if x.shape[1] > 2 else ".")
     if recipe.degrees:
-        x, names, caption = features.values[rows, ::-1], recipe.names[::-1], "By longitude and latitude."
+        x = features.values[rows, ::-1]
+        names = recipe.names[::-1]
+        caption = "By longitude and latitude."
     elif any(recipe.categories):
-        x, names, caption = (
-            _as_quantities(x, recipe.categories),
-            [],
-            "The rows on their two main axes, with text as 0 or 1.",
-        )
+        x = _as_quantities(x, recipe.categories)
+        names = []
+        caption = "The rows on their two main axes, with text as 0 or 1."
     elif recipe.scales is not None:
         names = [f"{name}, scaled" for name in names]
 
@@ -114,7 +116,7 @@ def _as_quantities(x: NDArray, categories: list[list[str] | None]) -> NDArray:
     return np.stack(parts, axis=1, dtype=np.float32)
 
 
-def _k_distance(features: Features, fit: Fit, ax: Axes) -> None:
+def _k_distance(features: Features, fit: Clustering, ax: Axes) -> None:
     k = fit.model.min_samples - 1
     if fit.choice:
         distances = fit.choice.source.k_distances

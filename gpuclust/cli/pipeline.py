@@ -16,8 +16,8 @@ import numpy as np
 
 from gpuclust.backends import numpy_backend
 from gpuclust.cli import files, methods, pictures, remote, summary, terminal
-from gpuclust.cli.methods import Fit, Task
-from gpuclust.cli.options import Results, Shared, chosen_backend
+from gpuclust.cli.methods import Clustering, Task
+from gpuclust.cli.options import Destinations, Shared, chosen_backend
 from gpuclust.tables import features
 from gpuclust.tables.features import Features
 from gpuclust.tables.files import STANDARD_INPUT, Source, opened, output
@@ -31,7 +31,7 @@ from gpuclust.tables.recipe import Recipe
 def cluster(
     file: Path,
     shared: Shared,
-    method: Callable[[Task], Fit],
+    method: Callable[[Task], Clustering],
     save: Path | None,
     *,
     any_metric: bool = False,
@@ -53,7 +53,7 @@ def cluster(
         _loading_library() as library,
     ):
 
-        def work(source: Source) -> tuple[Features, Fit]:
+        def work(source: Source) -> tuple[Features, Clustering]:
             with terminal.busy("Preparing the columns"):
                 made = learn(source, asked, metric)
                 library.result()
@@ -75,7 +75,7 @@ def _loading_library() -> Iterator[Future[Any]]:
         yield pool.submit(lambda: (import_module("gpuclust.estimator"), numpy_backend().linalg))
 
 
-def predict(model_file: Path, file: Path, results: Results, reading: Reading, backend: str | None) -> None:
+def predict(model_file: Path, file: Path, results: Destinations, reading: Reading, backend: str | None) -> None:
     from gpuclust.persistence.model_file import read as read_model
 
     try:
@@ -89,7 +89,7 @@ def predict(model_file: Path, file: Path, results: Results, reading: Reading, ba
     recipe = Recipe(**columns) if columns else _plain_recipe(model)
     vars(model).pop("feature_names_in_", None)  # The recipe matches the names, and hands the model an array.
 
-    def work(source: Source) -> tuple[Features, Fit]:
+    def work(source: Source) -> tuple[Features, Clustering]:
         with terminal.busy("Placing the rows"):
             made = features.follow(source, recipe)
             made.metric = getattr(model, "metric", "euclidean")  # For the report's silhouettes.
@@ -111,13 +111,13 @@ def _plain_recipe(model: Any) -> Recipe:
 def _run(
     file: Path,
     reading: Reading,
-    results: Results,
-    work: Callable[[Source], tuple[Features, Fit]],
+    results: Destinations,
+    work: Callable[[Source], tuple[Features, Clustering]],
     warned: list[str],
     *,
     save: Path | None = None,
     inputs: tuple[Path, ...] = (),
-) -> summary.Summary:
+) -> summary.RunSummary:
     """No file takes its place until all of them are whole."""
     source_file = Path("/dev/stdin") if file == STANDARD_INPUT else file  # It may be redirected from a file.
     with ExitStack() as stack:
@@ -134,12 +134,12 @@ def _run(
     return told
 
 
-def _tell(told: summary.Summary, results: Results) -> None:
+def _tell(told: summary.RunSummary, results: Destinations) -> None:
     with redirect_stdout(sys.stderr if results.output == STANDARD_OUTPUT else sys.stdout):
         (summary.print_json if results.json else summary.show)(told)
 
 
-def _places(results: Results, save: Path | None) -> dict[str, Path]:
+def _places(results: Destinations, save: Path | None) -> dict[str, Path]:
     """Return the files to write, by option."""
     if results.output:
         output.check_format(results.output)
@@ -154,12 +154,12 @@ def _places(results: Results, save: Path | None) -> dict[str, Path]:
 
 def _write(
     drafts: dict[str, Path],
-    results: Results,
+    results: Destinations,
     save: Path | None,
     source: Source,
     made: Features,
-    fit: Fit,
-    told: summary.Summary,
+    fit: Clustering,
+    told: summary.RunSummary,
 ) -> None:
     if results.output:
         shares = (

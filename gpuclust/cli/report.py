@@ -13,14 +13,14 @@ from jinja2 import Environment, StrictUndefined
 import gpuclust
 from gpuclust.cli import pictures
 from gpuclust.cli.pictures import Picture
-from gpuclust.cli.summary import Summary
+from gpuclust.cli.summary import RunSummary
 from gpuclust.tables.profiles import Trait, number
 
 MOST_COLUMNS_SHOWN = 30
 _FULL_SHADE = 2.0  # In standard deviations.
 
 
-def page(summary: Summary, drawings: Iterable[Picture]) -> bytes:
+def page(summary: RunSummary, drawings: Iterable[Picture]) -> bytes:
     """Return the page. Every value is escaped, so a name or a cell that looks like HTML stays text."""
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
@@ -39,7 +39,7 @@ def page(summary: Summary, drawings: Iterable[Picture]) -> bytes:
     return html.encode("utf-8", "backslashreplace")  # A file's name may hold bytes that are not text.
 
 
-def _by_column(summary: Summary) -> dict[str, dict[int, Trait]]:
+def _by_column(summary: RunSummary) -> dict[str, dict[int, Trait]]:
     """Return each column's traits by cluster, the columns that tell the clusters apart best first."""
     traits: dict[str, dict[int, Trait]] = {}
     weights: dict[str, float] = {}

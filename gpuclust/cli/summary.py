@@ -10,7 +10,7 @@ import numpy as np
 
 from gpuclust.cli import terminal
 from gpuclust.cli.choices import Choice
-from gpuclust.cli.methods import Fit
+from gpuclust.cli.methods import Clustering
 from gpuclust.tables import spool
 from gpuclust.tables.features import Features
 from gpuclust.tables.files import Source
@@ -47,7 +47,7 @@ class Cluster:
 
 
 @dataclass
-class Summary:
+class RunSummary:
     input: str
     method: str
     backend: str | None
@@ -94,11 +94,12 @@ class Summary:
         return {use: listed(alike, _MOST_NAMES_SHOWN) for use, alike in names.items()}
 
 
-def summarise(source: Source, features: Features, fit: Fit, warnings: list[str]) -> Summary:
+def summarise(source: Source, features: Features, fit: Clustering, warnings: list[str]) -> RunSummary:
     counts = np.zeros(max(fit.n_clusters, int(fit.labels.max()) + 1) + 1, np.intp)
-    for block in spool.blocks(fit.labels):
+    for block in spool.row_blocks(fit.labels):
         counts += np.bincount(fit.labels[block] + 1, minlength=len(counts))
-    noise, sizes = int(counts[0]), counts[1:]
+    noise = int(counts[0])
+    sizes = counts[1:]
     shown = list(range(len(sizes)))
     if len(sizes) > MOST_CLUSTERS_SHOWN:
         shown = np.argsort(-sizes, kind="stable")[:MOST_CLUSTERS_SHOWN].tolist()
@@ -110,7 +111,7 @@ def summarise(source: Source, features: Features, fit: Fit, warnings: list[str])
     else:
         for cluster, traits in zip(clusters, profiles(features, fit.labels, shown), strict=True):
             cluster.profile = traits
-    return Summary(
+    return RunSummary(
         input=source.label,
         method=fit.method,
         backend=fit.backend,
@@ -128,7 +129,7 @@ def summarise(source: Source, features: Features, fit: Fit, warnings: list[str])
     )
 
 
-def show(summary: Summary) -> None:
+def show(summary: RunSummary) -> None:
     terminal.say(
         f"Read {counted(summary.rows, 'row')} of {counted(len(summary.columns), 'column')} from {summary.input}"
     )
@@ -139,7 +140,7 @@ def show(summary: Summary) -> None:
     if summary.choice:
         terminal.say()
         terminal.table([*summary.choice.columns, ""], summary.choice.rows)
-        terminal.say(summary.choice.verdict)
+        terminal.say(summary.choice.explanation)
     terminal.say()
     terminal.say(summary.headline)
     if summary.range_of_sizes:
@@ -151,7 +152,7 @@ def show(summary: Summary) -> None:
         terminal.say(line)
 
 
-def print_json(summary: Summary) -> None:
+def print_json(summary: RunSummary) -> None:
     content = {**vars(summary), "choice": summary.choice and summary.choice.candidates}
     content["warnings"] = list(dict.fromkeys(summary.warnings))
     print(json.dumps(content, indent=2, allow_nan=False, default=vars))

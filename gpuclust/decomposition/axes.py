@@ -139,9 +139,9 @@ def by_svd(rows: ChunkedRows, count: int) -> Axes:
 
 
 def _singular_axes(backend: Backend, matrix: Array, count: int) -> Axes:
-    tall = matrix.T.astype(np.float64, copy=False)  # LAPACK is quicker on that than on a wide one.
-    with blas_for_side(min(tall.shape)):
-        columns, singular_values, _ = backend.linalg.svd(tall)
+    transposed = matrix.T.astype(np.float64, copy=False)  # LAPACK is quicker with more rows than columns.
+    with blas_for_side(min(transposed.shape)):
+        columns, singular_values, _ = backend.linalg.svd(transposed)
     return Axes(to_host(singular_values[:count]) ** 2, columns.T[:count])
 
 

@@ -17,7 +17,9 @@ _CELLS = 2**22  # Distances held at once in the search for a medoid.
 def members_of(labels: Array) -> list[Array]:
     """Return the rows of each cluster."""
     order = np.argsort(labels, kind="stable")
-    return np.split(order, np.searchsorted(labels[order], np.arange(labels.max() + 1)))[1:]
+    starts = np.searchsorted(labels[order], np.arange(labels.max() + 1))
+    _noise, *members = np.split(order, starts)
+    return members
 
 
 def centroids(space: Space, x: Array, members: list[Array], weights: Array) -> Array:

@@ -102,9 +102,10 @@ def suggest_eps(X: Any, min_samples: int = 5, *, metric: str = "euclidean", **pa
     candidates = [_outcome(points, sums, eps, reason) for eps, reason in reasons.items()]
     for eps, ratio, count in plateaus(a, b, heights, max(min_samples, math.isqrt(n) // 2)):
         found = _outcome(points, sums, _rounded_up(eps), f"{count} large clusters over a {ratio:,.1f}-fold range")
-        if not any(known._replace(eps=found.eps, reason=found.reason) == found for known in candidates):
+        if not any(_same_outcome(found, known) for known in candidates):
             candidates.append(found)
-    return EpsSuggestion(best, tuple(sorted(candidates)), points.job.deliver(as_reported(distances, points.dtype)))
+    k_distances = points.job.deliver(as_reported(distances, points.dtype))
+    return EpsSuggestion(best, tuple(sorted(candidates)), k_distances)
 
 
 def plateaus(a: Array, b: Array, heights: Array, least_size: int) -> list[tuple[float, float, int]]:
@@ -117,10 +118,14 @@ def plateaus(a: Array, b: Array, heights: Array, least_size: int) -> list[tuple[
     levels = heights[(heights > 0) & (heights < np.inf)]
     if not len(levels):
         return []
-    levels = np.append(levels, 2 * levels[-1])  # It stands for infinity, at which a graph's pieces meet.
-    starts, ends = (np.sort(side[:-1].clip(levels[0], levels[-1])) for side in (clusters.deaths, clusters.births))
+    levels = np.append(levels, 2 * levels[-1])  # It stands for infinity, at which a graph's components join.
+    # As eps rises, a cluster lasts from its death to its birth. The last one is the root.
+    starts = np.sort(clusters.deaths[:-1].clip(levels[0], levels[-1]))
+    ends = np.sort(clusters.births[:-1].clip(levels[0], levels[-1]))
     events = np.unique(np.concatenate([starts, ends]))
-    counts = (np.searchsorted(starts, events, "right") - np.searchsorted(ends, events, "right"))[:-1]
+    n_started = np.searchsorted(starts, events[:-1], "right")
+    n_ended = np.searchsorted(ends, events[:-1], "right")
+    counts = n_started - n_ended  # Of the clusters between each event and the next.
     ratios = np.where(counts > 1, events[1:] / events[:-1], 1.0)
     found = []
     for place in np.argsort(-ratios, kind="stable")[:_MOST_PLATEAUS]:
@@ -143,6 +148,10 @@ def threshold(graph: Array) -> float:
 def _rounded_up(eps: float) -> float:
     """Keep three digits, so that the outcome belongs to the number as it is printed."""
     return float(Context(3, ROUND_CEILING).create_decimal(repr(float(eps))))
+
+
+def _same_outcome(a: EpsCandidate, b: EpsCandidate) -> bool:
+    return a.n_clusters == b.n_clusters and a.noise_share == b.noise_share and a.largest_share == b.largest_share
 
 
 def _outcome(points: Points, sums: Array, eps: float, reason: str) -> EpsCandidate:

@@ -229,7 +229,8 @@ class HDBSCAN(ClusterMixin, Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.pairwise, tags.input_tags.sparse = self.metric == "precomputed", True
+        tags.input_tags.pairwise = self.metric == "precomputed"
+        tags.input_tags.sparse = True
         tags.input_tags.allow_nan = self.metric != "precomputed"
         return tags
 

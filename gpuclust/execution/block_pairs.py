@@ -1,4 +1,4 @@
-"""Rows that must all meet one another, on a backend that may not hold them all.
+"""Rows that must all be compared with one another, on a backend that may not hold them all.
 
 They are cut into blocks, of which any two fit. A method runs on each pair of blocks as it would on all the rows, and
 merges the answers. Rows that fit are the one-block case.
@@ -41,7 +41,7 @@ class BlockedRows(NamedTuple):
         return blocks(len(self.x), self.height)
 
     def pairs(self) -> Iterator[tuple[slice, ...]]:
-        """Yield each two blocks, and each block alone. Any one block meets the others in their order."""
+        """Yield each two blocks, and each block alone. Any one block is paired with the others in their order."""
         every = self.blocks
         for number, last in enumerate(every):
             for first in every[:number]:

@@ -44,7 +44,7 @@ class DivisiveClustering(ClusterMixin, Estimator):
         DIANA takes any metric, and a cluster's height is its diameter. Bisecting splits by 2-means, and a cluster's
         height is √(2 × its sum of squared distances to its mean).
     metric : str
-        As for `pairwise_distances`. Bisecting takes only "euclidean".
+        A built-in metric of `pairwise_distances`, or "precomputed". Bisecting takes only "euclidean".
     metric_params : dict or None
         The metric's parameters, as for `pairwise_distances`.
     random_state : int, Generator, RandomState or None

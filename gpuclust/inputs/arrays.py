@@ -49,7 +49,7 @@ def as_floats(array: Any, name: str) -> Array:
 def as_rows(array: Any, name: str = "X", *, sparse: bool = False, chunked: bool = False) -> Array:
     """Return floats of shape (rows, features), with at least one of each.
 
-    `sparse` is for rows that meet only the primitives of k-means. It lets sparse rows through.
+    `sparse` is for rows that go only to the primitives of k-means. It lets sparse rows through.
 
     `chunked` is for rows that go to `execution.chunking`. It lets Dask's arrays and frames through, and leaves a
     memmap of integers as it is, to be converted a chunk at a time.
@@ -68,7 +68,8 @@ def as_rows(array: Any, name: str = "X", *, sparse: bool = False, chunked: bool 
 
         rows = as_dask_floats(array, name)
     else:
-        rows, chunked = as_numbers(array, name), False
+        rows = as_numbers(array, name)
+        chunked = False
         if type(rows) is np.ndarray and rows.dtype == bool:
             rows = rows.view(np.uint8)
         if not (takes_integers and stays_integer(rows)):

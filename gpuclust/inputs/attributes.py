@@ -15,7 +15,8 @@ def fitted_array(model: Any, name: str, *shape: int | None) -> Array:
     if (value := getattr(model, name, None)) is None:
         raise NotFittedError(f"This {type(model).__name__} has no {name}. Call 'fit' first.")
     array = as_floats(value, name)
-    if array.ndim != len(shape) or any(n not in (None, found) for n, found in zip(shape, array.shape, strict=True)):
+    lengths_agree = all(n in (None, found) for n, found in zip(shape, array.shape, strict=False))
+    if array.ndim != len(shape) or not lengths_agree:
         wanted = str(shape).replace("None", "any")
         raise ValueError(f"{name} has shape {array.shape}, but X and the rest of the model call for {wanted}.")
     return array.astype(result_dtype(array), copy=False)

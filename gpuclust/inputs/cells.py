@@ -13,6 +13,8 @@ from gpuclust.inputs.containers import UnreadableError, as_array, cells_of, colu
 from gpuclust.inputs.times import TIME_TYPES, seconds, seconds_of
 
 FLOATS = (np.float64, np.float32, np.float16)
+# Converting these would succeed, and lose their unit or their imaginary part.
+_LOSSY_AS_FLOATS = {np.datetime64, np.timedelta64, np.complex64, np.complex128}
 _FOR_TEXT = 'Drop the column or encode it as numbers; or use a method that takes metric="gower", such as KMedoids.'
 
 
@@ -30,7 +32,8 @@ def as_numbers(X: Any, name: str) -> Array:
 def is_missing(value: Any) -> bool:
     """Tell None, NaN, NaT and pandas' NA from other cells."""
     same = value == value
-    return value is None or not (same is True or same is np.True_ or isinstance(same, np.ndarray))
+    equals_itself = same is True or same is np.True_ or isinstance(same, np.ndarray)  # NA == NA gives NA.
+    return value is None or not equals_itself
 
 
 def _of_frame(frame: Any, labels: list[Any], name: str) -> NDArray[Any]:
@@ -42,7 +45,8 @@ def _of_frame(frame: Any, labels: list[Any], name: str) -> NDArray[Any]:
         return frame.to_numpy()  # Polars uses all the cores, and turns nulls into NaN.
     columns = []
     for label, column in zip(labels, columns_of(frame), strict=True):
-        where, cells = f"Column {label!r} of {name}", cells_of(column)
+        where = f"Column {label!r} of {name}"
+        cells = cells_of(column)
         if cells.ndim != 1:
             raise ValueError(f"{where} holds several values in each cell. Pass that column alone, or split it.")
         columns.append(_of_cells(cells, where))
@@ -66,8 +70,7 @@ def _of_cells(cells: Array, where: str) -> Array:
         if (missing := np.isnan(numbers)).any():
             raise ValueError(f"{where} contains NaT at row {missing.argmax()}. Drop or fill such values.")
         return numbers
-    # Converting NumPy's own times and complex numbers would succeed, and lose their unit or their imaginary part.
-    if kind != "O" or not {np.datetime64, np.timedelta64, np.complex64, np.complex128} & set(map(type, cells.flat)):
+    if kind != "O" or _LOSSY_AS_FLOATS.isdisjoint(map(type, cells.flat)):
         with suppress(ValueError, TypeError, OverflowError):
             return cells.astype(np.float64)
     one_by_one = [_number(value, row, where) for row, value in enumerate(cells.ravel().tolist())]

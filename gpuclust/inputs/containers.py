@@ -151,15 +151,25 @@ def _is_short_float(dtype: Any) -> bool:
 def _would_change_cells(array: NDArray[Any]) -> bool:
     """NumPy gives a nested list one dtype: numbers beside text become text, and integers beside floats are rounded."""
     if array.dtype.kind == "f" and array.size:
-        return bool(max(np.fmax.reduce(array, None), -np.fmin.reduce(array, None)) >= np.float64(EXACT_INTEGERS))
+        largest = max(np.fmax.reduce(array, None), -np.fmin.reduce(array, None))
+        return bool(largest >= np.float64(EXACT_INTEGERS))
     return array.dtype.kind in "SU"
 
 
-def _side_by_side(columns: list[NDArray[Any]], n_rows: int) -> NDArray[Any]:
+def _common_dtype(columns: list[NDArray[Any]]) -> np.dtype[Any]:
+    """Return a dtype that holds every column without loss. That may be `object`."""
     dtypes = {column.dtype for column in columns} or {np.dtype(np.float64)}
-    dtype = np.result_type(*dtypes) if len(dtypes) == 1 or all(d.kind in "biuf" for d in dtypes) else np.dtype(object)
-    if any(column.ndim != 1 for column in columns) or (dtype.kind == "f" and any(map(has_wide_integers, columns))):
-        dtype = np.dtype(object)
+    all_numbers = all(dtype.kind in "biuf" for dtype in dtypes)
+    if (len(dtypes) > 1 and not all_numbers) or any(column.ndim != 1 for column in columns):
+        return np.dtype(object)
+    common = np.result_type(*dtypes)
+    if common.kind == "f" and any(map(has_wide_integers, columns)):
+        return np.dtype(object)
+    return common
+
+
+def _side_by_side(columns: list[NDArray[Any]], n_rows: int) -> NDArray[Any]:
+    dtype = _common_dtype(columns)
     cells = np.empty((n_rows, len(columns)), dtype, order="F")
     for f, column in enumerate(columns):
         as_objects = column.ndim != 1 or (column.dtype.kind in "Mm" and dtype.kind == "O")  # Or times become integers.

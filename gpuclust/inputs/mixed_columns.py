@@ -43,8 +43,10 @@ def is_table(X: Any) -> bool:
 
 def mark_missing(rows: Array) -> Array:
     """Return floats with `MISSING` in the place of NaN."""
-    rows = rows.astype(np.float32) if rows.dtype == np.float16 else rows
-    return _xp(rows).where(_xp(rows).isnan(rows), rows.dtype.type(MISSING), rows)
+    if rows.dtype == np.float16:
+        rows = rows.astype(np.float32)
+    xp = _xp(rows)
+    return xp.where(xp.isnan(rows), rows.dtype.type(MISSING), rows)
 
 
 def encode(tables: Sequence[Any], categories: Any, categorical: Any, *, exact: bool) -> tuple[list[Array], Categories]:
@@ -55,7 +57,8 @@ def encode(tables: Sequence[Any], categories: Any, categorical: Any, *, exact: b
     lack get further codes, after all the known ones.
     """
     columns = [_columns(table, name) for table, name in zip(tables, "XY", strict=False)]
-    width, names = len(columns[0]), [known for known in map(column_names, tables) if known is not None]
+    width = len(columns[0])
+    names = [known for known in map(column_names, tables) if known is not None]
     if len(columns[-1]) != width:
         raise ValueError(f"X has {width} features, but Y has {len(columns[-1])}.")
     if names and names[0] != names[-1]:
@@ -64,7 +67,8 @@ def encode(tables: Sequence[Any], categories: Any, categorical: Any, *, exact: b
         raise ValueError(f"X has {width} features, but categories has {len(categories)} entries.")
     labels = names[0] if names else list(range(width))
     listed = set() if categorical is None else _positions(categorical, labels)
-    rows, learned = [np.empty((len(table[0]), width), order="F") for table in columns], []
+    rows = [np.empty((len(table[0]), width), order="F") for table in columns]
+    learned = []
     for f, parts in enumerate(zip(*columns, strict=True)):
         places = (f"Column {labels[f]!r} of {name}" for name in "XY")
         cells = [_Cells(part, where, exact) for part, where in zip(parts, places, strict=False)]
@@ -74,7 +78,7 @@ def encode(tables: Sequence[Any], categories: Any, categorical: Any, *, exact: b
             known = _in_order(cells)
         else:
             known = None
-        codes = None if known is None else {v: i for i, v in enumerate(dict.fromkeys(known + _in_order(cells)))}
+        codes = None if known is None else _numbered(known + _in_order(cells))
         for table, part in zip(rows, cells, strict=True):
             table[:, f] = part.quantities() if codes is None else part.coded(codes)
         learned.append(None if codes is None else list(codes))
@@ -89,7 +93,8 @@ def decode(rows: Array, categories: Categories | None) -> Array:
     cells = np.full(rows.shape, None, object)
     for (i, f), value in np.ndenumerate(to_host(rows)):
         if value != MISSING:
-            cells[i, f] = float(value) if (known := categories[f]) is None else known[int(value)]
+            known = categories[f]
+            cells[i, f] = float(value) if known is None else known[int(value)]
     return cells
 
 
@@ -101,7 +106,8 @@ class _Cells:
     """One column: an array of numbers, or else its distinct values and an index into them."""
 
     def __init__(self, column: Any, where: str, exact: bool) -> None:
-        self.where, self._exact = where, exact
+        self.where = where
+        self._exact = exact
         called = type_name(column)
         self.declared = called.startswith(("categor", "enum", "dictionary"))
         self.numbers: NDArray[Any] | None = None
@@ -117,8 +123,9 @@ class _Cells:
             if cells.dtype.kind in "biuf" and cells.ndim == 1:
                 self.numbers = cells
                 return
-            self.declared |= cells.dtype.kind in "Mm"
-            self._objects, self._index = _factorized(list(cells) if cells.dtype.kind in "Mm" else cells.tolist(), where)
+            are_times = cells.dtype.kind in "Mm"
+            self.declared |= are_times
+            self._objects, self._index = _factorized(list(cells) if are_times else cells.tolist(), where)
         self._values = [_plain(value) for value in self._objects]
 
     def distinct(self) -> tuple[list[Any], NDArray[Any]]:
@@ -134,11 +141,15 @@ class _Cells:
         return self.declared or wide or self._first_text() is not None
 
     def _first_text(self) -> int | None:
-        pairs = enumerate(zip(self._values, self._objects, strict=True))
-        return next((i for i, (value, given) in pairs if isinstance(value, str) and not _is_time(given)), None)
+        for i, (value, given) in enumerate(zip(self._values, self._objects, strict=True)):
+            if isinstance(value, str) and not _is_time(given):
+                return i
+        return None
 
     def are_missing(self) -> bool:
-        return bool(np.isnan(self.numbers).all()) if self.numbers is not None else set(self._values) <= {None}
+        if self.numbers is not None:
+            return bool(np.isnan(self.numbers).all())
+        return all(value is None for value in self._values)
 
     def coded(self, codes: dict[Any, int]) -> NDArray[Any]:
         values, index = self.distinct()
@@ -161,9 +172,14 @@ def _is_time(value: Any) -> bool:
     return isinstance(value, TIME_TYPES)
 
 
+def _numbered(values: list[Any]) -> dict[Any, int]:
+    """Number the distinct values in the order in which they first appear."""
+    return {value: i for i, value in enumerate(dict.fromkeys(values))}
+
+
 def _factorized(cells: list[Any], where: str) -> tuple[list[Any], NDArray[Any]]:
     try:
-        places = {value: i for i, value in enumerate(dict.fromkeys(cells))}
+        places = _numbered(cells)
     except TypeError as error:
         raise ValueError(f"{where} has a cell that is neither text nor a number ({error}).") from error
     return list(places), np.fromiter(map(places.__getitem__, cells), np.intp, len(cells))
@@ -171,10 +187,12 @@ def _factorized(cells: list[Any], where: str) -> tuple[list[Any], NDArray[Any]]:
 
 def _columns(table: Any, name: str) -> list[Any]:
     if is_frame(table):
-        shape, columns = table.shape, columns_of(table)
+        shape = table.shape
+        columns = columns_of(table)
     else:
         cells = to_host(as_array(table, name))
-        shape, columns = cells.shape, list(cells.T) if cells.ndim == 2 else []
+        shape = cells.shape
+        columns = list(cells.T) if cells.ndim == 2 else []
     as_rows(np.broadcast_to(0.0, shape), name)  # The rules on shape are those of arrays.
     return columns
 

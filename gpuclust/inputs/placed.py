@@ -40,7 +40,7 @@ class Distances(Protocol):
         """Whether `matrix` needs no memory."""
 
     def as_dtype(self, dtype: DTypeLike) -> Self:
-        """Widen rows that meet themselves, so that their distances are worked out in this dtype."""
+        """Widen rows that are compared with one another, so that their distances are worked out in this dtype."""
 
     def among(self, members: Array) -> Self:
         """Keep these rows, and the same columns."""
@@ -99,7 +99,8 @@ class RowDistances:
         return self.job.backend.pairwise.argmin(self.x, self._columns(), self.metric)
 
     def paired(self, rows: Array | None, columns: Array) -> Array:
-        backend, y = self.job.backend, self._columns()
+        backend = self.job.backend
+        y = self._columns()
         if rows is None:
             return backend.pairwise.paired(self.x, y, columns, self.metric)
         out = backend.xp.empty(len(rows))

@@ -16,13 +16,17 @@ _SECOND = np.timedelta64(1, "s")
 def seconds(times: Any) -> NDArray[np.float64]:
     """Convert datetime64, from 1970 on, or timedelta64. NaT becomes NaN."""
     microseconds = _in_microseconds(times)
-    out = (microseconds - np.zeros((), microseconds.dtype)) / _SECOND
-    return out + (times - microseconds) / _SECOND if has_nanoseconds(times) else out
+    origin = np.zeros((), microseconds.dtype)
+    out = (microseconds - origin) / _SECOND
+    if has_nanoseconds(times):
+        out = out + (times - microseconds) / _SECOND
+    return out
 
 
 def seconds_of(value: Any) -> float:
     """Convert one object of the `TIME_TYPES`. A date and time with no zone is taken as UTC."""
-    value = value.to_numpy() if hasattr(value, "to_numpy") else value  # pandas' own hold nanoseconds.
+    if hasattr(value, "to_numpy"):  # pandas' own hold nanoseconds.
+        value = value.to_numpy()
     if isinstance(value, np.generic):
         return float(seconds(value))
     if isinstance(value, datetime.time):

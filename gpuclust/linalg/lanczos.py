@@ -86,7 +86,7 @@ def _iterate(space: _KrylovSpace, count: int, accuracy: Accuracy) -> tuple[Array
         if n_unconverged == 0 or space.n_vectors == space.size:
             break
         if iteration == accuracy.max_iter:
-            message = f"The eigenvectors had not converged after {iteration} rounds. Raise max_iter or tol."
+            message = f"The eigenvectors had not converged after {iteration} iterations. Raise max_iter or tol."
             warn(message, ConvergenceWarning)
             break
         unchecked = min(tuning.LANCZOS_MOST_STEPS_UNCHECKED, 1 + iteration // 4)  # A slow search is checked less often.

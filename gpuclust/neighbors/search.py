@@ -23,7 +23,7 @@ NEVER_ENOUGH = 2**63 - 1
 _LISTED_AT_ONCE = 2**23
 
 
-class Neighbors(NamedTuple):
+class NeighborLists(NamedTuple):
     distances: Array
     indices: Array
 
@@ -59,7 +59,7 @@ def radius_counts(X: Any, eps: float, *, metric: str = "euclidean", **parameters
 
 
 @falls_back
-def nearest_neighbors(X: Any, k: int, *, metric: str = "euclidean", **parameters: Any) -> Neighbors:
+def nearest_neighbors(X: Any, k: int, *, metric: str = "euclidean", **parameters: Any) -> NeighborLists:
     """Find each row's `k` nearest other rows, exactly: nearest first, and the lowest index on ties.
 
     The result is a named tuple.
@@ -90,10 +90,10 @@ def nearest_neighbors(X: Any, k: int, *, metric: str = "euclidean", **parameters
     given = read(X, metric, parameters, mapped=True).searchable()
     k = _check_k(k, given.n_rows)
 
-    def whole(points: Points) -> Neighbors:
+    def whole(points: Points) -> NeighborLists:
         indices, sums = _lists(k, points)
         distances = as_reported(points.distances(sums), points.dtype)
-        return Neighbors(points.job.deliver(distances), points.job.deliver(indices.astype(np.int64)))
+        return NeighborLists(points.job.deliver(distances), points.job.deliver(indices.astype(np.int64)))
 
     return _search(given, whole, partial(_merged_lists, k), kept=k + 1)
 
@@ -213,8 +213,8 @@ def _lists(k: int, points: Points) -> tuple[Array, Array]:
     return indices[is_other].reshape(n, k), sums[is_other].reshape(n, k)
 
 
-def _merged_lists(k: int, blocked: BlockedRows) -> Neighbors:
-    """A row meets the blocks in their order, so a stable sort by sum leaves ties to the lowest index."""
+def _merged_lists(k: int, blocked: BlockedRows) -> NeighborLists:
+    """A row searches the blocks in their order, so a stable sort by sum leaves ties to the lowest index."""
     job = blocked.job
     xp = job.backend.xp
     n = len(blocked.x)
@@ -238,4 +238,4 @@ def _merged_lists(k: int, blocked: BlockedRows) -> Neighbors:
             merge(pair, rows)
     for block in blocked.blocks:  # Sums become distances in place.
         best_sums[block] = to_host(distances_of(xp, job.move(best_sums[block]), blocked.space.metric))
-    return Neighbors(as_reported(best_sums, blocked.x.dtype), best_indices)
+    return NeighborLists(as_reported(best_sums, blocked.x.dtype), best_indices)

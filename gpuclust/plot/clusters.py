@@ -18,7 +18,8 @@ from gpuclust.plot.style import GREY, INK, PALETTE, hues_of, legend_beside, new_
 from gpuclust.quality.partition import Partition
 
 _MARKERS = "os^Dv<>p"  # One for each colour of the palette.
-_MOST_IN_LEGEND, _MOST_TO_ARRANGE = 12, 2000
+_MOST_IN_LEGEND = 12
+_MOST_TO_ARRANGE = 2000
 
 
 def clusters(X: Any, labels: Any, centers: Any = None, *, ax: Axes | None = None) -> Axes:
@@ -51,11 +52,16 @@ def clusters(X: Any, labels: Any, centers: Any = None, *, ax: Axes | None = None
         partition = Partition.of(labels[labels >= -1], len(x))
     plane = Plane(x, column_names(X))
     spots = None if centers is None else plane.project(centers, "centers")
-    ax, points, (codes, names, sizes) = new_axes(ax), plane.points, partition
-    hues, noise, as_image = _hues(points, partition), codes < 0, len(points) > MOST_MARKERS
+    ax = new_axes(ax)
+    points = plane.points
+    codes, names, sizes = partition
+    hues = _hues(points, partition)
+    noise = codes < 0
+    as_image = len(points) > MOST_MARKERS
     listed = len(names) <= _MOST_IN_LEGEND
     # In a legend, clusters that share a colour must differ in shape.
-    shapes = (hues + (np.tril(hues[:, None] == hues, -1).sum(axis=1) if listed else 0)) % len(_MARKERS)
+    earlier_uses = np.tril(hues[:, None] == hues, -1).sum(axis=1) if listed else 0
+    shapes = (hues + earlier_uses) % len(_MARKERS)
 
     if as_image:
         draw_image(ax, points, np.vstack([PALETTE[hues], GREY])[codes])
@@ -68,8 +74,9 @@ def clusters(X: Any, labels: Any, centers: Any = None, *, ax: Axes | None = None
             scatter(ax, points[chosen], s=area, color=PALETTE[hue], marker=_MARKERS[shape], linewidths=0)
 
     keys = {}
-    for name, size, hue, shape in zip(names, sizes, hues, shapes, strict=True) if listed else ():
-        keys[_key(PALETTE[hue], "s" if as_image else _MARKERS[shape])] = f"{shortened(name)} ({size:,})"
+    if listed:
+        for name, size, hue, shape in zip(names, sizes, hues, shapes, strict=True):
+            keys[_key(PALETTE[hue], "s" if as_image else _MARKERS[shape])] = f"{shortened(name)} ({size:,})"
     if noise.any():
         keys[_key(GREY, "s" if as_image else "x")] = f"noise ({noise.sum():,})"
     if spots is not None:

@@ -48,7 +48,8 @@ def condensed_tree(model: Any, *, ax: Axes | None = None) -> Axes:
     """
     if not hasattr(model, "selected_nodes_"):
         raise ValueError(f"plot.condensed_tree takes a fitted gpuclust.HDBSCAN; got {type(model).__name__}.")
-    table, root = model.condensed_tree_, len(model.labels_)
+    table = model.condensed_tree_
+    root = len(model.labels_)
     is_row = table["child"] < root
     least = is_row.sum() * _LEAST_SHARE
     icicles, homes = _icicles(table[~is_row], root, int(is_row.sum()), model.selected_nodes_, least)
@@ -57,20 +58,24 @@ def condensed_tree(model: Any, *, ax: Axes | None = None) -> Axes:
     # What leaves an icicle: its rows, and its children, unless they carry it on.
     owners = homes[table["parent"] - root]
     leaving = (owners >= 0) & (is_row | (homes[np.where(is_row, 0, table["child"] - root)] != owners))
-    owners, values, sizes = owners[leaving], table["value"][leaving], table["cluster_size"][leaving]
-    births, ends = np.array([icicle.birth for icicle in icicles]), np.zeros(len(icicles))
+    owners = owners[leaving]
+    values = table["value"][leaving]
+    sizes = table["cluster_size"][leaving]
+    births = np.array([icicle.birth for icicle in icicles])
+    ends = np.zeros(len(icicles))
     finite = values[np.isfinite(values)]  # Copies of a row never part, and a few close rows would stretch the axis.
     bottom = 1.1 * max(np.quantile(finite, 0.99) if len(finite) else 1.0, births[np.isfinite(births)].max())
-    births, values = np.minimum(births, bottom), np.minimum(values, bottom)
+    births = np.minimum(births, bottom)
+    values = np.minimum(values, bottom)
     np.maximum.at(ends, owners, values)
     steps = np.ceil((values - births[owners]) / np.maximum(ends - births, 1e-300)[owners] * _STEPS).astype(int)
     lost = np.bincount(owners * (_STEPS + 1) + steps.clip(0, _STEPS), sizes, len(icicles) * (_STEPS + 1))
 
-    ax, outlines, forks = new_axes(ax), [], []
+    ax = new_axes(ax)
+    outlines = []
+    forks = []
     for icicle, birth, end, gone in zip(icicles, births, ends, lost.reshape(len(icicles), -1), strict=True):
-        halves, depths = ((icicle.size - np.cumsum(gone[:-1])) / 2).repeat(2), np.linspace(birth, end, _STEPS + 1)
-        depths = depths.repeat(2)[1:-1]
-        outlines.append(np.column_stack([icicle.middle + np.append(halves, -halves[::-1]), [*depths, *depths[::-1]]]))
+        outlines.append(_outline(icicle, birth, end, gone))
         forks += [[(icicle.middle, end), (child.middle, end)] for child in icicle.children]
         if icicle.selected and icicle.size >= 8 * least:
             ax.annotate(str(icicle.label), (icicle.middle, birth), (0, -3), textcoords="offset points", **_TAG)
@@ -89,11 +94,10 @@ def condensed_tree(model: Any, *, ax: Axes | None = None) -> Axes:
 
 def _icicles(splits: Array, root: int, n_rows: int, selected: Array, least: float) -> tuple[list[_Icicle], Array]:
     """Return the icicles, parents first, and each cluster's icicle, or −1 if it is too small to draw."""
-    icicles, homes = (
-        [_Icicle(0.0, n_rows, 0 if root in selected else -1, root in selected)],
-        np.full(len(splits) + 1, -1),
-    )
-    homes[0], labels = 0, {node: label for label, node in enumerate(selected.tolist())}
+    icicles = [_Icicle(0.0, n_rows, 0 if root in selected else -1, root in selected)]
+    homes = np.full(len(splits) + 1, -1)
+    homes[0] = 0
+    labels = {node: label for label, node in enumerate(selected.tolist())}
     large = splits[splits["cluster_size"] >= least]
     n_large = np.bincount(large["parent"] - root)
     for parent, child, birth, size in np.sort(large, order="child").tolist():
@@ -106,6 +110,15 @@ def _icicles(splits: Array, root: int, n_rows: int, selected: Array, least: floa
     return icicles, homes
 
 
+def _outline(icicle: _Icicle, birth: float, end: float, gone: Array) -> Array:
+    """Return the corners of a staircase down the right side and up the left. `gone` counts what leaves at each step."""
+    half_widths = ((icicle.size - np.cumsum(gone[:-1])) / 2).repeat(2)
+    depths = np.linspace(birth, end, _STEPS + 1).repeat(2)[1:-1]
+    across = icicle.middle + np.append(half_widths, -half_widths[::-1])
+    down = np.append(depths, depths[::-1])
+    return np.column_stack([across, down])
+
+
 def _arrange(icicles: list[_Icicle]) -> None:
     gap = _GAP * icicles[0].size / max(1, len(icicles) / 60)
     for icicle in reversed(icicles):
@@ -113,4 +126,5 @@ def _arrange(icicles: list[_Icicle]) -> None:
     for icicle in icicles:
         left = icicle.middle - sum(child.room for child in icicle.children) / 2
         for child in icicle.children:
-            child.middle, left = left + child.room / 2, left + child.room
+            child.middle = left + child.room / 2
+            left += child.room

@@ -48,8 +48,10 @@ def dendrogram(
         The axes drawn on.
     """
     tree = Tree(Z, leaves, n_clusters, distance)
-    listed, count = checked_names(names, len(tree.matrix) + 1, "names"), len(tree.leaves)
-    ax, positions = new_axes(ax), np.arange(count)
+    listed = checked_names(names, len(tree.matrix) + 1, "names")
+    count = len(tree.leaves)
+    ax = new_axes(ax)
+    positions = np.arange(count)
     tree.draw(ax, positions)
     shown = list(zip(tree.leaves, tree.sizes, strict=True)) if count <= _MOST_NAMED else []
     ticks = [shortened(listed[leaf]) if size == 1 else f"({size:,})" for leaf, size in shown]

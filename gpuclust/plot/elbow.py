@@ -12,7 +12,8 @@ from gpuclust.plot.style import INK, PALETTE, new_axes
 if TYPE_CHECKING:
     from gpuclust.quality.elbow import Elbow
 
-_INERTIA, _SILHOUETTE = PALETTE[0], PALETTE[5]
+_INERTIA = PALETTE[0]
+_SILHOUETTE = PALETTE[5]
 _STEEP = 50  # On a linear axis, a greater fall would flatten the later elbows.
 
 
@@ -33,7 +34,8 @@ def elbow(result: Elbow, *, ax: Axes | None = None) -> Axes:
     """
     if not hasattr(result, "best_k"):
         raise ValueError(f"plot.elbow takes what gpuclust.elbow(X, ks) returns; got {type(result).__name__}.")
-    ax, size = new_axes(ax), 5 if len(result.ks) <= 30 else 2.5
+    ax = new_axes(ax)
+    size = 5 if len(result.ks) <= 30 else 2.5
     right = ax.twinx()
     right.spines["top"].set_visible(False)
     ax.plot(result.ks, result.inertia, "o-", color=_INERTIA, markersize=size)

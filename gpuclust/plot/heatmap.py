@@ -21,7 +21,9 @@ from gpuclust.plot.plane import checked_rows
 from gpuclust.plot.style import GREY, checked_names, new_axes, shortened
 from gpuclust.plot.tree import Tree
 
-_MOST_LEAVES, _MOST_BANDS, _MOST_NAMED = 150, 400, 60
+_MOST_LEAVES = 150
+_MOST_LINES = 400
+_MOST_NAMED = 60
 _SLANTED = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
 
 
@@ -60,7 +62,8 @@ def heatmap(
         The figure drawn on.
     """
     x = to_host(as_rows(made_dense(X)))
-    (n, d), missing = x.shape, np.isnan(x)
+    n, d = x.shape
+    missing = np.isnan(x)
     if missing.all():
         raise ValueError("X has no value to draw: every cell is missing.")
     x = checked_rows(np.where(missing, 0, x) if Z is not None and missing.any() else x, "X")
@@ -71,25 +74,26 @@ def heatmap(
     if len(tree.matrix) != n - 1:
         raise ValueError(f"Z joins {len(tree.matrix) + 1:,} rows, but X has {n:,}.")
     order = leaves_list(tree.matrix.astype(np.float64))
-    edges = np.linspace(0, n, min(n, _MOST_BANDS) + 1).astype(int)
+    edges = np.linspace(0, n, min(n, _MOST_LINES) + 1).astype(int)
     sums = np.add.reduceat(x.take(order, axis=0), edges[:-1], dtype=np.float64)
     counts = np.diff(edges)[:, None]
     if missing.any():
         counts = counts - np.array([missing[rows].sum(axis=0) for rows in np.split(order, edges[1:-1])])
-    bands = sums / np.where(counts, counts, np.nan)
+    lines = sums / np.where(counts, counts, np.nan)
 
     ax = new_axes(ax, (7, float(np.clip(2.5 + 0.14 * n, 4, 9 if n <= _MOST_NAMED else 6))))
     if (room := ax.get_subplotspec()) is None:
         raise ValueError("ax must be a subplot, so that the tree and the colour bar can share its place.")
     grid = room.subgridspec(2, 2, width_ratios=(3, 10), height_ratios=(1, 30), wspace=0.01, hspace=0.02)
-    side, bar = ax.figure.add_subplot(grid[1, 0]), ax.figure.add_subplot(grid[0, 1])
+    side = ax.figure.add_subplot(grid[1, 0])
+    bar = ax.figure.add_subplot(grid[0, 1])
     ax.set_subplotspec(grid[1, 1])
 
-    low, high = np.nanquantile(bands, [0.005, 0.995] if bands.size > 1000 else [0, 1])
+    low, high = np.nanquantile(lines, [0.005, 0.995] if lines.size > 1000 else [0, 1])
     colors: dict[str, Any] = {"cmap": "viridis", "vmin": low, "vmax": high}
     if low < 0 < high:  # Blue and red stay apart for colour-blind readers, and white is zero.
         colors = {"cmap": "RdBu_r", "vmin": -max(-low, high), "vmax": max(-low, high)}
-    image = ax.imshow(bands, aspect="auto", extent=(0, d, n, 0), interpolation="nearest", **colors)
+    image = ax.imshow(lines, aspect="auto", extent=(0, d, n, 0), interpolation="nearest", **colors)
     image.set_cmap(image.get_cmap().with_extremes(bad=GREY))
     ax.yaxis.tick_right()
     _name(ax.yaxis, rows, order)
@@ -107,5 +111,6 @@ def heatmap(
 
 def _name(axis: Axis, names: Sequence[Any], order: Array, **style: Any) -> None:
     shown = order if len(order) <= _MOST_NAMED else []
-    labels, size = [shortened(names[i]) for i in shown], 10 if len(shown) <= 20 else 7
+    labels = [shortened(names[i]) for i in shown]
+    size = 10 if len(shown) <= 20 else 7
     axis.set_ticks(np.arange(len(shown)) + 0.5, labels, parse_math=False, size=size, **style)

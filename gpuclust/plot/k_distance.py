@@ -52,22 +52,26 @@ def k_distance(
     Axes
         The axes drawn on.
     """
-    ks, level = list(k) if isinstance(k, Iterable) else [k], None if eps is None else check_number(eps, "eps")
+    ks = list(k) if isinstance(k, Iterable) else [k]
+    level = None if eps is None else check_number(eps, "eps")
     if len(ks) == 1 and np.ndim(X) == 1:
         distances = to_host(as_floats(X, "X"))[:, None]
         if not len(distances) or not (distances >= 0).all():
             raise ValueError("A one-dimensional X must hold k-distances, none of them negative or NaN.")
     else:
         distances = to_host(k_distances(X, ks, metric=metric, **parameters))
-    n, ax = len(distances), new_axes(ax)
+    n = len(distances)
+    ax = new_axes(ax)
     ranks = np.rint(np.linspace(0, n - 1, min(n, _MOST_POINTS))).astype(int)
     curves = np.array([np.sort(column)[ranks] for column in distances.T])
 
-    lines, names = [], [f"k = {one}" for one in ks]
+    lines = []
+    names = [f"k = {one}" for one in ks]
     for i, (curve, color) in enumerate(zip(curves, colors_of(np.arange(len(ks))), strict=True)):
         lines += ax.plot((ranks + 1) / n, curve, _STYLES[i % len(_STYLES)], color=color)
     if level is not None:
-        lines, names = [*lines, ax.axhline(level, color=INK, linewidth=1)], [*names, f"eps = {level:.3g}"]
+        lines.append(ax.axhline(level, color=INK, linewidth=1))
+        names.append(f"eps = {level:.3g}")
     usual = curves[np.isfinite(curves) & (curves > 0)]
     if len(usual) and usual.max() > _LONG_TAIL * np.median(usual):
         ax.set_yscale("log", nonpositive="mask")

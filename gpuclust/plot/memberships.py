@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.patches import Ellipse
 
 from gpuclust.backends import to_host
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.inputs.arrays import as_rows
 from gpuclust.inputs.containers import column_names, is_frame
@@ -43,10 +45,14 @@ def memberships(X: Any, model: Any, centers: Any = None, *, ax: Axes | None = No
         The axes drawn on.
     """
     x = as_rows(made_dense(X))
-    plane, (labels, strengths, k) = Plane(x, column_names(X)), _strongest(X, x, model)
-    centers = getattr(model, "means_", getattr(model, "cluster_centers_", None)) if centers is None else centers
+    plane = Plane(x, column_names(X))
+    labels, strengths, k = _strongest(X, x, model)
+    if centers is None:
+        centers = getattr(model, "means_", getattr(model, "cluster_centers_", None))
     spots = None if centers is None else plane.project(centers, "centers")
-    ax, palette, least = new_axes(ax), colors_of(np.arange(k)), 1 / max(k, 2)
+    ax = new_axes(ax)
+    palette = colors_of(np.arange(k))
+    least = 1 / max(k, 2)
     colors = palette[labels] - _UNSURE
     colors *= np.clip((strengths - least) / (1 - least), 0, 1)[:, None]
     colors += _UNSURE
@@ -69,26 +75,29 @@ def memberships(X: Any, model: Any, centers: Any = None, *, ax: Axes | None = No
 
 def _strongest(X: Any, x: Array, model: Any) -> tuple[Array, Array, int]:
     """Return each row's likeliest cluster, its membership there, and the number of clusters."""
+    parts: Iterator[Array]
     if hasattr(model, "predict_proba"):
         rows = X if is_frame(X) else x  # The model checks the names of the columns.
-        blocks = (to_host(model.predict_proba(rows[i : i + _BLOCK_ROWS])) for i in range(0, len(x), _BLOCK_ROWS))
+        parts = (to_host(model.predict_proba(rows[block])) for block in blocks(len(x), _BLOCK_ROWS))
     elif hasattr(model, "fit"):
         raise ValueError(f"{type(model).__name__} gives no memberships. Draw it with plot.clusters.")
     else:
         table = checked_rows(model, "memberships")
         if len(table) != len(x) or table.min() < 0 or table.max() > 1 + 1e-6:
             raise ValueError(f"memberships must be {len(x):,} rows of values from 0 to 1; got shape {table.shape}.")
-        blocks = (block for block in [table])
-    labels, strengths = [], []
-    for block in blocks:
-        labels.append(block.argmax(axis=1))
-        strengths.append(np.take_along_axis(block, labels[-1][:, None], axis=1)[:, 0])
-    return np.concatenate(labels), np.concatenate(strengths), block.shape[1]
+        parts = iter([table])
+    labels = []
+    strengths = []
+    for part in parts:
+        labels.append(part.argmax(axis=1))
+        strengths.append(np.take_along_axis(part, labels[-1][:, None], axis=1)[:, 0])
+    return np.concatenate(labels), np.concatenate(strengths), part.shape[1]
 
 
 def _covariances(model: Any, axes: Array) -> Array:
     """Return each component's 2 × 2 covariance in the plane."""
-    given, k = to_host(model.covariances_), len(model.means_)
+    given = to_host(model.covariances_)
+    k = len(model.means_)
     if model.covariance_type in ("full", "tied"):
         return np.broadcast_to(axes.T @ given @ axes, (k, 2, 2))
     return axes.T * given.reshape(k, 1, -1) @ axes
@@ -96,7 +105,8 @@ def _covariances(model: Any, axes: Array) -> Array:
 
 def _draw_ellipses(ax: Axes, mean: Array, covariance: Array, color: Array) -> None:
     variances, directions = np.linalg.eigh(covariance)
-    (short, long), angle = np.sqrt(variances.clip(0)), math.degrees(math.atan2(directions[1, 1], directions[0, 1]))
+    short, long = np.sqrt(variances.clip(0))
+    angle = math.degrees(math.atan2(directions[1, 1], directions[0, 1]))
     for deviations, style in (1, "-"), (2, "--"):
         width, height = 2 * deviations * long, 2 * deviations * short
         ax.add_patch(Ellipse(mean, width, height, angle=angle, fill=False, color=color, linestyle=style, zorder=2))

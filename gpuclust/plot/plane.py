@@ -26,14 +26,15 @@ class Plane:
 
     def __init__(self, x: Array, columns: Any = None) -> None:
         n, d = x.shape
-        self.titles = [
-            shortened(name) for name in ([f"feature {f}" for f in range(2)] if columns is None else columns[:2])
-        ]
-        self.origin, self.axes = np.zeros(d), np.eye(d, 2)
+        names = ["feature 0", "feature 1"] if columns is None else columns[:2]
+        self.titles = [shortened(name) for name in names]
+        self.origin = np.zeros(d)
+        self.axes = np.eye(d, 2)
         if d > 2 and n > 1:
             model = PCA(2).set_output(transform="default")
             self.points = to_host(model.fit_transform(x)).astype(np.float64)
-            self.origin, self.axes = to_host(model.mean_), to_host(model.components_).T
+            self.origin = to_host(model.mean_)
+            self.axes = to_host(model.components_).T
             shares = to_host(model.explained_variance_ratio_)
             self.titles = [f"component {i + 1} ({share:.0%} of the variance)" for i, share in enumerate(shares)]
         else:
@@ -82,7 +83,9 @@ def draw_image(ax: Axes, points: Array, colors: Array) -> None:
     if 1 / 6 < spans[0] / spans[1] < 6:  # The axes will share one scale, so the cells are square.
         box = spans * (box / spans).min()
     width, height = shape = np.clip(box / _CELL, 32, 2000).astype(int)
-    across, up = (((points[:, f] - ends[f, 0]) * ((shape[f] - 0.001) / spans[f])).astype(np.intp) for f in range(2))
+    cells_per_unit = (shape - 0.001) / spans  # A little short, so that the farthest point stays in the last cell.
+    across = ((points[:, 0] - ends[0, 0]) * cells_per_unit[0]).astype(np.intp)
+    up = ((points[:, 1] - ends[1, 0]) * cells_per_unit[1]).astype(np.intp)
     cells = up * width + across
     counts = np.bincount(cells, minlength=width * height)
     channels = [np.bincount(cells, colors[:, channel], len(counts)) / np.maximum(counts, 1) for channel in range(3)]
@@ -98,6 +101,7 @@ def draw_image(ax: Axes, points: Array, colors: Array) -> None:
 def draw_centers(ax: Axes, centers: Array, names: Any) -> None:
     """Mark the centres. A few get their names, so that colour is not the only cue."""
     named = len(centers) <= _MOST_NUMBERED and all(len(str(name)) <= 2 for name in names)
-    for center, name in zip(centers, names, strict=True) if named else ():
-        ax.annotate(str(name), center, ha="center", va="center_baseline", size=7, zorder=4, parse_math=False)
+    if named:
+        for center, name in zip(centers, names, strict=True):
+            ax.annotate(str(name), center, ha="center", va="center_baseline", size=7, zorder=4, parse_math=False)
     scatter(ax, centers, s=125 if named else 18, color="white", edgecolors=INK, linewidths=1, zorder=3)

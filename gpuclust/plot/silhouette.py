@@ -37,10 +37,15 @@ def silhouette(values: Any, labels: Any, *, ax: Axes | None = None) -> Axes:
     values = to_host(as_floats(values, "values"))
     if values.ndim != 1 or np.isnan(values).all() or np.nanmax(abs(values)) > 1:
         raise ValueError("values must be what silhouette_samples(X, labels) returns: one number from −1 to 1 a row.")
-    everyone, kept = Partition.of(labels, len(values), None), ~np.isnan(values)
-    values, partition = values[kept], Partition.of(everyone.names[everyone.codes[kept]], kept.sum(), None)
-    ax, n, sizes = new_axes(ax), len(values), partition.sizes
-    tops = np.cumsum(sizes) - sizes + np.arange(len(sizes)) * 0.15 * n / max(len(sizes), 6)
+    everyone = Partition.of(labels, len(values), None)
+    kept = ~np.isnan(values)
+    values = values[kept]
+    partition = Partition.of(everyone.names[everyone.codes[kept]], len(values), None)
+    ax = new_axes(ax)
+    n = len(values)
+    sizes = partition.sizes
+    gaps_above = np.arange(len(sizes)) * 0.15 * n / max(len(sizes), 6)
+    tops = np.cumsum(sizes) - sizes + gaps_above
 
     outlines = []
     for top, own in zip(tops, np.split(values[partition.order()], np.cumsum(sizes)[:-1]), strict=True):

@@ -26,7 +26,8 @@ class Tree:
         self.matrix = to_host(as_floats(getattr(Z, "linkage_", Z), "Z"))
         asked = n_clusters is not None or distance is not None
         labels = cut(self.matrix, n_clusters, distance=distance) if asked else cut(self.matrix, 1)
-        n, heights = len(labels), self.matrix[:, 2]
+        n = len(labels)
+        heights = self.matrix[:, 2]
         if n < 2 or not np.isfinite(heights).all():
             raise ValueError("A tree can be drawn only with at least one merge, and with finite heights.")
         if not asked:
@@ -41,33 +42,43 @@ class Tree:
         self.first_merge = 2 * n - count  # Its number in the tree.
         order = self._left_to_right()
         place = np.argsort(nodes)[np.searchsorted(np.sort(nodes), order)]
-        self.leaves, self.sizes = np.array(order), np.bincount(owners)[place]
-        some = np.empty(count, int)
-        some[owners] = labels
-        mixed = np.bincount(owners, labels != some[owners]) > 0
-        self.labels = np.where(mixed, -1, some)[place]  # −1 for a leaf that the cut goes through.
+        self.leaves = np.array(order)
+        self.sizes = np.bincount(owners)[place]
+        any_label = np.empty(count, int)  # Of each leaf's rows.
+        any_label[owners] = labels
+        mixed = np.bincount(owners, labels != any_label[owners]) > 0
+        self.labels = np.where(mixed, -1, any_label)[place]  # −1 for a leaf that the cut goes through.
 
     def draw(self, ax: Axes, positions: Array, sideways: bool = False) -> None:
         """Draw the branches, with the leaves at these positions. A leaf that hides merges still starts at 0."""
         tops = {leaf: (at, 0.0, label) for leaf, at, label in zip(self.leaves, positions, self.labels, strict=True)}
-        lines, labels, n = [], [], len(self.matrix) + 1
+        lines = []
+        labels = []
+        n = len(self.matrix) + 1
         for node, children in enumerate(self.merges, self.first_merge):
             (a, a_height, a_label), (b, b_height, b_label) = (tops[child] for child in children)
-            height, label = self.matrix[node - n, 2], a_label if a_label == b_label else -1
+            height = self.matrix[node - n, 2]
+            label = a_label if a_label == b_label else -1
             lines += [[(a, a_height), (a, height)], [(b, b_height), (b, height)], [(a, height), (b, height)]]
             labels += [a_label, b_label, label]
             tops[node] = (a + b) / 2, height, label
         colors = np.where(np.array(labels)[:, None] < 0, INK, colors_of(np.array(labels)))
-        segments, width = np.array(lines), 1.6 if len(self.leaves) <= 60 else 0.8
+        segments = np.array(lines)
+        width = 1.6 if len(self.leaves) <= 60 else 0.8
         ends = segments[:, :, ::-1] if sideways else segments
         ax.add_collection(LineCollection(list(ends), colors=colors, linewidths=width, capstyle="projecting"))
         if self.level is not None:
-            (ax.axvline if sideways else ax.axhline)(self.level, color=INK, linestyle=":", linewidth=1)
+            draw_level = ax.axvline if sideways else ax.axhline
+            draw_level(self.level, color=INK, linestyle=":", linewidth=1)
         top = 1.04 * segments[:, :, 1].max() or 1.0
-        ax.set(**{"xlim": (top, 0)} if sideways else {"ylim": (0, top)})
+        if sideways:
+            ax.set_xlim(top, 0)
+        else:
+            ax.set_ylim(0, top)
 
     def _left_to_right(self) -> list[int]:
-        order, waiting = [], [self.first_merge + len(self.merges) - 1]
+        order = []
+        waiting = [self.first_merge + len(self.merges) - 1]
         while waiting:
             if (node := waiting.pop()) < self.first_merge:
                 order.append(node)

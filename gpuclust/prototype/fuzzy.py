@@ -254,7 +254,7 @@ class FuzzyCMeans(CentroidModel):
         if fault := describe_fuzzy_collapse(rows, best.centers, best.step, self.partition_coefficient_, m):
             warn(fault, ConvergenceWarning)
         elif not best.converged:
-            message = f"Fuzzy c-means had not converged after max_iter={max_iter} rounds. Raise max_iter or tol."
+            message = f"Fuzzy c-means had not converged after max_iter={max_iter} iterations. Raise max_iter or tol."
             warn(message, ConvergenceWarning)
         return self
 

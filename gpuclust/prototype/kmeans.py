@@ -65,7 +65,7 @@ class KMeans(CentroidModel):
     inertia_ : float
         The weighted sum of squared distances from the rows to their centres.
     n_iter_ : int
-        The iterations of Lloyd's algorithm.
+        The iterations of Lloyd's algorithm, in the run that gave the centres.
     backend_ : "numpy" or "cuda"
         Where the fit ran: "cuda+numpy" if Dask workers used both.
 
@@ -143,5 +143,5 @@ def _warn_if_poor(solution: Solution) -> None:
     if n_found < k:
         warn(describe_too_few(n_found, k), ConvergenceWarning)
     if not solution.converged:
-        message = f"K-means had not converged after max_iter={solution.n_iter} rounds. Raise max_iter or tol."
+        message = f"K-means had not converged after max_iter={solution.n_iter} iterations. Raise max_iter or tol."
         warn(message, ConvergenceWarning)

@@ -140,18 +140,18 @@ def _relocate_empty(rows: ChunkedRows, centers: Array, sums: Array) -> Array | N
 # Steps that run on one chunk. They return host arrays.
 
 
-class _Totals(NamedTuple):
+class _AssignmentTotals(NamedTuple):
     weight_digits: Array  # Each cluster's weight, in fixed point.
     largest_error: float
 
-    def __add__(self, other: _Totals) -> _Totals:  # type: ignore[override]
-        return _Totals(self.weight_digits + other.weight_digits, max(self.largest_error, other.largest_error))
+    def __add__(self, other: _AssignmentTotals) -> _AssignmentTotals:  # type: ignore[override]
+        return _AssignmentTotals(self.weight_digits + other.weight_digits, max(self.largest_error, other.largest_error))
 
 
-def _assign_and_measure(chunk: Chunk, centers: Array, fixed: FixedPoint) -> _Totals:
+def _assign_and_measure(chunk: Chunk, centers: Array, fixed: FixedPoint) -> _AssignmentTotals:
     centers = chunk.backend.asarray(centers)
     weight_digits = to_host(assign(chunk, centers, fixed)[:, :, -1:].copy())
-    return _Totals(weight_digits, largest_row_error(chunk, centers))
+    return _AssignmentTotals(weight_digits, largest_row_error(chunk, centers))
 
 
 class _FarthestRows(NamedTuple):

@@ -116,7 +116,7 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         distances = given.place(job, for_values=True)
         weights = job.place_weights(sample_weight, n)
 
-        def evaluated(solution: MedoidSolution) -> tuple[MedoidSolution, _Assignment]:
+        def evaluated(solution: MedoidSolution) -> tuple[MedoidSolution, _MedoidLabels]:
             return solution, _assign(distances.between(None, job.move(solution.medoids)), weights)
 
         with progress(check_flag(self.verbose, "verbose")) as report:
@@ -231,15 +231,15 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         return new.place(Job(new.x, new.x.size * len(medoids)), for_values=for_values), new.dtype
 
 
-class _Assignment(NamedTuple):
+class _MedoidLabels(NamedTuple):
     labels: Array
     inertia: float
 
 
-def _assign(to_medoids: Distances, weights: Array | None) -> _Assignment:
+def _assign(to_medoids: Distances, weights: Array | None) -> _MedoidLabels:
     labels = to_medoids.argmin()
     nearest = to_medoids.paired(None, labels)
-    return _Assignment(labels, float((nearest if weights is None else nearest * weights).sum()))
+    return _MedoidLabels(labels, float((nearest if weights is None else nearest * weights).sum()))
 
 
 def _check_start(init: Any, k: int, allowed: NDArray[Any]) -> NDArray[Any]:

@@ -248,7 +248,7 @@ class GaussianMixture(DensityMixin, Estimator):
             warn(fault, ConvergenceWarning)
         if max_iter and not best.converged:
             way_out = "Raise max_iter." if tol is None else "Raise max_iter or tol."
-            warn(f"The mixture did not converge in max_iter={max_iter} rounds. {way_out}", ConvergenceWarning)
+            warn(f"The mixture did not converge in max_iter={max_iter} iterations. {way_out}", ConvergenceWarning)
         return job, rows
 
     def _reg_covar(self, rows: ChunkedRows, kind: str) -> Floats:

@@ -46,7 +46,7 @@ _FAR = 48  # Times the mean error. Among a billion rows of one normal feature, t
 _PAIRS_AT_ONCE = 2**20
 
 
-class Merges(NamedTuple):
+class CheapestMerges(NamedTuple):
     """For each cluster, the one that it merges with most cheaply."""
 
     partners: Array
@@ -163,7 +163,7 @@ def _worth_trying(gains_and_costs: Sequence[tuple[float, float]], solution: Solu
     return promise > mean_error * (_LEAST_PROMISE_IF_CLEAR if any_clear else _LEAST_PROMISE)
 
 
-def _pair_up(merges: Merges, splits: Splits) -> list[Move]:
+def _pair_up(merges: CheapestMerges, splits: Splits) -> list[Move]:
     """Give the best split the cheapest merge, and so on while moves are promising. No cluster takes part twice."""
     moves: list[Move] = []
     used: set[int] = set()
@@ -186,7 +186,7 @@ def _pair_up(merges: Merges, splits: Splits) -> list[Move]:
     return moves
 
 
-def cheapest_merges(rows: ChunkedRows, solution: Solution) -> Merges:
+def cheapest_merges(rows: ChunkedRows, solution: Solution) -> CheapestMerges:
     backend = rows.backend
     k = len(solution.centers)
     centers = backend.asarray(to_host(solution.centers), np.float64)
@@ -197,7 +197,7 @@ def cheapest_merges(rows: ChunkedRows, solution: Solution) -> Merges:
         costs /= inverse_sizes[block, None] + inverse_sizes
         return costs
 
-    return Merges(*nearest_other_centers(k, ward_costs, _PAIRS_AT_ONCE // k))
+    return CheapestMerges(*nearest_other_centers(k, ward_costs, _PAIRS_AT_ONCE // k))
 
 
 def split_clusters(rows: ChunkedRows, solution: Solution, clusters: Array, rng: np.random.Generator) -> Splits:

@@ -23,7 +23,7 @@ from gpuclust.prototype.assignment import nearest_labels
 from gpuclust.prototype.kmeans import KMeans
 from gpuclust.prototype.lloyd import Solution
 from gpuclust.quality.elbow_fits import KMeansPath
-from gpuclust.quality.elbow_scores import Fit, Scorer
+from gpuclust.quality.elbow_scores import ScoredSolution, Scorer
 from gpuclust.warn import warn
 
 _NULL_MODEL_ROWS = 2000
@@ -190,7 +190,7 @@ def _subset(job: Job, rows: ChunkedRows, indices: Array) -> ChunkedRows:
     return ChunkedRows.place(job, rows.whole().x[job.move(indices)])
 
 
-def _polish_best(fits: dict[int, Fit], path: KMeansPath, scorer: Scorer) -> int | None:
+def _polish_best(fits: dict[int, ScoredSolution], path: KMeansPath, scorer: Scorer) -> int | None:
     """Carry the best fit on to full convergence, and the next if that changes the ranking. Return the best k.
 
     This updates `fits`, where the inertia must still fall as k rises.
@@ -207,7 +207,7 @@ def _polish_best(fits: dict[int, Fit], path: KMeansPath, scorer: Scorer) -> int 
     return best
 
 
-def _best(fits: dict[int, Fit], other_than: int | None = None) -> int | None:
+def _best(fits: dict[int, ScoredSolution], other_than: int | None = None) -> int | None:
     """Return the k with the highest silhouette, if any has one.
 
     That alone would merge two clear clusters whenever a third lies much farther off. So a k whose clusters all stand
@@ -218,7 +218,7 @@ def _best(fits: dict[int, Fit], other_than: int | None = None) -> int | None:
     return max((k for k in ks if k >= least), key=lambda k: fits[k].silhouette, default=None)
 
 
-def _beats_chance(job: Job, sample: ChunkedRows, fit: Fit, rng: np.random.Generator) -> bool:
+def _beats_chance(job: Job, sample: ChunkedRows, fit: ScoredSolution, rng: np.random.Generator) -> bool:
     """Compare with a uniform box of the same principal variances.
 
     That is the null model of the gap statistic (Tibshirani, Walther and Hastie, 2001).
@@ -234,7 +234,12 @@ def _beats_chance(job: Job, sample: ChunkedRows, fit: Fit, rng: np.random.Genera
 
 
 def _may_be_more(
-    job: Job, sample: ChunkedRows, fits: dict[int, Fit], best: Fit, structured: bool, rng: np.random.Generator
+    job: Job,
+    sample: ChunkedRows,
+    fits: dict[int, ScoredSolution],
+    best: ScoredSolution,
+    structured: bool,
+    rng: np.random.Generator,
 ) -> bool:
     """Tell whether the silhouette has yet to fall by the last k, or is clearly higher at twice that.
 

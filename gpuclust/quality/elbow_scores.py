@@ -27,7 +27,7 @@ _MOST_UNSCORED = 0.02  # The share of the rows that may be in smaller ones.
 _MOST_STORED_ROWS = 4096
 
 
-class Fit(NamedTuple):
+class ScoredSolution(NamedTuple):
     solution: Solution  # Without its labels, which would take n × len(ks) in all.
     silhouette: float = math.nan
     apart: bool = False  # Whether every cluster stands clear of the others.
@@ -56,16 +56,16 @@ class Scorer:
         self.x = job.place_pair(x if picked is None else x[job.move(picked)], None, for_values=True)[0]
         self.dtype = result_dtype(self.x)
 
-    def one(self, solution: Solution) -> Fit:
+    def one(self, solution: Solution) -> ScoredSolution:
         return next(self.each([solution]))
 
-    def each(self, solutions: Iterable[Solution]) -> Iterator[Fit]:
+    def each(self, solutions: Iterable[Solution]) -> Iterator[ScoredSolution]:
         """Yield the score of each solution, in any order."""
         n, d = self.x.shape
         waiting: list[_Case] = []
         for case in map(self._case, solutions):
             if not case.partition.is_scorable or not case.solution.weights.all():
-                yield Fit(case.solution)
+                yield ScoredSolution(case.solution)
             elif n > _MOST_STORED_ROWS or len(case.partition.sizes) > d + tuning.ELBOW_DISTANCE_WORK:
                 yield self._from_rows(case)
             else:
@@ -96,11 +96,11 @@ class Scorer:
         rows = self.backend.xp.concatenate([self.x, self.all_rows[self.job.move(case.extra)]])
         return self.job.place_pair(rows, None, for_values=True)[0]
 
-    def _from_rows(self, case: _Case) -> Fit:
+    def _from_rows(self, case: _Case) -> ScoredSolution:
         x = self._with_extra(case)
         return _scored(case, silhouettes_of_rows(self.backend, x, case.partition, EUCLIDEAN, result_dtype(x)))
 
-    def _from_matrix(self, cases: list[_Case]) -> Iterator[Fit]:
+    def _from_matrix(self, cases: list[_Case]) -> Iterator[ScoredSolution]:
         n = len(self.x)
         ends = np.cumsum([len(case.partition.sizes) for case in cases])
         indicators = np.zeros((n, ends[-1]), self.dtype)
@@ -125,11 +125,11 @@ class Scorer:
         return np.column_stack([sums, *(np.bincount(codes, distances) for distances in from_extra)])
 
 
-def _scored(case: _Case, values: Array) -> Fit:
+def _scored(case: _Case, values: Array) -> ScoredSolution:
     """Each cluster counts by its size among all the rows, whatever its share of the sample."""
     sizes = case.solution.weights
     means = np.bincount(case.partition.codes, values) / case.partition.sizes
     enough = sizes >= _FEWEST_TO_SCORE
     few_unscored = sizes[~enough].sum() <= _MOST_UNSCORED * sizes.sum()
     apart = enough.sum() > 1 and few_unscored and means[enough].min() >= _APART
-    return Fit(case.solution, float(np.average(means, weights=sizes)), bool(apart))
+    return ScoredSolution(case.solution, float(np.average(means, weights=sizes)), bool(apart))

@@ -87,14 +87,14 @@ def davies_bouldin_score(X: Any, labels: Any, *, noise_label: Any = -1) -> float
     return total / len(sizes)
 
 
-class _Summary(NamedTuple):
+class _ClusterSpreads(NamedTuple):
     backend: Backend
     sizes: Array  # On the host.
     means: Array
     spreads: Array  # Each cluster's mean distance from its mean.
 
 
-def _summarize(X: Any, labels: Any, noise_label: Any, metric: Metric) -> _Summary:
+def _summarize(X: Any, labels: Any, noise_label: Any, metric: Metric) -> _ClusterSpreads:
     x = mapped_rows(X)
     usable, partition = usable_rows(labels, len(x), noise_label)
     codes, _, sizes = partition.scorable()
@@ -104,7 +104,7 @@ def _summarize(X: Any, labels: Any, noise_label: Any, metric: Metric) -> _Summar
     fixed = rows.fixed_point
     means = exact_means(backend, rows.total(_add_rows, codes, len(sizes), fixed), fixed)
     counts = backend.asarray(sizes)
-    return _Summary(backend, sizes, means, rows.total(_add_distances, codes, means, metric)[:, 0] / counts)
+    return _ClusterSpreads(backend, sizes, means, rows.total(_add_distances, codes, means, metric)[:, 0] / counts)
 
 
 # Steps that run on one chunk.

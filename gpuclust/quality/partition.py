@@ -114,7 +114,7 @@ def exact_means(backend: Backend, sums: Array, fixed: FixedPoint) -> Array:
 
 
 def wide_blocks(backend: Backend, x: Array, width: int = 1) -> Iterator[tuple[slice, Array]]:
-    """Yield the rows in float64, since float32 ones would round the means that they meet.
+    """Yield the rows in float64, since float32 ones would round the means in arithmetic with them.
 
     Blocks leave room for `width` results for each row.
     """

@@ -43,7 +43,7 @@ _OLDER = 1
 _NEW_PARENT = 2  # Made at this very height, for older clusters.
 
 
-class Clusters(NamedTuple):
+class CondensedClusters(NamedTuple):
     """Children come before their parents, and the root is last."""
 
     parents: Array  # −1 for the root.
@@ -55,7 +55,7 @@ class Clusters(NamedTuple):
 
 
 class Condensed(NamedTuple):
-    clusters: Clusters
+    clusters: CondensedClusters
     last_clusters: Array  # The last cluster of each row, and −1 for a row on no edge.
     heights: Array  # The height at which it leaves that cluster.
 
@@ -84,7 +84,7 @@ def condense(a: Array, b: Array, heights: Array, n_rows: int, min_cluster_size: 
 
     new_numbers = np.empty(count, np.int32)
     n_clusters = _drop_empty(forest.records[:count], forest.parents, new_numbers)
-    clusters = Clusters(*np.empty((2, n_clusters), np.int32), *np.empty((4, n_clusters)))
+    clusters = CondensedClusters(*np.empty((2, n_clusters), np.int32), *np.empty((4, n_clusters)))
     _write_clusters(forest.records[:count], new_numbers, clusters)
 
     last_clusters = np.empty(n_rows, np.int32)
@@ -211,7 +211,7 @@ def _drop_empty(records: Array, scratch: Array, new_numbers: Array) -> int:
 
 
 @kernel
-def _write_clusters(records: Array, new_numbers: Array, clusters: Clusters) -> None:
+def _write_clusters(records: Array, new_numbers: Array, clusters: CondensedClusters) -> None:
     for old in range(len(records)):
         record = records[old]
         if not record.size:
@@ -228,7 +228,9 @@ def _write_clusters(records: Array, new_numbers: Array, clusters: Clusters) -> N
 
 
 @parallel_kernel
-def _place_rows(part: Range, rows: _RowForest, new_numbers: Array, clusters: Clusters, last_clusters: Array) -> None:
+def _place_rows(
+    part: Range, rows: _RowForest, new_numbers: Array, clusters: CondensedClusters, last_clusters: Array
+) -> None:
     """Give each row the cluster and the height of its component's root. No thread changes an assigned root's height."""
     links, heights, min_size = rows
     for row in range(part.start, part.stop):

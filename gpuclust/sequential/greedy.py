@@ -21,7 +21,7 @@ class ReverseNeighbors(NamedTuple):
     squared_distances: Array
 
 
-class _Traversal(NamedTuple):
+class _BreadthFirstSearch(NamedTuple):
     """Scratch for a breadth-first search."""
 
     queue: Array
@@ -43,7 +43,7 @@ def greedy_seeds(
 
     wanted_gain = math.fsum((weights * costs).tolist()) - target_cost
     gains = np.full(n, np.inf)
-    traversal = _Traversal(np.empty(n, np.int32), np.full(n, -1, np.int32))
+    traversal = _BreadthFirstSearch(np.empty(n, np.int32), np.full(n, -1, np.int32))
     chosen = np.empty(count, np.int32)
     n_chosen = _choose(reverse, costs.copy(), weights, wanted_gain, gains, traversal, chosen)
     return chosen[:n_chosen]
@@ -75,7 +75,7 @@ def _choose(
     weights: Array,
     wanted_gain: float,
     gains: Array,
-    traversal: _Traversal,
+    traversal: _BreadthFirstSearch,
     chosen: Array,
 ) -> int:
     """Gains only fall, so a stale one that is under the threshold need not be worked out again."""
@@ -108,7 +108,9 @@ def _gain(reverse: ReverseNeighbors, costs: Array, weights: Array, seed: int) ->
 
 
 @inline
-def _add_seed(reverse: ReverseNeighbors, costs: Array, weights: Array, seed: int, traversal: _Traversal) -> float:
+def _add_seed(
+    reverse: ReverseNeighbors, costs: Array, weights: Array, seed: int, traversal: _BreadthFirstSearch
+) -> float:
     """Lower the costs, and return the gain.
 
     A group may have more rows than list the seed, and must not get a second one. So the search goes on from each row

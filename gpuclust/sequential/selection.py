@@ -6,10 +6,10 @@ import numpy as np
 
 from gpuclust.backends.numpy.runtime.jit import kernel
 from gpuclust.backends.protocol import Array
-from gpuclust.sequential.condensed import Clusters
+from gpuclust.sequential.condensed import CondensedClusters
 
 
-def select(clusters: Clusters, leaves: bool, epsilon: float, largest: float, allow_root: bool) -> Array:
+def select(clusters: CondensedClusters, leaves: bool, epsilon: float, largest: float, allow_root: bool) -> Array:
     """Return for each cluster the selected one among itself and its ancestors, or −1.
 
     The selection is the leaves, or else the greatest excess of mass among clusters of at most `largest` rows. One that

@@ -47,7 +47,9 @@ def choose(table: Table, places: dict[int, NDArray], *, text: bool, insist: bool
     """
     chosen: dict[int, Column | str] = {at: "not a single value" for at in places if table.is_nested(at)}
     for position, numbers in read_numbers(table, {at: places[at] for at in places if at not in chosen}).items():
-        name, count, odd = table.names[position], numbers.count, numbers.odd
+        name = table.names[position]
+        count = numbers.count
+        odd = numbers.odd
         mostly_numbers = count >= NEARLY_ALL * (count + odd) or (odd == 1 and count > 1)
         if not insist and _RESULT.fullmatch(name):
             chosen[position] = "an earlier result"
@@ -69,7 +71,8 @@ def choose(table: Table, places: dict[int, NDArray], *, text: bool, insist: bool
 
 
 def as_numbers(table: Table, position: int, numbers: Numbers) -> Column:
-    name, infinite = table.names[position], np.isinf(numbers.values)
+    name = table.names[position]
+    infinite = np.isinf(numbers.values)
     if faults := numbers.odd + int(np.count_nonzero(infinite)):
         row = numbers.first_odd if numbers.odd else int(infinite.argmax())
         others = f" (and {faults - 1:,} more like it)" if faults > 1 else ""
@@ -115,8 +118,9 @@ def _fault_of_numbers(table: Table, position: int, values: NDArray) -> str | Non
         return "constant"
     if low % 1 or high % 1 or has_fractions(values):
         return None
-    values, name = spool.finite(values), table.names[position]
-    steps = sum(np.count_nonzero(values[1:][rows] - values[:-1][rows] == 1) for rows in spool.blocks(values))
+    values = spool.finite(values)
+    name = table.names[position]
+    steps = sum(np.count_nonzero(values[1:][rows] - values[:-1][rows] == 1) for rows in spool.row_blocks(values))
     if steps / (len(values) - 1) >= _COUNTER_SHARE:
         return "a counter"
     if _is_id_name(name) or _are_codes(table.head[position]):
@@ -155,7 +159,7 @@ def _are_days(values: NDArray, low: float, high: float) -> bool:
     """Tell whether whole numbers are all written as 20240131 is."""
     if len(values) < _FEWEST_TO_JUDGE or low < 1900_01_01 or high > 2100_12_31:
         return False
-    parts = (np.divmod(values[rows] % 10_000, 100) for rows in spool.blocks(values))
+    parts = (np.divmod(values[rows] % 10_000, 100) for rows in spool.row_blocks(values))
     return all(((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all() for month, day in parts)
 
 

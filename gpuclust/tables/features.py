@@ -56,7 +56,8 @@ class Features:
             return results
         full = spool.empty((len(self.kept), *results.shape[1:]), results.dtype, "F")
         for place, column in zip(np.atleast_2d(full.T), np.atleast_2d(results.T), strict=True):
-            place[~self.kept], place[self.kept] = blank, column
+            place[~self.kept] = blank
+            place[self.kept] = column
         return full
 
 
@@ -115,7 +116,8 @@ def follow(source: Source, recipe: Recipe) -> Features:
         features = _from_array(source, positions, recipe)
         uses = ["used as in the fit"] * len(positions)
     else:
-        kinds, (store, places) = dict(zip(positions, recipe.categories, strict=True)), _places(source, positions)
+        kinds = dict(zip(positions, recipe.categories, strict=True))
+        store, places = _places(source, positions)
         numbers = read_numbers(source, {at: places[at] for at, known in kinds.items() if known is None})
         used = [
             columns.as_numbers(source, at, numbers[at])
@@ -158,7 +160,8 @@ def metric_of(asked: Preparing, any_metric: bool) -> str | None:
 
 
 def _candidates(source: Source, asked: Preparing) -> list[int]:
-    names, label = source.names, source.label
+    names = source.names
+    label = source.label
     if asked.lat and asked.lon:
         pair = [find(asked.lat, names, label, "Correct --lat."), find(asked.lon, names, label, "Correct --lon.")]
         if pair[0] == pair[1]:
@@ -180,7 +183,8 @@ def _from_array(source: Matrix, positions: list[int], recipe: Recipe) -> Feature
     values = source.array
     if positions != list(range(len(source.names))):
         values = spool.by_blocks(values, lambda block, _: block[:, positions])
-    for rows in spool.blocks(values):  # A later step could name only a place in a sample, or among the chosen columns.
+    # A later step could name only a place in a sample, or among the chosen columns.
+    for rows in spool.row_blocks(values):
         if not (finite := np.isfinite(values[rows])).all():
             row, column = np.argwhere(~finite)[0] + (rows.start, 0)
             raise ValueError(
@@ -200,7 +204,8 @@ def _places(table: Table, positions: list[int]) -> tuple[NDArray, dict[int, NDAr
 
 def _from_table(table: Table, store: NDArray, used: list[Column], recipe: Recipe) -> Features:
     """Close the gaps in `store` that the unused columns and the blank rows leave."""
-    values, blank = store[:, : len(used)], np.full(table.n_rows, not recipe.degrees)
+    values = store[:, : len(used)]
+    blank = np.full(table.n_rows, not recipe.degrees)
     for place, column in zip(values.T, used, strict=True):
         place[:] = column.values
         column.values = place
@@ -233,8 +238,11 @@ def _check_degrees(source: Source, values: NDArray, names: list[str]) -> None:
 def _learn_scaling(features: Features, scale: str, *, fill: bool, lasting: bool) -> None:
     if scale == "none" and not fill:
         return
-    recipe, width = features.recipe, features.values.shape[1]
-    fills, centers, scales = np.zeros(width), np.zeros(width), np.ones(width)
+    recipe = features.recipe
+    width = features.values.shape[1]
+    fills = np.zeros(width)
+    centers = np.zeros(width)
+    scales = np.ones(width)
     for position, column in enumerate(spool.by_columns(features.values).T):
         if recipe.categories[position] is not None or not len(numbers := spool.finite(column)):
             continue
@@ -244,7 +252,8 @@ def _learn_scaling(features: Features, scale: str, *, fill: bool, lasting: bool)
             fills[position] = median(spool.finite(column))
     recipe.fills = fills if fill else None
     if scale != "none":
-        recipe.centers, recipe.scales = centers, scales
+        recipe.centers = centers
+        recipe.scales = scales
 
 
 def project(features: Features, components: float, seed: int) -> None:

@@ -32,7 +32,8 @@ class Trait:
 
 def profiles(features: Features, labels: NDArray, clusters: list[int]) -> list[list[Trait]]:
     """Return, for each of these clusters, a trait for every feature column that has a value in it."""
-    groups, names = _groups(labels, clusters), features.recipe.names
+    groups = _groups(labels, clusters)
+    names = features.recipe.names
     means, overall, effects = _moments(features.values, groups, len(clusters) + 1)
     traits: list[list[Trait]] = [[] for _ in clusters]
     for column, (name, words) in enumerate(zip(names, features.recipe.categories, strict=True)):
@@ -48,8 +49,9 @@ def profiles(features: Features, labels: NDArray, clusters: list[int]) -> list[l
 
 def places(degrees: NDArray, labels: NDArray, clusters: list[int]) -> list[list[float]]:
     """Return the latitude and longitude of each cluster's middle. Plain means would fail across the date line."""
-    groups, sums = _groups(labels, clusters), np.zeros((3, len(clusters) + 1))
-    for rows in spool.blocks(degrees):
+    groups = _groups(labels, clusters)
+    sums = np.zeros((3, len(clusters) + 1))
+    for rows in spool.row_blocks(degrees):
         latitude, longitude = np.radians(degrees[rows].T, dtype=np.float64)
         axes = np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)
         sums += [np.bincount(groups[rows], axis, len(clusters) + 1) for axis in axes]
@@ -79,14 +81,17 @@ def _moments(values: NDArray, groups: NDArray, n_groups: int) -> tuple[NDArray, 
     from scipy.sparse import csc_array
 
     width = values.shape[1]
-    sums, counts, squares = np.zeros((n_groups, width)), np.zeros((n_groups, width)), np.zeros(width)
-    blocks = spool.blocks(values)
+    sums = np.zeros((n_groups, width))
+    counts = np.zeros((n_groups, width))
+    squares = np.zeros(width)
+    blocks = spool.row_blocks(values)
     # In these units no square overflows or vanishes, and about the pivot the squares keep their digits.
     peaks = np.fmax.reduce([np.fmax.reduce(np.abs(values[rows], dtype=np.float64, order="F")) for rows in blocks])
     unit = np.ldexp(0.5, np.frexp(np.nan_to_num(peaks))[1])
     pivot = np.nan_to_num(np.fmax.reduce(values[blocks[0]], dtype=np.float64)) / unit
     for rows in blocks:
-        block, own = np.divide(values[rows], unit, order="C"), groups[rows]
+        block = np.divide(values[rows], unit, order="C")
+        own = groups[rows]
         block -= pivot
         members = csc_array((np.ones(len(own)), own, np.arange(len(own) + 1)), (n_groups, len(own)))
         counts += np.bincount(own, minlength=n_groups)[:, None]
@@ -105,11 +110,13 @@ def _moments(values: NDArray, groups: NDArray, n_groups: int) -> tuple[NDArray, 
 def _categories(name: str, words: list[str], codes: NDArray, groups: NDArray, n_clusters: int) -> list[Trait]:
     width = max(len(words), int(codes.max()) + 1)  # New rows may have values that the fit never saw.
     counts = np.bincount(groups.astype(np.intp) * width + codes, minlength=(n_clusters + 1) * width).reshape(-1, width)
-    overall, traits = counts.sum(axis=0) / len(codes), []
+    overall = counts.sum(axis=0) / len(codes)
+    traits = []
     for row in counts[:-1]:
         shares = row / max(row.sum(), 1)
         best = int((shares - overall)[: len(words)].argmax())
-        share, whole = float(shares[best]), float(overall[best])
+        share = float(shares[best])
+        whole = float(overall[best])
         # No share varies by more than 0.5. Dividing by a rare value's own deviation would let a few rows speak.
         traits.append(Trait(name, share if row.any() else np.nan, whole, (share - whole) / 0.5, words[best]))
     return traits

@@ -40,7 +40,7 @@ class Recipe:
         if self.fills is None and self.scales is None:
             return values
         x = spool.empty(values.shape, np.float32 if values.dtype == np.float32 else np.float64)
-        for rows in spool.blocks(values):
+        for rows in spool.row_blocks(values):
             block = np.array(values[rows], x.dtype, order="K")  # A table stays by columns, where the loops are long.
             if self.fills is not None:
                 np.copyto(block, self.fills, where=np.isnan(block))
@@ -95,8 +95,9 @@ def median(numbers: NDArray) -> float:
 
 
 def _covariance(x: NDArray) -> NDArray:
-    mean, total = x.mean(axis=0, dtype=np.float64), np.zeros((x.shape[1], x.shape[1]))
-    for rows in spool.blocks(x):
+    mean = x.mean(axis=0, dtype=np.float64)
+    total = np.zeros((x.shape[1], x.shape[1]))
+    for rows in spool.row_blocks(x):
         centered = x[rows] - mean
         total += centered.T @ centered
     return total / max(len(x) - 1, 1)

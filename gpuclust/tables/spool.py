@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from gpuclust.backends import numpy_backend
+from gpuclust.backends.blocks import blocks
 
 _ALWAYS_SMALL = 2**20
 _SHARE_OF_MEMORY = 1 / 8  # A table is held up to three times over, beside what the fit needs.
@@ -43,17 +44,16 @@ def empty(shape: tuple[int, ...], dtype: DTypeLike, order: Literal["C", "F"] = "
         return np.memmap(file, dtype, "w+", shape=shape, order=order)
 
 
-def blocks(values: NDArray) -> list[slice]:
+def row_blocks(values: NDArray) -> list[slice]:
     """Cut rows into blocks that are small enough to copy."""
-    height = max(1, _BLOCK_VALUES // math.prod(values.shape[1:]))
-    return [slice(start, start + height) for start in range(0, len(values), height)]
+    return blocks(len(values), _BLOCK_VALUES // math.prod(values.shape[1:]))
 
 
 def by_blocks(values: NDArray, change: Callable[[NDArray, int], NDArray], order: Literal["C", "F"] = "C") -> NDArray:
     """Return `change(values, 0)`. Large values go to it a block of rows at a time, with the first one's number."""
     if not is_large(values.nbytes):
         return np.asarray(change(values, 0), order=order)
-    for rows in blocks(values):
+    for rows in row_blocks(values):
         block = change(values[rows], rows.start)
         if not rows.start:
             out = empty((len(values), *block.shape[1:]), block.dtype, order)
@@ -71,7 +71,7 @@ def by_columns(values: NDArray) -> NDArray:
 def compressed(column: NDArray, keep: NDArray[np.bool_], out: NDArray) -> NDArray:
     """Put `column[keep]` at the start of `out`, which may be the column itself, and return that part."""
     end = 0
-    for rows in blocks(column):
+    for rows in row_blocks(column):
         kept = column[rows][keep[rows]]
         out[end : end + len(kept)] = kept
         end += len(kept)

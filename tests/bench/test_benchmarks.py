@@ -55,7 +55,9 @@ def test_scikit_learn_and_scipy_are_given_the_same_job(build):
 
 def test_centres_that_never_moved_are_wrong():
     x = SMALL.load(groups=6)
-    assert "inertia" in kmeans.comparison(Machine(), SMALL, 6, False).check(kmeans.Fit(x[distinct_rows(x, 6)]), False)
+    assert "inertia" in kmeans.comparison(Machine(), SMALL, 6, False).check(
+        kmeans.KMeansFit(x[distinct_rows(x, 6)]), False
+    )
 
 
 def test_the_plain_reference_is_lloyds_method():

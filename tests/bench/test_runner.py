@@ -76,7 +76,7 @@ def test_rows_have_a_cell_for_each_column(machine, side, energy):
     }
 
 
-def test_gpuclust_gets_no_slack_and_no_ratio_when_wrong(machine, side):
+def test_gpuclust_gets_no_tolerance_and_no_ratio_when_wrong(machine, side):
     results = [runner.run_case("benchmark", case(side(0.1, answer=a), {"peer": side(1)}), machine) for a in (42, 43)]
     assert (results[1].ours.status, results[1].ratio) == ("wrong", None)
     assert [summary.met for some in (results[:1], results) for summary in report.summarize(some)] == [True, False]

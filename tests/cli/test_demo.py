@@ -19,8 +19,8 @@ def test_the_picture_is_as_close_as_scikit_learn_gets(run):
     assert ((drawn - photograph) ** 2).sum() < 1.05 * KMeans(16, random_state=0).fit(photograph.reshape(-1, 3)).inertia_
 
     assert "Backend: numpy" in outcome.out
-    seconds, rounds, millions = map(float, re.findall(r"([\d.]+) (?:s for|rounds|million)", outcome.out))
-    assert 273_280 * rounds / (millions * 1e6) == pytest.approx(seconds, rel=0.05, abs=0.001)
+    seconds, iterations, millions = map(float, re.findall(r"([\d.]+) (?:s for|iterations|million)", outcome.out))
+    assert 273_280 * iterations / (millions * 1e6) == pytest.approx(seconds, rel=0.05, abs=0.001)
 
 
 def test_a_bad_output_is_refused_at_once(refused):

@@ -162,7 +162,7 @@ def test_inverse_transform(backend, kernel):
 
 
 def test_too_few_iterations_warn():
-    with pytest.warns(ConvergenceWarning, match="after 1 rounds"):
+    with pytest.warns(ConvergenceWarning, match="after 1 iterations"):
         KernelPCA(2, kernel="rbf", max_iter=1).fit(stretched(300, 3))
 
 

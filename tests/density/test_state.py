@@ -37,7 +37,7 @@ MODELS = {
         ("HDBSCAN", "labels_", lambda labels: np.append(-2, labels[1:])),
         ("HDBSCAN", "_rows", lambda rows: rows[:, :2]),
         ("HDBSCAN", "_rows", lambda rows: np.tile(rows, (2, 1))),
-        ("HDBSCAN", "_floors", lambda floors: floors[:5]),
+        ("HDBSCAN", "_floors", lambda core_sums: core_sums[:5]),
         ("bisecting", "cluster_centers_", lambda centers: centers[:, :2]),
         ("bisecting", "_forks", lambda forks: forks[:1]),
     ],

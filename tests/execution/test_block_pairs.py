@@ -1,4 +1,4 @@
-"""Rows that meet one another on a backend with too little memory for them."""
+"""Rows that are compared with one another on a backend with too little memory for them."""
 
 import numpy as np
 import pytest

@@ -245,7 +245,7 @@ def test_losing_the_caches_before_any_pass_changes_nothing(client, monkeypatch):
 
 @pytest.mark.parametrize(
     ("model", "step", "during"),
-    [(KMeans(7, random_state=0), "_sum_errors", True), (GaussianMixture(3, random_state=0), "_round", False)],
+    [(KMeans(7, random_state=0), "_sum_errors", True), (GaussianMixture(3, random_state=0), "_em_step", False)],
     ids=["k-means, during a pass", "mixture, between two"],
 )
 def test_killing_a_worker_changes_nothing(client, monkeypatch, model, step, during):

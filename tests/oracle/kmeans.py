@@ -15,9 +15,9 @@ def label_sums(x, labels, k, weights=None):
     return sums[:, :-1], sums[:, -1]
 
 
-def lloyd(x, centers, rounds):
-    """Return the centres and labels after some rounds in which no cluster is empty."""
-    for _ in range(rounds):
+def lloyd(x, centers, iterations):
+    """Return the centres and labels after some iterations in which no cluster is empty."""
+    for _ in range(iterations):
         totals, weights = label_sums(x, nearest(x, centers), len(centers))
         centers = (totals / weights[:, None]).astype(centers.dtype)
     return centers, nearest(x, centers)

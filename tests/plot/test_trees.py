@@ -64,9 +64,9 @@ def test_a_long_heat_map_averages_rows_and_stays_in_its_place():
     figure, (left, right) = pyplot.subplots(1, 2)
     x = two_groups(4000, 3)
     assert plot.heatmap(x, ax=right) is figure
-    bands = right.images[0].get_array()
-    assert_allclose(bands.mean(axis=0), x.mean(axis=0))
-    assert np.count_nonzero(np.diff(bands[:, 0] > 10)) == 1
+    lines = right.images[0].get_array()
+    assert_allclose(lines.mean(axis=0), x.mean(axis=0))
+    assert np.count_nonzero(np.diff(lines[:, 0] > 10)) == 1
     assert all(ax.get_position().x0 > left.get_position().x1 for ax in figure.axes[1:])
 
 

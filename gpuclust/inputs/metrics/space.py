@@ -23,7 +23,7 @@ _BITS_OF_INFINITY = 0x7FF << 52
 
 @dataclass
 class Space:
-    """Given its `parameters`, `metrics.resolve` makes the same space whatever the rows."""
+    """Given its `parameters`, `definitions.resolve` makes the same space whatever the rows."""
 
     metric: Metric
     coordinates: Callable[[Job, Array, str], Array] | None = None
@@ -50,7 +50,7 @@ class Space:
     def matrix(self, job: Job, x: Array, y: Array | None, dtype: type) -> Array:
         """Check and place rows, and return their distances.
 
-        Where a few rows meet many, the float64 unit vectors of the many would dwarf the result. So they are made a
+        From a few rows to many, the float64 unit vectors of the many would dwarf the result. So they are made a
         block at a time. Haversine's two columns never do.
         """
         check_widths(x, y)

@@ -49,7 +49,7 @@ _LINE_SEARCH_TRIALS = 2
 _SHORTEST_STEP = 2.0**-8
 
 
-class _Iteration(NamedTuple):
+class _EMIteration(NamedTuple):
     before: Mixture
     after: Mixture
     bound: float  # The mean log density of `before`.
@@ -58,7 +58,7 @@ class _Iteration(NamedTuple):
 class _Point(NamedTuple):
     """An iteration in `MomentCoordinates`."""
 
-    iteration: _Iteration
+    iteration: _EMIteration
     position: Floats
     em_step: Floats
     gradient: Floats
@@ -91,7 +91,7 @@ def accelerated_em(
     return MixtureFit(mixture, bounds, converged=False)
 
 
-def _iterations(em: EM, start: Mixture, tol: float, last_bound: float) -> Iterator[tuple[_Iteration, bool]]:
+def _iterations(em: EM, start: Mixture, tol: float, last_bound: float) -> Iterator[tuple[_EMIteration, bool]]:
     """Yield each iteration that is kept, and whether the fit may end there. The first ones are plain EM."""
     no_gain = tol / 100
     latest = _iterate(em, start)
@@ -134,12 +134,12 @@ def _iterations(em: EM, start: Mixture, tol: float, last_bound: float) -> Iterat
         yield latest, small_gains >= _PATIENCE or fell
 
 
-def _iterate(em: EM, mixture: Mixture) -> _Iteration:
+def _iterate(em: EM, mixture: Mixture) -> _EMIteration:
     improved, bound = em.iterate(mixture)
-    return _Iteration(mixture, improved, bound)
+    return _EMIteration(mixture, improved, bound)
 
 
-def _point(coordinates: MomentCoordinates, iteration: _Iteration) -> _Point:
+def _point(coordinates: MomentCoordinates, iteration: _EMIteration) -> _Point:
     position = coordinates.position(iteration.before)
     em_step = coordinates.position(iteration.after) - position
     gradient = coordinates.natural_parameters(iteration.after) - coordinates.natural_parameters(iteration.before)
@@ -170,7 +170,7 @@ def _lbfgs_direction(point: _Point, history: deque[_Secant]) -> Floats:
 
 def _line_search(
     em: EM, coordinates: MomentCoordinates, point: _Point, direction: Floats
-) -> tuple[float, _Iteration] | None:
+) -> tuple[float, _EMIteration] | None:
     """Return a length of step that does not lower the density, and the iteration from there, if one is soon found."""
     slope = point.gradient @ direction
     length = 1.0

@@ -72,7 +72,7 @@ class EM:
 
     def e_step(self, gaussians: Gaussians, pivots: Floats) -> EMStep:
         """Find every row's responsibilities, and keep only the moments under them."""
-        return self.rows.total(_round, gaussians, pivots)
+        return self.rows.total(_em_step, gaussians, pivots)
 
     def m_step(self, moments: Moments, pivots: Floats, whitening: Whitening | None = None) -> Estimate:
         """Return the weights, means and covariances of greatest likelihood."""
@@ -173,7 +173,7 @@ def _required(mixture: Mixture | None) -> Mixture:
 # Steps that run on one chunk.
 
 
-def _round(chunk: Chunk, gaussians: Gaussians, pivots: Floats) -> EMStep:
+def _em_step(chunk: Chunk, gaussians: Gaussians, pivots: Floats) -> EMStep:
     return chunk.backend.soft.em_step(chunk.x, gaussians, pivots)
 
 

@@ -36,7 +36,8 @@ class Matrix:
             raise ValueError(
                 f"{self.label} has shape {array.shape}. Save an array of (rows, features), with one or more of each."
             )
-        self.n_rows, self.names = len(array), by_position(array.shape[1])
+        self.n_rows = len(array)
+        self.names = by_position(array.shape[1])
 
     def locate(self, row: int) -> str:
         return f"row {row}"

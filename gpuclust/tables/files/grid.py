@@ -88,7 +88,8 @@ class Grid:
         """Walk the file slowly, for its first rows and for the line numbers in messages."""
         csv.field_size_limit(_LONGEST_ROW)
         with self.path.open(encoding="utf-8", newline="") as file:
-            reader, before = csv.reader(file, delimiter=self.separator, skipinitialspace=True), 0
+            reader = csv.reader(file, delimiter=self.separator, skipinitialspace=True)
+            before = 0
             try:
                 for position, cells in enumerate(reader):
                     yield Record(position, self.reading.skip + before + 1, [cell.strip(" \t") for cell in cells])
@@ -110,7 +111,8 @@ class Grid:
         return bool(count)
 
     def _drop_notes(self) -> None:
-        head, tail = self._head(), []
+        head = self._head()
+        tail = []
         for start, line in islice(self._lines_from_end(), _TAIL):
             if not start or line.count('"') % 2:  # It is the first line, or ends a cell of several.
                 break
@@ -139,7 +141,8 @@ class Grid:
 
     def _below_titles(self, head: list[Record]) -> list[Record]:
         """Return the rows from the table's first on. Refuse a short or mostly blank one that may be part of it."""
-        first, start = head[0], layout.first_full_row(head)
+        first = head[0]
+        start = layout.first_full_row(head)
         if not start:
             return head
         if self.reading.header is not False and layout.lacks_first_name(head):

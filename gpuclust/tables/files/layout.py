@@ -78,7 +78,8 @@ def are_titles(head: list[Record], start: int, header: bool | None) -> bool:
 
 def lacks_first_name(head: list[Record]) -> bool:
     """Tell whether the header is as R's `write.table` makes it, with no cell over the names of the rows."""
-    names, labels = head[0].cells, [record.cells[0] for record in head[1:]]
+    names = head[0].cells
+    labels = [record.cells[0] for record in head[1:]]
     if not 2 < len(names) + 1 == usual_width(head) or len(set(labels)) < len(labels):
         return False
     return all(map(is_word, names)) and not names_numbers(head[1:])
@@ -116,7 +117,8 @@ def holds_units(rows: list[Record]) -> bool:
     """Tell whether the first row, which is under the header, gives units for the columns of numbers, or is a rule."""
     if len(rows[0].filled) > 1 and all(map(_RULE.fullmatch, rows[0].filled)):
         return True
-    has_unit, n_numeric = False, 0
+    has_unit = False
+    n_numeric = 0
     for cell, cells in islice(_columns(rows), _MOST_COLUMNS):
         if is_number(cell):
             return False

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gpuclust.backends.blocks import blocks
 from gpuclust.tables import spool
 from gpuclust.tables.files.names import counted
 from gpuclust.tables.files.table import Table, literal
@@ -21,9 +22,12 @@ from gpuclust.tables.files.table import Table, literal
 MISSING_WORDS = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", ".", "-", "--", "–", "—")
 SPREADSHEET_ERROR = r"#[^#]{2,20}[!?]|#N/?[A-Z]|#{3,}|Err:\d{3}"  # Such as #DIV/0!, in any language.
 NEARLY_ALL = 0.8
-_SAMPLE, _FEWEST_SAMPLED, _SAMPLE_CELLS = 1000, 50, 2**16
+_SAMPLE = 1000
+_FEWEST_SAMPLED = 50
+_SAMPLE_CELLS = 2**16
 _COLUMNS_A_QUERY = 256  # Of text. DuckDB takes the square of this to plan a list of them.
-_CELLS_A_QUERY, _BYTES_A_CELL = 2**22, 32
+_CELLS_A_QUERY = 2**22
+_BYTES_A_CELL = 32
 _SPACES = " \t\n\xa0\u202f"
 _BLANKS = literal(_SPACES)
 _MISSING = f"({', '.join(map(literal, MISSING_WORDS))})"
@@ -114,7 +118,8 @@ def _sample(table: Table, ids: list[int], size: int, found: dict[int, Numbers]) 
     cells = ", ".join(map(_text, ids))
     parts = [f"SELECT unnest({ids}) AS id, unnest([{cells}]) AS cell FROM (FROM cells LIMIT {size})"]
     for column in found.keys() & ids:
-        numbers, tests = found[column], []
+        numbers = found[column]
+        tests = []
         if numbers.first_odd >= size:
             tests.append(f"{_plain('cell')} IS NULL")
         if not has_fractions(numbers.values[:size]) and has_fractions(numbers.values):
@@ -147,7 +152,7 @@ def _settle(table: Table, column: int, sample: _Evidence, votes: set[str]) -> No
 
 
 def has_fractions(values: NDArray) -> bool:
-    return any((np.floor(values[rows]) < values[rows]).any() for rows in spool.blocks(values))
+    return any((np.floor(values[rows]) < values[rows]).any() for rows in spool.row_blocks(values))
 
 
 def _fetch(table: Table, wanted: dict[int, Numbers], reader: Callable[[str], str] | None) -> None:
@@ -155,15 +160,17 @@ def _fetch(table: Table, wanted: dict[int, Numbers], reader: Callable[[str], str
     most = max(1, min(_CELLS_A_QUERY, spool.room() // _BYTES_A_CELL))
     width = max(1, most // table.n_rows)
     for batch in _batches(list(wanted), min(width, _COLUMNS_A_QUERY) if reader else width):
-        for start in range(0, table.n_rows, most):
-            for column, array in zip(batch, _tile(table, batch, table.between(start, most), reader), strict=True):
-                numbers, null = wanted[column], np.ma.getmask(array)
-                place = numbers.values[start : start + most]
+        for rows in blocks(table.n_rows, most):
+            arrays = _tile(table, batch, table.between(rows.start, most), reader)
+            for column, array in zip(batch, arrays, strict=True):
+                numbers = wanted[column]
+                null = np.ma.getmask(array)
+                place = numbers.values[rows]
                 place[:] = np.ma.getdata(array)
                 if null.any():
                     place[null] = np.nan
                     if reader:
-                        numbers.first_odd = numbers.first_odd if numbers.odd else start + int(null.argmax())
+                        numbers.first_odd = numbers.first_odd if numbers.odd else rows.start + int(null.argmax())
                         numbers.odd += int(np.count_nonzero(null))
 
 
@@ -178,7 +185,7 @@ def _tile(table: Table, columns: list[int], rows: str, reader: Callable[[str], s
 
 
 def _batches(columns: list[int], size: int) -> list[list[int]]:
-    return [columns[start : start + size] for start in range(0, len(columns), size)]
+    return [columns[block] for block in blocks(len(columns), size)]
 
 
 def _text(column: int) -> str:

@@ -29,7 +29,9 @@ STANDARD_OUTPUT = Path("-")
 NO_CLUSTER = -2  # The label of a row with no features. It is written as an empty cell; noise is -1.
 
 # DuckDB's least and usual row groups. It holds several while it writes, so they shrink where memory is short.
-_GROUP_ROWS, _BYTES_A_CELL = (2048, 122_880), 64
+_FEWEST_GROUP_ROWS = 2048
+_USUAL_GROUP_ROWS = 122_880
+_BYTES_A_CELL = 64
 _DICTIONARY_SHARE = 1 / 50  # Of a group's rows. Past it, DuckDB stops seeking a column's different values.
 _LEAST_PART = 2**19  # Cells that are worth a thread of their own.
 _FORMATS = {".npy": "labels", ".parquet": "parquet", ".pq": "parquet", ".csv": "text", ".tsv": "text"}
@@ -37,7 +39,7 @@ _UNWRITABLE = (".xlsx", ".xlsm", ".xls", ".ods", ".npz", *OTHER_FORMATS)
 _IS_FORMULA = r"regexp_matches({0}, '^\s*[-+=@]|^[\t\r]') AND NOT regexp_full_match({0}, '[-+][\d.,]*([eE][-+]?\d+)?')"
 
 
-class _Results(NamedTuple):
+class _AddedColumns(NamedTuple):
     """The new columns: the arrays that they come from, and each one's name and expression."""
 
     arrays: dict[str, NDArray]
@@ -111,26 +113,27 @@ def _as_table(source: Source, scratch: Path) -> Iterator[Table]:
 
 
 def _columns(array: NDArray, dtype: DTypeLike) -> NDArray:
-    """Return the columns, each in one piece, which DuckDB reads in place."""
+    """Return the columns, each contiguous, which DuckDB reads in place."""
     return np.asarray(spool.by_blocks(array, lambda block, _: np.asarray(block, dtype), "F")).T
 
 
-def _results(labels: NDArray, memberships: NDArray | None) -> _Results:
+def _results(labels: NDArray, memberships: NDArray | None) -> _AddedColumns:
     """Memberships lie by columns."""
-    arrays, columns = {"label": labels}, {"cluster": f"nullif(label, {NO_CLUSTER})"}
+    arrays = {"label": labels}
+    columns = {"cluster": f"nullif(label, {NO_CLUSTER})"}
     for cluster, shares in enumerate(() if memberships is None else np.asarray(memberships).T):
         arrays[f"m{cluster}"] = shares
         columns[f"membership_{cluster}"] = f"CASE WHEN label <> {NO_CLUSTER} THEN m{cluster} END"
-    return _Results(arrays, columns)
+    return _AddedColumns(arrays, columns)
 
 
 def _free_names(taken: list[str], wanted: list[str]) -> list[str]:
     return distinct_names([*dict.fromkeys(name.lower() for name in taken), *wanted])[-len(wanted) :]
 
 
-def _write_parquet(table: Table, header: list[str], results: _Results, draft: Path) -> None:
+def _write_parquet(table: Table, header: list[str], results: _AddedColumns, draft: Path) -> None:
     values = [*(f"c{column}" for column in range(len(table.header))), *results.columns.values()]
-    height = max(_GROUP_ROWS[0], min(spool.room() // (_BYTES_A_CELL * len(values)), _GROUP_ROWS[1]))
+    height = max(_FEWEST_GROUP_ROWS, min(spool.room() // (_BYTES_A_CELL * len(values)), _USUAL_GROUP_ROWS))
     words = int(_DICTIONARY_SHARE * min(height, table.n_rows))
     options = f"ROW_GROUP_SIZE {height}, DICTIONARY_SIZE_LIMIT {words}, USE_TMP_FILE false"
     with exact_names(draft, distinct_names(header)) as names:
@@ -139,7 +142,7 @@ def _write_parquet(table: Table, header: list[str], results: _Results, draft: Pa
 
 
 def _write_text(
-    table: Table, header: list[str], results: _Results, path: Path, scratch: Path, file: BinaryIO
+    table: Table, header: list[str], results: _AddedColumns, path: Path, scratch: Path, file: BinaryIO
 ) -> list[str]:
     dialect = table.dialect or Dialect()
     if _suffix(path) == ".tsv" or (_suffix(path) == ".csv" and dialect.separator == "\t"):
@@ -147,7 +150,8 @@ def _write_text(
     added = list(results.columns.values())
     if table.decimal == ",":
         added = [f"replace(({result})::VARCHAR, '.', ',')" for result in added]
-    cells, escaped = [f"c{column}" for column in range(len(table.header))], 0
+    cells = [f"c{column}" for column in range(len(table.header))]
+    escaped = 0
     if table.dialect is None:  # Text that comes from a CSV file was already as live as it will be.
         cells, header, escaped = _without_formulas(table, header)
     n_parts = min(table.value("SELECT current_setting('threads')"), 1 + table.n_rows * len(header) // _LEAST_PART)
@@ -175,7 +179,8 @@ def _without_formulas(table: Table, header: list[str]) -> tuple[list[str], list[
     names = ", ".join(literal(name.replace("\0", "")) for name in header)
     marks = table.db.execute(f"SELECT {_IS_FORMULA.format('name')} FROM unnest([{names}]) AS t(name)").fetchall()
     header = ["'" * live + name for (live,), name in zip(marks, header, strict=True)]
-    cells, escaped = [f"c{column}" for column in range(len(table.header))], sum(live for (live,) in marks)
+    cells = [f"c{column}" for column in range(len(table.header))]
+    escaped = sum(live for (live,) in marks)
     tests = {c: _IS_FORMULA.format(f"c{c}::VARCHAR") for c in range(len(cells)) if not table.is_numeric(c)}
     if tests:
         escaped += sum(
@@ -186,7 +191,7 @@ def _without_formulas(table: Table, header: list[str]) -> tuple[list[str], list[
     return cells, header, escaped
 
 
-def _copy(table: Table, results: _Results, columns: list[str], parts: list[Path], options: str) -> None:
+def _copy(table: Table, results: _AddedColumns, columns: list[str], parts: list[Path], options: str) -> None:
     """Write a run of the rows to each of `parts`, all at once: DuckDB gives a positional join only one thread."""
     ends = pairwise(table.n_rows * number // len(parts) for number in range(len(parts) + 1))
     with ExitStack() as stack:

@@ -41,7 +41,8 @@ def read_parquet(db: DuckDBPyConnection, path: Path, reading: Reading, scratch: 
 def _header(db: DuckDBPyConnection, path: Path) -> list[str]:
     """The schema lists a tree from its root, each field before those inside it."""
     _, *fields = db.execute(f"SELECT name, num_children FROM parquet_schema({file_literal(path)})").fetchall()
-    names, inside = [], 0
+    names = []
+    inside = 0
     for name, n_children in fields:
         if inside:
             inside -= 1
@@ -72,7 +73,8 @@ def exact_names(path: Path, names: list[str]) -> Iterator[list[str]]:
 
 def _thrift_string(text: str) -> bytes:
     """Return the length, seven bits to a byte, and then the text."""
-    length, prefix = len(text.encode()), bytearray()
+    length = len(text.encode())
+    prefix = bytearray()
     while length >= 128:
         length, low_bits = divmod(length, 128)
         prefix.append(128 + low_bits)

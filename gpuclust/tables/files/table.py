@@ -90,7 +90,8 @@ def database(scratch: Path) -> Iterator[DuckDBPyConnection]:
     """Yield a database in memory that fetches nothing, and spills into `scratch`."""
     import duckdb
 
-    offline, room = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}, spool.room()
+    offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    room = spool.room()
     with duckdb.connect(
         config={**offline, "temp_directory": str(scratch / "spill"), "memory_limit": f"{4 * room}B", "async_threads": 0}
     ) as db:

@@ -29,7 +29,8 @@ BLOCK = 2**20
 SEPARATORS = (",", ";", "\t", "|", " ")
 COMPRESSORS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
-_SAMPLE, _LONGEST_SAMPLE = 2**14, 2**17  # CleverCSV refuses a longer cell, and any NUL.
+_SAMPLE = 2**14
+_LONGEST_SAMPLE = 2**17  # CleverCSV refuses a longer cell, and any NUL.
 _LEAST_LINES = 5
 # Among more code pages, a short text is often given the wrong one. Text in the others gets an error, or a warning.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -51,11 +52,13 @@ def read_text(db: DuckDBPyConnection, path: Path, reading: Reading, scratch: Pat
     notes = [f"Took line {reading.skip + 1:,} for Excel's note of the separator."] if hinted else []
     separator = reading.separator or hinted or _separator_of(copy)
     if separator == " ":
-        copy, separator = _with_tabs(copy, scratch / "cells.tsv"), "\t"
+        copy = _with_tabs(copy, scratch / "cells.tsv")
+        separator = "\t"
     copy = _with_bare_quotes(copy, scratch / "quoted.csv", separator)
     table = Grid(copy, label, separator, reading, notes=notes).load(db)
     table.dialect = Dialect(separator, encoding, newline, not reading.encoding and not encoding.startswith("utf"))
-    table.loose, table.points_in_doubt = range(len(table.names)), separator == ";"
+    table.loose = range(len(table.names))
+    table.points_in_doubt = separator == ";"
     return table
 
 
@@ -131,7 +134,8 @@ def _with_bare_quotes(source: Path, target: Path, separator: str) -> Path:
     with source.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         if text.find(b'"') < 0 or text.find(b'  "') < 0:
             return source
-        mark, done = re.escape(separator.encode()), 0
+        mark = re.escape(separator.encode())
+        done = 0
         with target.open("wb") as out:
             for cell in re.finditer(rb'(?m)(?:^|(?<=%b)) *("[^"]*(?:""[^"]*)*") *(?=%b|$)' % (mark, mark), text):
                 out.write(text[done : cell.start()] + cell[1])

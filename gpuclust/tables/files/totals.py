@@ -21,8 +21,10 @@ _LABEL = re.compile(rf"\W*((grand |sub-?)?({_TOTALS})\b.*|({_OTHERS})\W*)", re.I
 _SUBTOTAL = rf"(^|\PL)(sub-?|zwischen)?({_TOTALS})($|\PL)"  # For DuckDB, where \PL is anything but a letter.
 _MOST_ROWS = 4
 _LONGEST_REPORT = 100_000  # Rows. A longer table is an export, with no subtotals to search for.
-_LABEL_COLUMNS, _SUBTOTAL_COLUMNS = 16, 3  # A label stands at the left.
-_FEWEST_ABOVE, _FEWEST_TO_PROVE = 5, 10
+_LABEL_COLUMNS = 16  # A label stands at the left.
+_SUBTOTAL_COLUMNS = 3
+_FEWEST_ABOVE = 5
+_FEWEST_TO_PROVE = 10
 
 
 def without_totals(table: Table) -> Table:
@@ -55,7 +57,8 @@ def _without_subtotals(table: Table) -> Table:
     for column in _numbers(table):
         plain = np.nan_to_num(column, posinf=0, neginf=0)
         totals = plain[rows]
-        plain[rows], plain[end:] = 0, 0  # Averages may follow a grand total.
+        plain[rows] = 0
+        plain[end:] = 0  # Averages may follow a grand total.
         between = np.add.reduceat(plain, np.concatenate([[0], rows]))
         sums = np.stack([between[:-1], between[1:], np.full(len(rows), plain.sum())])
         matches += (totals != 0) & np.isclose(totals, sums, rtol=1e-3, atol=0)

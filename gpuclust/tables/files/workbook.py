@@ -52,16 +52,18 @@ def _only_table(book: Any, path: Path) -> tuple[str, Rows]:
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     shown = [sheet for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
     best: tuple[str, Rows] = "", []
-    rivals: list[str] = []
+    tied: list[str] = []
     best_rank = 0
     for sheet in shown or sheets:
         rows = _rows(book, sheet.name, path)
         if (rank := _rank(rows)) > best_rank:
-            best, rivals, best_rank = (sheet.name, rows), [], rank
+            best = sheet.name, rows
+            best_rank = rank
+            tied = []
         if rank and rank == best_rank:
-            rivals.append(sheet.name)
-    if len(rivals) > 1:
-        raise ValueError(f"{path} has {len(rivals)} sheets with a table. Give --sheet one of: {listed(rivals, 30)}.")
+            tied.append(sheet.name)
+    if len(tied) > 1:
+        raise ValueError(f"{path} has {len(tied)} sheets with a table. Give --sheet one of: {listed(tied, 30)}.")
     return best
 
 
