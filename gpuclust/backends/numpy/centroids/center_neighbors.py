@@ -70,28 +70,35 @@ def measure_drifts(old: Array, new: Array, neighbors: CenterNeighbors, active: A
     largest = second_largest = 0.0
     n_active = 0
     for j in range(k):
-        squared = precise_sum(loop, j, j)
-        if squared > 0 or _rows_differ(old, new, j):  # The square of a tiny step vanishes,
+        drift, has_moved = _drift_of(loop, j)
+        if has_moved:
             active[n_active] = j
             n_active += 1
-        distances[j, DRIFT] = math.sqrt(squared + 1e-300) * (1 + PADDING)  # and this term covers it.
+        distances[j, DRIFT] = drift
         distances[j, NEAREST_OTHER] = 0
         distances[j, NEAREST_OUTSIDE] = math.inf
         neighbors.counts[j] = k
-        second_largest = max(second_largest, min(largest, distances[j, DRIFT]))
-        largest = max(largest, distances[j, DRIFT])
+        stored = distances[j, DRIFT]  # It may have been rounded to float32.
+        if stored > largest:
+            second_largest = largest
+            largest = stored
+        elif stored > second_largest:
+            second_largest = stored
     for j in range(k):
         distances[j, MAX_OTHER_DRIFT] = second_largest if distances[j, DRIFT] == largest else largest
     return n_active
 
 
 @inline
-def _rows_differ(a: Array, b: Array, j: int) -> bool:
-    d = a.shape[1]
+def _drift_of(loop: Squared, j: int) -> tuple[float, bool]:
+    """Return at most how far a centre has moved, and whether it has moved at all."""
+    squared = precise_sum(loop, j, j)
     n_unequal = 0
-    for at in range(j * d, (j + 1) * d):
-        n_unequal += item(a, at) != item(b, at)
-    return n_unequal > 0
+    if squared == 0:  # The square of a tiny step vanishes,
+        for at in range(j * loop.width, (j + 1) * loop.width):
+            n_unequal += item(loop.x, at) != item(loop.y, at)
+    drift = math.sqrt(squared + 1e-300) * (1 + PADDING)  # and this term covers it.
+    return drift, squared != 0 or n_unequal > 0
 
 
 @inline

@@ -19,7 +19,7 @@ from gpuclust.backends.protocol.fixed_point import FixedPoint
 _GAP = 16  # Items that keep the workers' cache lines apart.
 
 
-class _Results(NamedTuple):
+class _MovedCenters(NamedTuple):
     centers: Array
     shifts: Array  # Each centre's squared move.
     n_empty: Array
@@ -29,7 +29,7 @@ def means(sums: Array, fixed: FixedPoint, centers: Array) -> Means:
     k, limbs, columns = sums.shape
     work = 20 * limbs * columns
     workers = workers_for(k * work)
-    out = _Results(np.empty_like(centers), np.empty(k), np.zeros(1, np.int64))
+    out = _MovedCenters(np.empty_like(centers), np.empty(k), np.zeros(1, np.int64))
     new_to_old = Squared(read_only(out.centers), read_only(centers), columns - 1, 0.0, 0.0, 0.0)
     totals = np.empty((workers, columns + _GAP))
     carries = np.empty((workers, columns + _GAP), np.int64)
@@ -39,7 +39,7 @@ def means(sums: Array, fixed: FixedPoint, centers: Array) -> Means:
 
 @parallel_kernel
 def _means(
-    part: Range, sums: Array, fixed: FixedPoint, new_to_old: Squared, out: _Results, scratch: Array, carries: Array
+    part: Range, sums: Array, fixed: FixedPoint, new_to_old: Squared, out: _MovedCenters, scratch: Array, carries: Array
 ) -> None:
     old = new_to_old.y
     d = old.shape[1]
@@ -47,10 +47,10 @@ def _means(
     inverse_scale = 1 / fixed.scale
     for j in range(part.start, part.stop):
         _join_digits(sums[j], fixed.bits, totals, carries[part.worker])
-        weight = totals[d] / fixed.weight_scale
+        weight = item(totals, d) / fixed.weight_scale
         for f in range(d):
             at = j * d + f
-            put(out.centers, at, totals[f] * inverse_scale / weight if weight > 0 else item(old, at))
+            put(out.centers, at, item(totals, f) * inverse_scale / weight if weight > 0 else item(old, at))
         put(out.shifts, j, precise_sum(new_to_old, j, j))
         if weight <= 0:
             atomic_add(out.n_empty, 0, 1)
@@ -63,15 +63,16 @@ def _join_digits(digits: Array, bits: int, totals: Array, carries: Array) -> Non
     inverse_radix = 1 / (1 << bits)
     half_radix = 1 << (bits - 1)
     for f in range(columns):
-        totals[f] = 0.0
-        carries[f] = 0
+        put(totals, f, 0.0)
+        put(carries, f, 0)
     for limb in range(limbs - 1, 0, -1):
         for f in range(columns):
-            digit = item(digits, limb * columns + f) + carries[f]
-            carries[f] = (digit + half_radix) >> bits
-            totals[f] = (totals[f] + (digit - (carries[f] << bits))) * inverse_radix
+            digit = item(digits, limb * columns + f) + item(carries, f)
+            carry = (digit + half_radix) >> bits
+            put(carries, f, carry)
+            put(totals, f, (item(totals, f) + (digit - (carry << bits))) * inverse_radix)
     for f in range(columns):
-        totals[f] += item(digits, f) + carries[f]
+        put(totals, f, item(totals, f) + (item(digits, f) + item(carries, f)))
 
 
 def minibatch_update(x: Array, weights: Array | None, labels: Array, centers: Array, counts: Array) -> None:

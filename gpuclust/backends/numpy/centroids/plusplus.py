@@ -295,7 +295,7 @@ def _draw(uniforms: Array, costs: Costs, first_seed: int, drawn: Array) -> None:
     """Where rounding leaves a target past the end, the last block and row with any cost take it."""
     total = 0.0
     for block in range(len(costs.by_block)):
-        total += costs.by_block[block]
+        total += item(costs.by_block, block)
     for t in range(len(uniforms)):
         block, target = _find_block(costs.by_block, uniforms[t] * total)
         drawn[t] = first_seed
@@ -316,10 +316,11 @@ def _find_block(by_block: Array, target: float) -> tuple[int, float]:
     found = -1
     previous_cost = 0.0
     for block in range(len(by_block)):
-        if by_block[block] > 0:
+        cost = item(by_block, block)
+        if cost > 0:
             found = block
             target -= previous_cost
-            previous_cost = by_block[block]
-            if target < previous_cost:
+            previous_cost = cost
+            if target < cost:
                 break
     return found, target

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuclust.backends.numpy.runtime.jit import read_only
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel, workers_for
-from gpuclust.backends.numpy.simd.vector import fill, item, lane_max, lane_sum, lanes, load, where
+from gpuclust.backends.numpy.simd.vector import fill, item, lane_max, lane_sum, lanes, load, put, tail_start, where
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import Extent
 
@@ -34,11 +34,11 @@ def extent(values: Array) -> Extent:
 @parallel_kernel
 def _extent(part: Range, all_values: Array, highs: Array, lows: Array) -> None:
     values = all_values[part.start : part.stop]
-    whole = len(values) - len(values) % lanes(values)
+    tail = tail_start(len(values), lanes(values))
     lane_highs = fill(values, 0)
     lane_lows = fill(values, math.inf)
     lane_faults = fill(values, 0)  # Zero times a value that is not finite is NaN, which then stays.
-    for start in range(0, whole, lanes(values)):
+    for start in range(0, tail, lanes(values)):
         sizes = abs(load(values, start))
         lane_highs = max(sizes, lane_highs)
         lane_lows = min(where(sizes > 0, sizes, math.inf), lane_lows)
@@ -47,7 +47,7 @@ def _extent(part: Range, all_values: Array, highs: Array, lows: Array) -> None:
     high = np.float64(lane_max(lane_highs))
     low = np.float64(-lane_max(-lane_lows))
     fault = np.float64(lane_sum(lane_faults))
-    for i in range(whole, len(values)):
+    for i in range(tail, len(values)):
         size = np.float64(abs(values[i]))
         high = max(high, size)
         low = min(low, where(size > 0, size, math.inf))
@@ -77,6 +77,6 @@ def _column_moments(part: Range, values: Array, block_size: int, pivots: Array, 
         stop = min(len(values), (block + 1) * block_size)
         for start in range(block * block_size, stop, len(pivots)):
             for f in range(min(len(pivots), stop - start)):
-                gap = item(values, start + f) - pivots[f]
-                sums[f] += gap
-                squares[f] += gap * gap
+                gap = item(values, start + f) - item(pivots, f)
+                put(sums, f, item(sums, f) + gap)
+                put(squares, f, item(squares, f) + gap * gap)

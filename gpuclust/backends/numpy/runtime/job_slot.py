@@ -124,6 +124,7 @@ def this_call(typing: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: list[Any]) -> Any:
         enclosing = builder.function
+        enclosing.attributes.add("noinline")  # Or LLVM would compile copies of it into the repeater and for Python.
         repeater = ir.Function(builder.module, _REPEATER, f"{enclosing.name}.repeat")
         repeater.linkage = "internal"
         record = cgutils.alloca_once_value(builder, cgutils.make_anonymous_struct(builder, [repeater, *enclosing.args]))
