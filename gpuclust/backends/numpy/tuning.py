@@ -1,9 +1,12 @@
-"""The CPU backend's speed thresholds.
+"""The CPU backend's speed thresholds, by group.
+
+Most change only the time taken. Those under a heading that says so choose between paths that add in another order or
+break ties another way, so they can change last digits, or which of two equally good answers is returned.
 
 Work is counted in multiply-adds of a tile loop, of which a core does some 3e10 a second.
 """
 
-# Threads
+# Runtime: threads
 
 LEAST_WORK_PER_WORKER = 3e5  # Ten microseconds: a watching worker joins a job in a few.
 LEAST_WORK_PER_RANGE = 8 * LEAST_WORK_PER_WORKER  # Each range has a fixed cost,
@@ -13,19 +16,20 @@ LEAST_WORK_PER_TASK = 3e6  # A smaller Python task is done before another thread
 LEAST_WORK_PER_EXTRA_TASK = 30 * LEAST_WORK_PER_TASK  # Each passes the GIL on, so only long ones even out the load,
 MOST_TASKS_PER_THREAD = 4  # and these are enough for that.
 
-# BLAS
+# Runtime: BLAS
 
+BLAS_LEAST_THREADED_WORK = 2**16  # BLAS starts no threads for less, and the product is quicker than limiting them.
 BLAS_TINY_SIDE = 32  # BLAS starts no threads to factor so small a matrix, which takes less time than limiting them.
 BLAS_SMALL_SIDE = 400  # Up to here its threads gain nothing, and then spin on the cores that ours need.
 
-# Memory
+# Runtime: memory
 
 BYTES_ALWAYS_SPARED = 2**25  # Asking how much is free would cost more than so little can save.
 COPY_BLOCK_VALUES = 2**17  # A block that is converted or transposed stays in cache,
 COPY_BLOCK_LEAST_ROWS = 32  # and reads whole cache lines of a column.
 TRANSPOSE_BLOCK_SIDE = 256  # A square of a matrix and its mirror image stay in cache together.
 
-# The loop over pairs
+# Pairwise: the loop over pairs
 
 PANEL_BYTES = 2**17  # A quarter of a small L2 cache.
 POWER_TERM_WORK = 90  # A logarithm and an exponential.
@@ -33,7 +37,7 @@ GOWER_TERM_WORK = 6  # Two tests for an empty cell, and a second pass.
 FILTER_LEAST_ROW_BYTES = 56  # Narrower rows spend more on the filter's bounds than its products save.
 FILTER_LEAST_OTHERS = 48  # With fewer, rewriting a row costs more than the filter saves.
 
-# Nearest rows
+# Pairwise: nearest rows
 
 ARGMIN_BLOCK_ROWS = 2**13  # In one search: its results stay in cache.
 ARGMIN_FEW_ROWS = 1024  # Fewer cannot keep the threads busy, so those share out the blocks of `y`.
@@ -41,7 +45,7 @@ ARGMIN_OPERAND_VALUES = 2**20  # For each worker: rows rewritten for the filter 
 ARGMIN_OPERAND_LEAST_ROWS = 256  # and are enough to outweigh a call.
 ARGMIN_RECHECK_COST = 4  # Of one candidate, in pairs of the direct loop, which takes the rows that have many.
 
-# Distances that are returned. These choose the loop, and so can change last digits.
+# Pairwise: distances that are returned. The choice of loop can change their last digits.
 
 VALUES_LEAST_ROWS = 128  # On each side. With fewer, looking for a quicker loop costs more than it saves.
 VALUES_LEAST_ROWS_TO_NARROW = 32  # Float64 rows that become float32 gain twice as much.
@@ -59,7 +63,7 @@ STORE_INTEGER_VALUES = 2**18  # Integer rows become float64 a block at a time, w
 MIRROR_LEAST_FEATURES = 48  # A cheaper distance is quicker to work out again than to fetch from across the diagonal.
 MIRROR_BLOCK_ROWS = 256  # Their cache lines stay in cache while the columns pass.
 
-# The k-d tree
+# Neighbours: the k-d tree
 
 KDTREE_MOST_LEAF_SIZE = 64  # Testing a box costs as much as several rows, so leaves grow with the features, up to here.
 KDTREE_BOXLESS_LEAF_SIZE = 256  # Without boxes, leaves only let a search skip rows that it has finished with.
@@ -68,7 +72,7 @@ KDTREE_LEAST_PRUNED = 0.4  # The share of leaves that boxes must rule out, to pa
 KDTREE_NARROW_FEATURES = 24  # With fewer, a tile opens many more leaves than the single rows of that sample would,
 KDTREE_LEAST_PRUNED_IF_NARROW = 0.62  # so boxes must rule out more.
 
-# Searches
+# Neighbours: searches
 
 INDEX_MOST_FILTER_ERROR = 0.01  # As a share of the sum between near rows. More would leave too many pairs to recheck,
 INDEX_LEAST_FILTERED_SHARE = 0.8  # so this share of a sample must stay under it.
@@ -83,7 +87,7 @@ KNN_SPARE_CANDIDATES = 16  # A scan gathers twice k and these before it selects,
 TOPK_MOST_RANKED = 48  # Up to here, comparing all pairs is quicker than partitioning.
 SCAN_WORK_PER_ENTRY = 40  # Reading an entry of a matrix from memory, and testing it.
 
-# Hamerly's algorithm
+# Centroids: Hamerly's algorithm
 
 HAMERLY_WORK_PER_ROW = 40  # Every row's bounds are loosened, whether or not the row is then read.
 HAMERLY_WORK_PER_PAIR = 8  # Keeping the two nearest centres costs as much as this many more features.
@@ -92,18 +96,16 @@ HAMERLY_ROWS_PER_RANGE = 2**15  # The queues for these stay in cache,
 HAMERLY_ROWS_PER_CENTER = 128  # but with many centres a range needs more, to fill tiles cluster by cluster.
 ACTIVE_CENTERS_MOST_WORK = 0.75  # As a share of a full search, which the rows that are left unsure then need too.
 
-# Neighbours among the centres
+# Centroids: neighbours among the centres
 
 CENTER_NEIGHBORS_MOST = 512  # Longer lists would take k² memory.
-CENTER_NEIGHBORS_MOST_SHARE = (
-    0.7  # Of all the centres. Beyond it, sorting the rows by cluster costs more than it saves.
-)
+CENTER_NEIGHBORS_MOST_SHARE = 0.7  # Of all the centres. With more, sorting rows by cluster costs more than it saves.
 CENTER_NEIGHBORS_LEAST_WORK = 1e6  # n k d. A smaller iteration is over before the neighbours are found.
 CENTER_NEIGHBORS_LEAST_SEARCH = 200  # Work for one row. A shorter search costs less than sorting the row by cluster.
 CENTER_NEIGHBORS_WORK_PER_PAIR = 4  # What a centre adds to that search, beside its features.
 CENTER_NEIGHBORS_LONGEST_WAIT = 7  # Iterations between tries that find nothing. Clusters come apart as they converge.
 
-# Rewriting the rows for the dot-product filter in k-means
+# Centroids: rewriting the rows for the dot-product filter
 
 KMEANS_FILTER_SETUP_WORK = 3e6  # Choosing an origin, and making the scratch space.
 KMEANS_FILTER_WORK_PER_ROW = 400  # Taking a row's length,
@@ -112,7 +114,7 @@ KMEANS_FILTER_WORK_PER_ITERATION = 5e5  # The centres are rewritten each time.
 KMEANS_FILTER_WORK_PER_PAIR = 4  # The filter bounds the error of each pair.
 KMEANS_FILTER_ROW_AS_CENTERS = 12  # Fetching a row gets cheaper too, and counts as this many centres.
 
-# k-means++
+# Centroids: k-means++
 
 PLUSPLUS_MANY_CANDIDATES = 4  # Callers try 2 + ln k candidates, so from here on enough steps follow to repay a copy.
 PLUSPLUS_FILTER_ROW_BYTES = 128  # Narrower rows gain too little from the filter,
@@ -120,20 +122,12 @@ PLUSPLUS_FILTER_ROWS = 512  # and fewer do not repay setting it up.
 PLUSPLUS_WIDE_FEATURES = 12  # Rows this wide are transposed in the time that memory takes to deliver them,
 PLUSPLUS_CACHE_BYTES = 2**25  # once they outgrow the cache. Keeping their tiles then pays back slowly.
 
-# Fixed-point sums
+# Centroids: fixed-point sums
 
 FIXED_SUMS_PRIVATE_BYTES = 2**21  # Up to this size in all, each worker adds into sums of its own, which stay in cache.
 FIXED_SUMS_SCALAR_TAIL = 2  # More leftover columns than these are quicker as one padded vector.
 
-# Linear algebra
-
-BLAS_LEAST_THREADED_WORK = 2**16  # BLAS starts no threads for less, and the product is quicker than limiting them.
-CENTERING_NARROW_FEATURES = 256  # Narrower rows are centred several at a time, to fill the vectors.
-EIGH_SUBSET_LEAST_ROWS = 64  # A smaller matrix is decomposed in full sooner than SciPy is called.
-EIGH_SUBSET_ROWS_PER_PAIR = 6  # For more eigenpairs than that allows, divide and conquer finds them all in less time.
-KERNEL_MATRIX_BLOCKS_AT_ONCE = 128  # Their products wait to be added in order. These keep all the threads busy.
-
-# Sparse rows
+# Centroids: sparse rows
 
 CSR_ROW_OVERHEAD = 4  # Starting a row takes as long as this many stored values.
 CSR_LENGTH_SAMPLE = 256  # Rows that are enough to estimate the mean length of all.
@@ -145,6 +139,8 @@ CSR_WORK_PER_UPDATE = 50  # The same in a mini-batch update, where the centre ha
 CSR_WORK_PER_MERGE_STEP = 100  # Merging two rows' columns branches unpredictably.
 CSR_WORK_PER_TRANSFER = 100  # A stored value changes several digits of two sums.
 
+# Centroids: batched k-means
+
 BATCHED_PREFETCH_ROWS = 12  # So many rows take about as long to measure as one takes to arrive from memory.
 BATCHED_PREFETCH_BYTES = 256  # Of each row. The hardware follows a longer row once it has begun.
 
@@ -154,13 +150,13 @@ MEMBERSHIP_WORK_PER_PAIR = 40  # The power and the transpose, besides the distan
 E_STEP_TILES = 8  # At a time, so that a triangular factor is read once for them all.
 MOMENT_FEATURES_AT_ONCE = 8  # Their tiles stay in the L1 cache while all the components pass. A multiple of 4.
 
-# Linkage on a matrix. The least size of an RNN round also decides how ties are broken, here and on centres.
+# Linkage on a matrix. The least size of an RNN round also decides ties and last digits.
 
 MATRIX_LINKAGE_WORK_PER_ENTRY = 30  # Updating and searching an entry, in multiply-adds.
 MATRIX_LINKAGE_LEAST_ROWS_TO_SHARE = 512  # One core fills and merges a smaller matrix, so it stays in that one's cache.
 MATRIX_LINKAGE_CLUSTERS_PER_PAIR = 10  # An RNN round reads every row, and a single merge reads about this many.
 
-# Linkage on centres
+# Linkage on centres. The same holds here.
 
 CENTER_LINKAGE_MOST_PRUNED_FEATURES = 12  # Up to here, the k-d tree's boxes rule most clusters out.
 CENTER_LINKAGE_NARROW_CLUSTERS_PER_PAIR = 16  # Single merges are then cheap, so an RNN round needs many pairs.
@@ -168,9 +164,16 @@ CENTER_LINKAGE_WIDE_CLUSTERS_PER_PAIR = 512  # With more features, a single merg
 CENTER_LINKAGE_WIDE_LEAST_PAIRS = 16  # and rebuilding the tree for a round costs about this many merges.
 CENTER_LINKAGE_LEAF_PER_FEATURE = 4  # Boxes rule out less as the features grow, so leaves grow with them,
 CENTER_LINKAGE_LARGEST_LEAF = 128  # up to this many clusters.
-CENTER_LINKAGE_PAIRS_PER_SEARCH = 48  # A search meets at least about so many clusters, which repays the dot filter.
+CENTER_LINKAGE_PAIRS_PER_SEARCH = 48  # A search compares at least about so many, which repays the dot-product filter.
 CENTER_LINKAGE_FEATURES_PER_EXIT_TEST = 32  # Between tests of whether a tile's sums are all too large. Must be even.
 
-# FasterPAM
+# Linkage: FasterPAM
 
 FASTERPAM_WORK_PER_DISTANCE = 6  # Adding one distance to a swap's sums, in multiply-adds.
+
+# Linear algebra. The choice of eigensolver can change last digits.
+
+CENTERING_NARROW_FEATURES = 256  # Narrower rows are centred several at a time, to fill the vectors.
+EIGH_SUBSET_LEAST_ROWS = 64  # A smaller matrix is decomposed in full sooner than SciPy is called.
+EIGH_SUBSET_ROWS_PER_PAIR = 6  # For more eigenpairs than that allows, divide and conquer finds them all in less time.
+KERNEL_MATRIX_BLOCKS_AT_ONCE = 128  # Their products wait to be added in order. These keep all the threads busy.
