@@ -14,11 +14,11 @@ from gpuclust import tuning
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges, Method
+from gpuclust.backends.reorder import reorder_in_place
 
 # Centres are changed in place, a block at a time, to save a copy of them.
 _BLOCK_VALUES = 2**17
 _MOST_BLOCKS = 16
-_CACHE_LINE_VALUES = 8
 
 
 class ClusterCenters(NamedTuple):
@@ -106,7 +106,7 @@ class CentroidClusters(ABC):
         anchors = storage[: len(survivors)]
         if anchors.shape[1] <= tuning.LINKAGE_MOST_FEATURES_TO_REARRANGE:
             order = self._arrange(anchors)
-            anchors = _move_to_front(anchors, order)
+            anchors = reorder_in_place(anchors, order)
             offset_rows = offset_rows.take(order)
             survivors = survivors.take(order)
         self.centers = ClusterCenters(anchors, storage, offset_rows, old.sizes.take(survivors), old.method)
@@ -126,7 +126,7 @@ class CentroidClusters(ABC):
         old_offset_rows = self.centers.offset_rows.take(survivors)
         unions = xp.flatnonzero(old_offset_rows != zero_row)
         wanted = xp.concatenate([survivors, zero_row, old_offset_rows.take(unions)])
-        storage = _move_to_front(self.centers.offsets, wanted)
+        storage = reorder_in_place(self.centers.offsets, wanted)
 
         offset_rows = xp.full(n_left, n_left, np.int32)
         offset_rows[unions] = xp.arange(n_left + 1, len(storage), dtype=np.int32)
@@ -158,13 +158,3 @@ class CentroidClusters(ABC):
 
 def _row_blocks(n_rows: int, n_features: int) -> list[slice]:
     return blocks(n_rows, max(1 + _BLOCK_VALUES // n_features, n_rows // _MOST_BLOCKS))
-
-
-def _move_to_front(array: Array, rows: Array) -> Array:
-    """Return `array[rows]`, written over the start of the array a block of columns at a time."""
-    n_rows, n_columns = array.shape
-    width = max(_CACHE_LINE_VALUES, _BLOCK_VALUES // n_rows, n_columns // _MOST_BLOCKS)
-    for block in blocks(n_columns, width):
-        columns = array[:, block]
-        columns[: len(rows)] = columns.take(rows, axis=0)
-    return array[: len(rows)]

@@ -5,14 +5,16 @@ from __future__ import annotations
 from gpuclust.backends.blocks import blocks
 from gpuclust.backends.protocol import Array
 
-_N_BLOCKS = 16  # So the scratch space is about a sixteenth of the rows.
-_LEAST_COLUMNS = 8
+_MOST_BLOCKS = 16  # So the scratch space is about a sixteenth of the rows,
+_LEAST_BLOCK_VALUES = 2**17  # unless that is too little to matter,
+_LEAST_COLUMNS = 8  # or less than a cache line of each.
 
 
 def reorder_in_place(x: Array, order: Array) -> Array:
-    """Make `x` hold `x[order]`, a block of columns at a time, and return it."""
-    d = x.shape[1]
-    for columns in blocks(d, max(_LEAST_COLUMNS, d // _N_BLOCKS)):
+    """Return `x[order]`, written over the start of `x` a block of columns at a time. `order` may leave rows out."""
+    n, d = x.shape
+    for columns in blocks(d, max(_LEAST_COLUMNS, _LEAST_BLOCK_VALUES // max(1, n), d // _MOST_BLOCKS)):
         block = x[:, columns]
-        block[...] = block[order]
-    return x
+        # `take` is the quicker, but it would first copy a block that is not contiguous.
+        block[: len(order)] = block.take(order, axis=0) if block.flags.c_contiguous else block[order]
+    return x[: len(order)]

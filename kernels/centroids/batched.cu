@@ -6,7 +6,7 @@
 #include "core/minimum.cuh"
 
 // Mirrors `DeviceBlocks` in batched.py. Block i is the members from `starts[i]` to `stops[i]`, of `problems[i]`.
-struct SegmentBlocks {
+struct DeviceBlocks {
   const int *problems, *starts, *stops;
 };
 
@@ -42,7 +42,8 @@ __device__ __forceinline__ int settled(const Pairs& pairs, int row, int label) {
     const int owner = __ffs(doubts) - 1;
     const int doubtful_row = __shfl_sync(kWholeWarp, row, owner);
     Least nearest = Least::none();
-    for (int j = lane; j < pairs.y.count; j += 32) nearest.take({squared_reference_sum(pairs.x, doubtful_row, pairs.y, j), j});
+    for (int j = lane; j < pairs.y.count; j += 32)
+      nearest.take({squared_reference_sum(pairs.x, doubtful_row, pairs.y, j), j});
     nearest = warp_least(nearest);
     if (lane == owner) label = nearest.key;
   }
@@ -51,7 +52,7 @@ __device__ __forceinline__ int settled(const Pairs& pairs, int row, int label) {
 
 // `pairs.queue` lists the members. `pairs.y` and `totals` are those of problem 0, and the other problems' follow them.
 // `labels` start at -1.
-ROOMY_TILE_KERNEL assign_batch(Pairs pairs, SegmentBlocks blocks, const int* chosen, int* labels, Totals totals) {
+ROOMY_TILE_KERNEL assign_batch(Pairs pairs, DeviceBlocks blocks, const int* chosen, int* labels, Totals totals) {
   __shared__ int found[Loop::kRows], n_moves;
   __shared__ Move moves[Loop::kRows];
   const int block = chosen[blockIdx.x];
@@ -89,7 +90,7 @@ constexpr int kErrorRows = 256;  // As in batched.py.
 
 // Adds up each cluster's squared distances to its point, in a fixed order. A thread takes a row, and then a warp takes
 // a cluster. `by_block` is (blocks, k).
-KERNEL batch_errors(RowsView x, RowsView points, const int* members, SegmentBlocks blocks, const int* labels, int k,
+KERNEL batch_errors(RowsView x, RowsView points, const int* members, DeviceBlocks blocks, const int* labels, int k,
                     double* by_block) {
   __shared__ double errors[kErrorRows];
   __shared__ int clusters[kErrorRows];

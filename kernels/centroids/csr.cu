@@ -11,8 +11,8 @@ constexpr int kLanesPerRow = 8;
 // `csr_rel_error` in protocol/csr.py.
 __device__ inline double csr_rel_error(long long terms) { return (terms + 16) * 0x1p-52; }
 
-// Mirrors `CsrStruct` in cuda/centroids/csr.py. Below, `squares` is |row|² + |centre|².
-struct CsrRows {
+// Mirrors `DeviceCsr` in cuda/centroids/csr.py. Below, `squares` is |row|² + |centre|².
+struct DeviceCsr {
   const long long *starts, *ends;
   const int* columns;
   const void* values;
@@ -76,7 +76,7 @@ KERNEL __launch_bounds__(kNormBlock) squared_norms(RowsView centers, double* nor
 
 // The lanes of a row share the centres. The label is sure if every other centre's lower bound is above the least
 // upper bound. Lanes past the end repeat the last row, since all must take part in the exchange.
-KERNEL csr_argmin(CsrRows x, RowsView by_feature, const double* norms, int* labels) {
+KERNEL csr_argmin(DeviceCsr x, RowsView by_feature, const double* norms, int* labels) {
   const long long group = thread_number() / kLanesPerRow;
   const int lane = threadIdx.x % kLanesPerRow;
   const int row = min(group, x.count - 1LL);
@@ -94,7 +94,7 @@ KERNEL csr_argmin(CsrRows x, RowsView by_feature, const double* norms, int* labe
 }
 
 // A thread to a pair.
-KERNEL csr_distances(CsrRows x, RowsView by_feature, const double* norms, double* out) {
+KERNEL csr_distances(DeviceCsr x, RowsView by_feature, const double* norms, double* out) {
   const long long row = thread_number() / by_feature.features;
   const long long j = thread_number() % by_feature.features;
   if (row >= x.count) return;
@@ -104,7 +104,7 @@ KERNEL csr_distances(CsrRows x, RowsView by_feature, const double* norms, double
 }
 
 // The lanes of a row share its values.
-KERNEL csr_paired(CsrRows x, RowsView centers, const double* norms, const int* index, double* out) {
+KERNEL csr_paired(DeviceCsr x, RowsView centers, const double* norms, const int* index, double* out) {
   const long long group = thread_number() / kLanesPerRow;
   const int lane = threadIdx.x % kLanesPerRow;
   const int row = min(group, x.count - 1LL);
@@ -120,7 +120,7 @@ KERNEL csr_paired(CsrRows x, RowsView centers, const double* norms, const int* i
 }
 
 // A thread to a pair, which merges the two rows' sorted columns: the reference is sequential by definition.
-KERNEL csr_reference(CsrRows x, CsrRows y, double* out) {
+KERNEL csr_reference(DeviceCsr x, DeviceCsr y, double* out) {
   const long long i = thread_number();
   if (i >= x.count) return;
   double total = 0;
@@ -138,7 +138,7 @@ KERNEL csr_reference(CsrRows x, CsrRows y, double* out) {
 }
 
 // A warp to a row. `totals.cells` is 0.
-KERNEL csr_transfer(CsrRows x, const int* sources, const int* targets, Totals totals) {
+KERNEL csr_transfer(DeviceCsr x, const int* sources, const int* targets, Totals totals) {
   const long long row = thread_number() / 32;
   if (row >= x.count || sources[row] == targets[row]) return;
   const RowsView shape{nullptr, x.count, x.width, 0, 0};
@@ -152,7 +152,7 @@ KERNEL csr_transfer(CsrRows x, const int* sources, const int* targets, Totals to
 
 // A block to a centre, which takes its rows in order, so that the result is repeatable.
 template <class Real>
-__global__ void csr_minibatch_update(CsrRows x, const double* weights, const int* labels, Real* centers,
+__global__ void csr_minibatch_update(DeviceCsr x, const double* weights, const int* labels, Real* centers,
                                      double* counts) {
   const int j = blockIdx.x;
   Real* center = centers + (long long)j * x.width;

@@ -41,7 +41,7 @@ constexpr int kVectors = 8;
 
 // The Gaussian kernel matrix times eight vectors, with no matrix: for few features, working an entry out again takes
 // less time than reading it. A narrow loop's threads are all at the same column, so its weights are one broadcast load.
-template <class Loop> struct GaussianProduct : Reduction {
+template <class Loop> struct GaussianMatmul : Reduction {
   using Real = typename Loop::Real;
   static_assert(Loop::kLanes == 1, "there is no merge");
   struct State {
@@ -77,5 +77,5 @@ ROOMY_TILE_KERNEL gaussian_matmul(Pairs pairs, double gamma, const Quad<typename
   const int start = blockIdx.z * width;
   const Pairs part = with_columns<Loop>(pairs, start, min(width, pairs.y.count - start));
   Real* out = partial + (long long)blockIdx.z * pairs.x.count * kVectors;
-  reduce<Loop>(part, GaussianProduct<Loop>{{}, Real(gamma), vectors + (long long)start * (kVectors / 4), out});
+  reduce<Loop>(part, GaussianMatmul<Loop>{{}, Real(gamma), vectors + (long long)start * (kVectors / 4), out});
 }

@@ -2,8 +2,8 @@
 // *inverse size* h is 1 / size under Ward's method and otherwise 1.
 //
 // Searches estimate it from the anchors, which are the centres rounded. `verify_nearest` works out the true value for
-// every pair that could beat a cluster's best so far. With few features it walks a tree, and needs no start. With many,
-// `guess_nearest` first sweeps for each cluster's two least estimates, and queues only those where they are close.
+// every pair that could beat a cluster's best so far. With few features it traverses a tree, and needs no start. With
+// many, `guess_nearest` first sweeps for each cluster's two least estimates, and queues those where they are close.
 #include "linkage/generic_linkage.cuh"
 #include "neighbors/traversal.cuh"
 

@@ -5,7 +5,8 @@ constexpr int kSide = 32;
 constexpr int kWarps = 8;
 
 // A block copies a tile above the diagonal, and transposes it in shared memory to write its mirror.
-template <class Real> __global__ void unfold(const Real* values, const long long* starts, int n, bool squared, double* matrix) {
+template <class Real>
+__global__ void unfold(const Real* values, const long long* starts, int n, bool squared, double* matrix) {
   __shared__ double tile[kSide][kSide + 1];  // The padding avoids bank conflicts.
   if (blockIdx.x < blockIdx.y) return;
   const long long top = blockIdx.y * kSide;

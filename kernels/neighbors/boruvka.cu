@@ -3,7 +3,8 @@
 #include "neighbors/nearest_component.cuh"
 
 // Replaces each nearest that has joined its row's component from the row's kNN list. Every edge seen lowers a bound.
-KERNEL update_cache(int n, int k, const int* neighbors, const double* sums, CandidateArrays candidates, QueryArrays queries) {
+KERNEL update_cache(int n, int k, const int* neighbors, const double* sums, CandidateArrays candidates,
+                    QueryArrays queries) {
   const long long row = (long long)blockIdx.x * blockDim.x + threadIdx.x;
   if (row >= n) return;
   const int component = queries.components[row];

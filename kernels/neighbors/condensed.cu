@@ -6,8 +6,8 @@ constexpr int kWarps = 8;
 // A block takes 32 rows. Their entries before the diagonal lie in 32 neighbouring columns, which are read a lane to
 // each; those after it are read a warp to a row. So every load is coalesced.
 template <class Real>
-__global__ void nearest_in_condensed(const Real* values, const long long* starts, const int* components, int n, int* nearest,
-                                     double* weights) {
+__global__ void nearest_in_condensed(const Real* values, const long long* starts, const int* components, int n,
+                                     int* nearest, double* weights) {
   __shared__ Least before_diagonal[kWarps][32];
   const int warp = threadIdx.x / 32;
   const int lane = threadIdx.x % 32;

@@ -38,7 +38,8 @@ KERNEL split_keys(RowsView x, const int* order, unsigned node_size, unsigned lon
 // Writes the least and the greatest of each column to `ranges`, (nodes, 2, width), for the nodes from `first` to
 // `end`. These are the leaves if there are `values`. Otherwise the level that starts at `end` is done, and is read.
 // Negative integers are left out, and a node with nothing in it gets (`largest`, −`largest`).
-template <class T> __global__ void node_ranges(const T* values, int n, int width, T largest, int first, int end, T* ranges) {
+template <class T>
+__global__ void node_ranges(const T* values, int n, int width, T largest, int first, int end, T* ranges) {
   constexpr bool kIsInteger = T(0.5) == 0;
   const long long item = (long long)blockIdx.x * blockDim.x + threadIdx.x;
   const long long node = first + item / width;

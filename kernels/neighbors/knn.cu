@@ -1,8 +1,8 @@
 // The k nearest columns of each row, in order of reference sum and then of tie order.
 //
-// Each row's list lies in global memory, and starts as k blanks at a bound that k columns are known to meet. A pair
-// that might enter the list takes the reference sum. In a tree the nearest leaves come first, so that is rare; ahead
-// of the filter, `nearest_by_share` finds a bound that makes it so.
+// Each row's list lies in global memory, and starts as k blanks at a bound that k columns are known to be within. A
+// pair that might enter the list takes the reference sum. In a tree the nearest leaves come first, so that is rare;
+// ahead of the filter, `nearest_by_share` finds a bound that makes it so.
 #include "neighbors/traversal.cuh"
 
 // Mirrors `KnnLists` in searches.py.
@@ -23,7 +23,9 @@ template <class Loop> struct Knn : Reduction {
   const Pairs& pairs;
   const KnnLists& lists;
 
-  __device__ State state_for(int row, double last) const { return {Loop::margin(pairs, row).high(rounded_up<Real>(last))}; }
+  __device__ State state_for(int row, double last) const {
+    return {Loop::margin(pairs, row).high(rounded_up<Real>(last))};
+  }
   __device__ State start(int row) const { return state_for(row, lists.sums[(row + 1ll) * lists.k - 1]); }
   __device__ bool enter(State& state, int row, const Node<Loop>& node) const { return node.low <= state.ceiling; }
   __device__ Real farthest(const State& state) const { return state.ceiling; }
@@ -38,7 +40,9 @@ template <class Loop> struct Knn : Reduction {
       for (bool done = false; !done;) {
         if (atomicCAS(lists.locks + row, 0, 1) != 0) continue;
         __threadfence_block();
-        state = state_for(row, insert<volatile double, volatile int>(lists.sums + first, lists.neighbors + first, column, sum));
+        const double last =
+            insert<volatile double, volatile int>(lists.sums + first, lists.neighbors + first, column, sum);
+        state = state_for(row, last);
         __threadfence_block();
         done = atomicExch(lists.locks + row, 0);
       }
@@ -46,7 +50,8 @@ template <class Loop> struct Knn : Reduction {
   }
 
   // One step of an insertion sort. Returns the list's last sum.
-  template <class Sum, class Column> __device__ double insert(Sum* sums, Column* neighbors, int column, double sum) const {
+  template <class Sum, class Column>
+  __device__ double insert(Sum* sums, Column* neighbors, int column, double sum) const {
     int at = lists.k;
 #pragma unroll 1
     for (; at > 0; --at) {
@@ -89,7 +94,7 @@ template <class Loop> struct NearestByShare : Reduction {
   }
 };
 
-// For each row and each share of the columns, a bound that some column of the share meets.
+// For each row and each share of the columns, a bound that some column of the share is within.
 TILE_KERNEL nearest_by_share(Pairs pairs, KDTree tree, float* bounds) {
   reduce<Loop>(pairs, NearestByShare<Loop>{{}, pairs, bounds});
 }

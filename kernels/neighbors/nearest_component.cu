@@ -22,7 +22,9 @@ template <class Loop> struct NearestOther : Reduction {
   const CandidateArrays& candidates;
   const CandidateArrays& nodes;  // The least and the greatest under each node.
 
-  __device__ Real ceiling(int row, double weight) const { return Loop::margin(pairs, row).high(rounded_up<Real>(weight)); }
+  __device__ Real ceiling(int row, double weight) const {
+    return Loop::margin(pairs, row).high(rounded_up<Real>(weight));
+  }
 
   __device__ State start(int row) const {
     const int component = queries.components[row];
@@ -41,7 +43,8 @@ template <class Loop> struct NearestOther : Reduction {
   __device__ Real farthest(const State& state) const { return state.ceiling; }
 
   __device__ bool add(State& state, int row, int column, Real sum) const {
-    if (sum > state.ceiling || (candidates.components && candidates.components[column] == state.component)) return false;
+    if (sum > state.ceiling) return false;
+    if (candidates.components && candidates.components[column] == state.component) return false;
     if (unsigned(candidates.tie_order[column]) >= state.tie) return false;  // Unsigned, a negative one always loses.
     return !candidates.core_distances || candidates.core_distances[column] <= state.weight;
   }

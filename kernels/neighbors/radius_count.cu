@@ -1,4 +1,5 @@
-// Counts, or weighs, the columns within a bound of each row. Only pairs too near the bound to call take the reference sum.
+// Counts, or weighs, the columns within a bound of each row.
+// Only pairs too near the bound to call take the reference sum.
 #include "neighbors/traversal.cuh"
 
 template <class Loop> struct RadiusCount : Reduction {

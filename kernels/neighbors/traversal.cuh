@@ -3,7 +3,7 @@
 // Control flow is the same across the warp, so boxes and columns are broadcast, and the stack takes one register of
 // each lane. The traversal runs the reductions of reduce.cuh, and asks one thing more of them:
 //
-//   bool enter(state, row, node)   tells whether the row needs the node opened; `node.low` is at most any estimate in it
+//   bool enter(state, row, node)   tells whether the row needs the node opened; no estimate in it is below `node.low`
 #pragma once
 #include "core/loops.cuh"
 #include "neighbors/kdtree.cuh"
@@ -39,7 +39,9 @@ template <class Real_, bool Narrow> struct Traversal {
     else if (core == Core::kAbsolute) use([](Real sum, Real gap) { return sum + fabs(gap); });
     else if (core == Core::kLargest) use([](Real sum, Real gap) { return max(sum, fabs(gap)); });
     else if constexpr (kIsDouble<Real>) {
-      use([&](Real sum, Real gap) { return sum + (core == Core::kPower ? power(fabs(gap), pairs.metric.p) : gap != 0); });
+      use([&](Real sum, Real gap) {
+        return sum + (core == Core::kPower ? power(fabs(gap), pairs.metric.p) : gap != 0);
+      });
     }
   }
 
@@ -119,7 +121,8 @@ template <class Loop> struct Node {
 };
 
 template <class Loop, class R>
-__device__ __forceinline__ void traverse(const Pairs& pairs, const KDTree& tree, unsigned position, const R& reduction) {
+__device__ __forceinline__ void traverse(const Pairs& pairs, const KDTree& tree, unsigned position,
+                                         const R& reduction) {
   using Real = typename Loop::Real;
   const Loop loop{pairs, tree, pairs.row(position)};
   const int row = loop.row;
@@ -171,7 +174,8 @@ template <class Loop> constexpr bool kTraverses = false;
 template <class Real, bool Narrow> constexpr bool kTraverses<Traversal<Real, Narrow>> = true;
 
 // Runs a reduction on the tree or, for any other loop, over all the tiles.
-template <class Loop, class R> __device__ __forceinline__ void search(const Pairs& pairs, const KDTree& tree, const R& reduction) {
+template <class Loop, class R>
+__device__ __forceinline__ void search(const Pairs& pairs, const KDTree& tree, const R& reduction) {
   if constexpr (kTraverses<Loop>) {
     for_each_tile<Loop>(pairs, [&](unsigned first) { traverse<Loop>(pairs, tree, first + threadIdx.x, reduction); });
   } else {

@@ -8,7 +8,7 @@
 constexpr int kRun = 512;  // The most distances that a thread sums in the loop's own type: under 2^-15 of error.
 
 // Sums a run of one cluster's columns. One thread finishes a given row after every run, so `totals` needs no barrier.
-template <class Loop> struct ClusterSum : Reduction {
+template <class Loop> struct SumByCluster : Reduction {
   using Real = typename Loop::Real;
   static constexpr bool kDoubts = Loop::kFilters;
   static constexpr Real kTolerance = kIsDouble<Real> ? 6e-10 : 6e-5;
@@ -62,7 +62,7 @@ ROOMY_TILE_KERNEL cluster_distances(Pairs pairs, const int* starts, int k, doubl
         const Pairs run = with_columns<Loop>(pairs, start, count);
         const bool is_first = start == cluster.begin;
         const bool is_last = start + count == cluster.end;
-        reduce_tile<Loop>(run, first, ClusterSum<Loop>{{}, run, cluster, is_first, is_last, totals, own, nearest});
+        reduce_tile<Loop>(run, first, SumByCluster<Loop>{{}, run, cluster, is_first, is_last, totals, own, nearest});
       }
     }
   });

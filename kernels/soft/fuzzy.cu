@@ -96,8 +96,8 @@ struct MomentOperands {
 
 // Turns (n, k) squared distances into those operands, with a warp to a row. `old_squares` may be null.
 template <class Real>
-__global__ void fuzzy_operands(RowsView x, int k, Real* squares, Real* old_squares, double tol, const double* row_weights,
-                               double m, MomentOperands out, double* scalars) {
+__global__ void fuzzy_operands(RowsView x, int k, Real* squares, Real* old_squares, double tol,
+                               const double* row_weights, double m, MomentOperands out, double* scalars) {
   const int d = x.features;
   const int warps = blockDim.x / 32;
   const Real exponent = 1 / (m - 1);

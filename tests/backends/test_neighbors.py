@@ -196,7 +196,7 @@ def test_the_tree_is_compact_beside_a_far_outlier(backend):
 @also_on_device
 def test_the_gpu_picks_its_loop_and_cuts_long_work(gpu, monkeypatch, kind, d, loop):
     searches = Searches(cuda_backend(), sample(kind, 260, d, np.float32))
-    monkeypatch.setattr(Device, "whole_waves", lambda self, blocks, resident: 1)  # The first launch is one block.
+    monkeypatch.setattr(Device, "whole_waves", lambda self, n_blocks, resident: 1)  # The first launch is one block.
     gpu.forget_traffic()
     searches.kneighbors(3)
     assert sum(name.startswith(f"kneighbors<{loop}") for name in gpu.launches) == 2

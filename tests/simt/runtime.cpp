@@ -25,7 +25,10 @@ asm(".text; .hidden simt_switch; .globl simt_switch; simt_switch:"
 namespace simt {
 struct Range {
   char* begin; size_t size;
-  bool holds(const volatile void* p, size_t n) const { size_t at = (char*)p - begin; return at < size && n <= size - at; }
+  bool holds(const volatile void* p, size_t n) const {
+    size_t at = (char*)p - begin;
+    return at < size && n <= size - at;
+  }
 };
 struct Copy { void* to; const void* from; int group; };
 struct Thread { void* sp; uint3 index; unsigned mask; WarpOp op; int groups; std::vector<Copy> copies; };
@@ -69,7 +72,8 @@ static void run_next(void** from) {
 static void thread_main() { body(arguments); ++finished; run_next(&threads[me].sp); }
 
 int barrier(int line, int vote) {
-  if (!at_barrier.empty() && barrier_line != unsigned(line)) fail("divergent barrier: lines %u and %d", barrier_line, line);
+  if (!at_barrier.empty() && barrier_line != unsigned(line))
+    fail("divergent barrier: lines %u and %d", barrier_line, line);
   barrier_line = line;
   at_barrier.push_back(me);
   votes += vote;
@@ -123,7 +127,9 @@ static void check_16(const void* p, Access kind, bool in_shared) {
   if (size_t(p) % 16 || shared.holds(p, 1) != in_shared) fail("misaligned or wrong-space 16-byte operand");
   check(p, 16, kind, nullptr);
 }
-static uint3 unflatten(size_t i, uint3 d) { return {unsigned(i % d.x), unsigned(i / d.x % d.y), unsigned(i / d.x / d.y)}; }
+static uint3 unflatten(size_t i, uint3 d) {
+  return {unsigned(i % d.x), unsigned(i / d.x % d.y), unsigned(i / d.x / d.y)};
+}
 
 EXPORT const char* simt_launch(void (*kernel)(void**), void** args, const uint3* shape, size_t dynamic_bytes,
                                const Range* ranges, int n_ranges, unsigned seed, size_t* fault_offset) {
@@ -188,7 +194,8 @@ template <int Steps> struct Product {
       const Product& p = *(Product*)all[l];
       for (int i = 0; i < 4 * Steps; ++i)
         A[l / 4 + (i & 2) * 4][l % 4 * 2 + (i & 1) + (i & 4) * 2] = operand(p.a[i / 2] >> i % 2 * 16);
-      for (int i = 0; i < 2 * Steps; ++i) B[l % 4 * 2 + (i & 1) + (i & 2) * 4][l / 4] = operand(p.b[i / 2] >> i % 2 * 16);
+      for (int i = 0; i < 2 * Steps; ++i)
+        B[l % 4 * 2 + (i & 1) + (i & 2) * 4][l / 4] = operand(p.b[i / 2] >> i % 2 * 16);
       for (int i = 0; i < 4; ++i) C[l / 4 + (i & 2) * 4][l % 4 * 2 + (i & 1)] = p.acc[i];
     }
     _MM_SET_ROUNDING_MODE(_MM_ROUND_TOWARD_ZERO);
@@ -209,7 +216,8 @@ void ptx::mma_m16n8k8(float (&acc)[4], unsigned a0, unsigned a1, unsigned b) {
   Product<1> frame{{a0, a1}, {b}, acc};
   collective(~0u, &frame, frame.run);
 }
-// Float64, from "Matrix Fragments for mma.m8n8k4 with .f64 floating point type" and "for mma.m16n8k4". It rounds as FMA.
+// Float64, from "Matrix Fragments for mma.m8n8k4 with .f64 floating point type" and "for mma.m16n8k4".
+// It rounds as FMA.
 template <int Eights> struct DoubleProduct {
   double a[Eights], b, *acc[2 * Eights];
   static void run(void** all, unsigned) {

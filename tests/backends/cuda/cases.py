@@ -1,4 +1,4 @@
-"""Data that is hard on a filter, and the reference sum to judge it by."""
+"""Data that is hard on a filter, and the reference sum to check it against."""
 
 import numpy as np
 import pytest

@@ -96,7 +96,8 @@ template <class T> unsigned __match_any_sync(unsigned mask, T value) {
   simt::collective(mask, &frame, [](void** all, unsigned m) {
     for (int i = 0; i < 32; ++i)
       for (int j = 0; j < 32; ++j)
-        if (m >> i & m >> j & 1 && ((Frame*)all[i])->value == ((Frame*)all[j])->value) ((Frame*)all[i])->peers |= 1u << j;
+        if (m >> i & m >> j & 1 && ((Frame*)all[i])->value == ((Frame*)all[j])->value)
+          ((Frame*)all[i])->peers |= 1u << j;
   });
   return frame.peers;
 }

@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.backends.cuda.runtime.arguments import REALS, Int32, Pointer, RowsView, Totals
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.csr import NORM_BLOCK, CsrRows
 from gpuclust.backends.protocol.fixed_point import FixedPoint
@@ -27,8 +26,8 @@ _LANES_PER_ROW = 8  # `kLanesPerRow` in csr.cu.
 _WARP = 32
 
 
-class CsrStruct(NamedTuple):
-    """Mirrors `CsrRows` in csr.cu."""
+class DeviceCsr(NamedTuple):
+    """`CsrRows` for the kernels."""
 
     starts: Pointer
     ends: Pointer
@@ -39,7 +38,7 @@ class CsrStruct(NamedTuple):
     width: Int32
 
     @classmethod
-    def of(cls, x: CsrRows) -> CsrStruct:
+    def of(cls, x: CsrRows) -> DeviceCsr:
         return cls(x.starts, x.ends, x.columns, x.values, x.values.itemsize, *x.shape)
 
 
@@ -65,7 +64,7 @@ def csr_paired(device: Device, x: CsrRows, centers: Array, index: Array) -> Arra
 
 def csr_reference(device: Device, x: CsrRows, y: CsrRows) -> Array:
     out = device.xp.empty(len(x), np.float64)
-    _launch(device, REFERENCE, 1, x, CsrStruct.of(y), out)
+    _launch(device, REFERENCE, 1, x, DeviceCsr.of(y), out)
     return out
 
 
@@ -80,13 +79,13 @@ def csr_minibatch_update(
     device: Device, x: CsrRows, weights: Array | None, labels: Array, centers: Array, counts: Array
 ) -> None:
     real = "double" if centers.dtype == np.float64 else "float"
-    args = CsrStruct.of(x), weights, labels, centers, counts
+    args = DeviceCsr.of(x), weights, labels, centers, counts
     device.launch(MINIBATCH_UPDATE, len(centers), _THREADS, *args, variant=real)
 
 
 def _launch(device: Device, kernel: Kernel, threads_per_row: int, x: CsrRows, *args: object) -> None:
     n_blocks = -(-len(x) * threads_per_row // _THREADS)
-    device.launch(kernel, n_blocks, _THREADS, CsrStruct.of(x), *args)
+    device.launch(kernel, n_blocks, _THREADS, DeviceCsr.of(x), *args)
 
 
 def _squared_norms(device: Device, centers: Array) -> Array:

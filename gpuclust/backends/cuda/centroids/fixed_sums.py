@@ -5,8 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from gpuclust.backends.cuda.runtime.arguments import RowsView, Totals
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import Extent, FixedPoint
 

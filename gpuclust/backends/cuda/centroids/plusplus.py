@@ -14,8 +14,7 @@ from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Sweep, terms_per_launch
 from gpuclust.backends.cuda.pairwise.tiles import FILTER_SLIM, SLIM
 from gpuclust.backends.cuda.runtime.arguments import Int32, Pointer
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Step
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe, Step
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 

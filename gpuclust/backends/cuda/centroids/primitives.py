@@ -10,7 +10,8 @@ from gpuclust.backends.cuda.centroids.csr import (
     csr_transfer,
 )
 from gpuclust.backends.cuda.centroids.fixed_sums import sums_by_label
-from gpuclust.backends.cuda.centroids.hamerly import assignment, means, minibatch_update
+from gpuclust.backends.cuda.centroids.hamerly import assignment
+from gpuclust.backends.cuda.centroids.means import means, minibatch_update
 from gpuclust.backends.cuda.centroids.plusplus import plusplus
 
 __all__ = [

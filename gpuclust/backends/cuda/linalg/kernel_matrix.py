@@ -16,8 +16,7 @@ from gpuclust.backends.cuda.pairwise.store import matrix as distance_matrix
 from gpuclust.backends.cuda.pairwise.sweep import Sweep
 from gpuclust.backends.cuda.pairwise.tiles import NARROW
 from gpuclust.backends.cuda.runtime.arguments import REALS, Float64, Int32, real
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linalg import KernelFunction, KernelKind, Operator
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN

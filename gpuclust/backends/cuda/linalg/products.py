@@ -9,9 +9,7 @@ from numpy.typing import DTypeLike
 
 from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.runtime.arguments import REALS, RowsView, real
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
-from gpuclust.backends.cuda.soft.moments import paced_blocks
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.protocol import Array
 
 CENTER = Kernel("linalg/products.cu", "center", REALS)
@@ -70,7 +68,7 @@ def sum_over_blocks(
 
 def row_blocks(device: Device, n: int, width: int, most_rows: int = 2**31) -> Iterator[slice]:
     """Cut a matrix of `n` rows into blocks of bounded size."""
-    return paced_blocks(device, n, max(1, min(most_rows, tuning.LINALG_BLOCK_VALUES // width)))
+    return device.paced_blocks(n, max(1, min(most_rows, tuning.LINALG_BLOCK_VALUES // width)))
 
 
 @CENTER.probed_by

@@ -11,29 +11,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gpuclust.backends.centroid_clusters import ClusterCenters
+from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.linkage.generic_linkage import generic_linkage
 from gpuclust.backends.cuda.neighbors import kdtree
+from gpuclust.backends.cuda.neighbors.searches import NARROW_FEATURES, TRAVERSAL_THREADS, traversal_variant
 from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Queue, Sweep
 from gpuclust.backends.cuda.pairwise.tiles import FILTER
 from gpuclust.backends.cuda.runtime.arguments import Int32, MetricCodes, Pairs, Pointer, RowsView
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges, Method
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN
 
 # Centres are always float64.
 _SWEEPS = ("square/double", *FILTER)
-_NARROW_TRAVERSAL = "Traversal<double, true>"
-_WIDE_TRAVERSAL = "Traversal<double, false>"
+_TRAVERSALS = tuple(traversal_variant(double=True, narrow=narrow) for narrow in (True, False))
 GUESS_NEAREST = Kernel("linkage/centroid_nn.cu", "guess_nearest", _SWEEPS)
-VERIFY_NEAREST = Kernel("linkage/centroid_nn.cu", "verify_nearest", (*_SWEEPS, _NARROW_TRAVERSAL, _WIDE_TRAVERSAL))
+VERIFY_NEAREST = Kernel("linkage/centroid_nn.cu", "verify_nearest", (*_SWEEPS, *_TRAVERSALS))
 MERGE_CLOSEST = Kernel("linkage/centroid_nn.cu", "merge_closest_centers")
 
-_MOST_NARROW_FEATURES = 4  # As in traversal.cuh.
-_MOST_TREE_FEATURES = 12  # Past these, `Neighbors.arrange` builds no tree.
-_TRAVERSAL_THREADS = 128
 _FIRST_LAUNCH_ROWS = 2**17  # Later launches are sized by the time taken, so that Ctrl-C is heard.
 
 
@@ -77,7 +74,7 @@ def nearest_clusters(device: Device, centers: ClusterCenters, queries: Array) ->
         doubtful=doubtful.rows,
         n_doubtful=doubtful.length,
     )
-    if d <= _MOST_TREE_FEATURES:
+    if d < tuning.INDEX_FILTER_FEATURES:  # `Neighbors.arrange` has then put the centres in a tree's order.
         _traverse(device, anchors, queue, search._replace(node_inverse_sizes=kdtree.ranges(device, inverse_sizes)))
     else:
         sweep = Sweep.plan(GUESS_NEAREST, FilterSource(device, anchors), anchors, SQEUCLIDEAN)
@@ -98,14 +95,14 @@ def _traverse(device: Device, anchors: Array, queue: Queue, search: CenterSearch
     rows = RowsView.of(anchors)
     tree = kdtree.KDTree(RowsView.of(kdtree.ranges(device, anchors)), kdtree.depth_for(len(anchors)))
     pairs = Pairs(rows, rows, MetricCodes(*SQEUCLIDEAN), queue=queue.rows, queue_length=queue.length)
-    variant = _NARROW_TRAVERSAL if rows.features <= _MOST_NARROW_FEATURES else _WIDE_TRAVERSAL
+    variant = traversal_variant(double=True, narrow=rows.features <= NARROW_FEATURES)
 
     def launch(begin: int, end: int) -> None:
-        grid = -(-(end - begin) // _TRAVERSAL_THREADS)
+        grid = -(-(end - begin) // TRAVERSAL_THREADS)
         part = pairs._replace(begin=begin, limit=end)
-        device.launch(VERIFY_NEAREST, grid, _TRAVERSAL_THREADS, part, tree, search, variant=variant)
+        device.launch(VERIFY_NEAREST, grid, TRAVERSAL_THREADS, part, tree, search, variant=variant)
 
-    device.paced(len(queue.rows), _FIRST_LAUNCH_ROWS, device.multiprocessors * _TRAVERSAL_THREADS, launch)
+    device.paced(len(queue.rows), _FIRST_LAUNCH_ROWS, device.multiprocessors * TRAVERSAL_THREADS, launch)
 
 
 def _probe_centers(probe: Probe) -> tuple[ClusterCenters, NDArray[np.float64]]:

@@ -14,8 +14,7 @@ from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Sweep
 from gpuclust.backends.cuda.pairwise.tiles import GENERAL, NARROW, SQUARE
 from gpuclust.backends.cuda.runtime.arguments import REALS, Float64, Int32, Pointer, real
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Metric
 

@@ -9,8 +9,7 @@ import numpy as np
 from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.linkage.generic_linkage import generic_linkage, threads_for
 from gpuclust.backends.cuda.runtime.arguments import Int32, Pointer
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges, Method
 

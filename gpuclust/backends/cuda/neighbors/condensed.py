@@ -7,8 +7,7 @@ import math
 import numpy as np
 
 from gpuclust.backends.cuda.runtime.arguments import REALS, real
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.neighbors import WeightedEdges
 

@@ -30,8 +30,7 @@ from gpuclust.backends.cuda.neighbors.searches import (
 from gpuclust.backends.cuda.pairwise import sweep, tiles
 from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.runtime.arguments import MetricCodes, Pairs, RowsView
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN, Core, Metric
 from gpuclust.backends.protocol.neighbors import BOXED_CORES, Candidates, Index, OutgoingEdges, Queries

@@ -12,8 +12,7 @@ from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Queue, Sweep
 from gpuclust.backends.cuda.pairwise.tiles import FILTER, FILTER_SLIM, GENERAL, NARROW, SLIM, SQUARE
 from gpuclust.backends.cuda.runtime.arguments import Pointer, Totals
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Step
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe, Step
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import Extent, FixedPoint
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN, Metric

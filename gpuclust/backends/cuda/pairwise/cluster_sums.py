@@ -10,8 +10,7 @@ from numpy.typing import DTypeLike
 from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.sweep import Sweep
 from gpuclust.backends.cuda.pairwise.tiles import DOUBLES, GENERAL, NARROW, SPLIT, SQUARE
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import Metric
 

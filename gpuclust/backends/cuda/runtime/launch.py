@@ -6,7 +6,7 @@ import copy
 import math
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -14,15 +14,17 @@ from importlib.resources.abc import Traversable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
+from gpuclust.backends.blocks import blocks
 from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise import tiles
 from gpuclust.backends.cuda.runtime.arguments import marshal
 from gpuclust.backends.cuda.runtime.errors import guarded
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.probes import ProbeData
 from gpuclust.backends.protocol import BackendUnavailableError
 
 OPTIONS = ("-std=c++17",)
 MOST_BLOCKS = (2**31 - 1, 65535, 65535)
+_BLOCKS_PER_WAIT = 16  # Ctrl-C is heard between waits.
 
 Step: TypeAlias = Callable[..., None]  # Device work that is ready to start, any number of times.
 
@@ -109,10 +111,10 @@ class Device:
         self, kernel: Kernel, grid: int | tuple[int, ...], threads: int, *args: Any, variant: str = "", shared: int = 0
     ) -> Step:
         """Do all of `launch` but the start. The step takes any last arguments, and checks only those."""
-        blocks = (grid,) if isinstance(grid, int) else grid
-        if not all(0 <= count <= most for count, most in zip(blocks, MOST_BLOCKS, strict=False)):
-            raise ValueError(f"{kernel.name} cannot run on a grid of {blocks} blocks.")
-        if 0 in blocks:  # CuPy would run one block.
+        shape = (grid,) if isinstance(grid, int) else grid
+        if not all(0 <= count <= most for count, most in zip(shape, MOST_BLOCKS, strict=False)):
+            raise ValueError(f"{kernel.name} cannot run on a grid of {shape} blocks.")
+        if 0 in shape:  # CuPy would run one block.
             return lambda *last: None
         function, room = self.load(kernel, variant)
         if shared > room:
@@ -120,7 +122,7 @@ class Device:
         first = tuple(map(marshal, args))
 
         def start(*last: Any, _alive: Any = args) -> None:  # A marshalled struct holds only its arrays' addresses.
-            function(blocks, (threads,), (*first, *map(marshal, last)), shared_mem=shared)
+            function(shape, (threads,), (*first, *map(marshal, last)), shared_mem=shared)
 
         return start
 
@@ -158,14 +160,21 @@ class Device:
             size = max(1, int(size * growth / wave)) * wave
         launch(begin, n)
 
+    def paced_blocks(self, n: int, size: int) -> Iterator[slice]:
+        """Cut `range(n)` into blocks of one size, for work whose cost is known, and wait now and then."""
+        for number, block in enumerate(blocks(n, size), 1):
+            yield block
+            if number % _BLOCKS_PER_WAIT == 0:
+                self.wait()
+
     def blocks(self, items: int, per_block: int) -> int:
         """Return the grid for a kernel whose blocks stride over the items."""
         return min(math.ceil(items / per_block), self.full_grid)
 
-    def whole_waves(self, blocks: int, resident: int) -> int:
+    def whole_waves(self, n_blocks: int, resident: int) -> int:
         """Round down to a multiple of the blocks that run together, but not to none. Part of a wave takes as long."""
         wave = resident * self.multiprocessors
-        return max(1, blocks // wave) * wave
+        return max(1, n_blocks // wave) * wave
 
     def wait(self) -> None:
         """Wait for the launches so far. Python hears Ctrl-C between waits."""
@@ -178,7 +187,7 @@ class Device:
         if kernel.probe is not None:
             device = copy.copy(self)  # It shares the compiled kernels.
             device.probed_variant = variant
-            kernel.probe(Probe(self.xp, variant, device))
+            kernel.probe(Probe(device, variant))
 
     def _compile(self, file: str, expression: str) -> Compiled:
         def load() -> Any:
@@ -189,3 +198,14 @@ class Device:
         room = self.shared_limit - function.shared_size_bytes
         function.max_dynamic_shared_size_bytes = room  # More than 48 KiB is an opt-in.
         return Compiled(function, room)
+
+
+class Probe(ProbeData):
+    """A small job for one variant of a kernel, and the device to run it on.
+
+    It should launch nothing that a real job would not.
+    """
+
+    def __init__(self, device: Device, variant: str) -> None:
+        super().__init__(device.xp, variant)
+        self.device = device

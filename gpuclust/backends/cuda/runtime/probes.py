@@ -11,17 +11,12 @@ from gpuclust.backends.protocol import Array, BackendUnavailableError
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN, Core
 
 
-class Probe:
-    """The makings of a small job for one variant of a kernel. It should launch nothing that a real job would not.
+class ProbeData:
+    """The inputs and checks of a `launch.Probe`. Its dtype, metric and features suit the variant, going by its name."""
 
-    `device` is only carried here, for the job to launch on. The dtype, metric and features are ones that the variant
-    serves, going by its name.
-    """
-
-    def __init__(self, xp: Any, variant: str, device: Any) -> None:
+    def __init__(self, xp: Any, variant: str) -> None:
         self.xp = xp
         self.variant = variant
-        self.device = device
         self.dtype: type = np.float64 if "double" in variant else np.float32
         self.metric = SQEUCLIDEAN._replace(core=Core.ABSOLUTE) if variant.startswith("general") else SQEUCLIDEAN
         if variant.startswith("narrow4") or variant.endswith("true>"):

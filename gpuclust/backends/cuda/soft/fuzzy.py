@@ -18,8 +18,7 @@ from gpuclust.backends.cuda.pairwise.dot_filter import FilterSource
 from gpuclust.backends.cuda.pairwise.store import STORE, store
 from gpuclust.backends.cuda.pairwise.sweep import Sweep
 from gpuclust.backends.cuda.runtime.arguments import REALS, Float64, MetricCodes, Pairs, Pointer, RowsView, real
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.cuda.soft.moments import (
     THREADS,
     WARPS,
@@ -27,7 +26,6 @@ from gpuclust.backends.cuda.soft.moments import (
     common_origin,
     fits_on_chip,
     in_scratch,
-    paced_blocks,
     pitch,
     probe_moments,
 )
@@ -126,7 +124,7 @@ def _by_products(
     scalars = xp.zeros((grid, N_SCALARS))
     total = xp.zeros((k, d + 1))
 
-    for block in paced_blocks(device, n, size):
+    for block in device.paced_blocks(n, size):
         block_sweep = sweep.of_rows(block)
         rows = block_sweep.pairs.x
         squares = store(block_sweep, squares_room)

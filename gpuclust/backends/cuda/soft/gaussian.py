@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.runtime.arguments import REALS, Float64, Int32, Pointer, RowsView
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.cuda.soft.moments import (
     MOST_BYTES_ON_CHIP,
     THREADS,
@@ -26,7 +25,6 @@ from gpuclust.backends.cuda.soft.moments import (
     fits_on_chip,
     in_scratch,
     on_device,
-    paced_blocks,
     probe_moments,
     probed_order,
     tile_bytes,
@@ -201,7 +199,7 @@ def _sum_quadratic_features(
     weights = xp.empty((size, k))
     scalars = xp.zeros((grid, N_SCALARS))
     total = xp.zeros((k, width))
-    for block in paced_blocks(device, len(x), size):
+    for block in device.paced_blocks(len(x), size):
         rows = whitened(x[block], whitening)
         n = rows.n
         device.launch(QUADRATIC_FEATURES, grid, THREADS, rows, origin, features)

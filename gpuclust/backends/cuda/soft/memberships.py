@@ -12,8 +12,7 @@ from gpuclust.backends.cuda.pairwise.store import Layout, store_distances
 from gpuclust.backends.cuda.pairwise.sweep import Sweep, is_wide
 from gpuclust.backends.cuda.pairwise.tiles import SLIM, SQUARE
 from gpuclust.backends.cuda.runtime.arguments import REALS, real
-from gpuclust.backends.cuda.runtime.launch import Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import Device, Kernel, Probe
 from gpuclust.backends.cuda.soft.moments import THREADS, WARPS
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.metric import SQEUCLIDEAN

@@ -13,8 +13,7 @@ from gpuclust.backends.blocks import blocks
 from gpuclust.backends.cuda import tuning
 from gpuclust.backends.cuda.pairwise.sweep import terms_per_launch
 from gpuclust.backends.cuda.runtime.arguments import REALS, Int32, Pointer, RowsView, real
-from gpuclust.backends.cuda.runtime.launch import MOST_BLOCKS, Device, Kernel
-from gpuclust.backends.cuda.runtime.probes import Probe
+from gpuclust.backends.cuda.runtime.launch import MOST_BLOCKS, Device, Kernel, Probe
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.moments import Moments, Order
 from gpuclust.backends.protocol.soft import Whitening
@@ -27,7 +26,6 @@ THREADS = 128  # As in moments.cuh.
 WARPS = THREADS // 32
 SCRATCH_BYTES = 2**22  # For each multiprocessor.
 MOST_BYTES_ON_CHIP = 44 * 2**10  # Fits beside a loop's own shared memory on every architecture.
-_BLOCKS_PER_WAIT = 16  # Ctrl-C is heard between waits.
 _TERMS_PER_TASK = 32  # For each row, roughly: a task's 16 sums, and as much again to find their weights.
 
 
@@ -143,14 +141,6 @@ def _count_tasks(k: int, d: int, order: Order) -> int:
 def in_scratch(device: Device, n_bytes: int) -> int:
     """Count the items of this size that the scratch space holds: one at least."""
     return max(1, SCRATCH_BYTES * device.multiprocessors // n_bytes)
-
-
-def paced_blocks(device: Device, n: int, size: int) -> Iterator[slice]:
-    """Cut the rows into blocks for matrix products, with a wait now and then."""
-    for number, block in enumerate(blocks(n, size), 1):
-        yield block
-        if number % _BLOCKS_PER_WAIT == 0:
-            device.wait()
 
 
 def common_origin(pivots: NDArray[Any]) -> NDArray[np.float64]:

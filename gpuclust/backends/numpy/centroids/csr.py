@@ -1,4 +1,4 @@
-"""Sparse rows against dense centres, which are transposed so that each stored value meets a vector of them."""
+"""Sparse rows against dense centres, which are transposed so that a stored value multiplies a vector of them."""
 
 from __future__ import annotations
 
@@ -30,6 +30,7 @@ from gpuclust.backends.numpy.simd.vector import (
     mask_bits,
     put,
     store,
+    tail_start,
     where,
 )
 from gpuclust.backends.protocol import Array
@@ -139,7 +140,7 @@ def _transpose(part: Range, centers: Array, rows: Array, tiles: Array) -> None:
 @parallel_kernel
 def _norms(part: Range, centers: Array, norms: Array) -> None:
     width = centers.shape[1]
-    tail = width - width % WIDE_LANES
+    tail = tail_start(width, WIDE_LANES)
     for j in range(part.start, part.stop):
         total = 0.0
         for start in range(0, tail, NORM_BLOCK):

@@ -12,7 +12,17 @@ from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.runtime.jit import inline, read_only
 from gpuclust.backends.numpy.runtime.parallel import MOST_WORK, Range, parallel_for, parallel_kernel, workers_for
 from gpuclust.backends.numpy.simd.shuffle import add_rounded
-from gpuclust.backends.numpy.simd.vector import WIDE_LANES, Vector, item, lane_numbers, load_wide, mask_bits, put, where
+from gpuclust.backends.numpy.simd.vector import (
+    WIDE_LANES,
+    Vector,
+    item,
+    lane_numbers,
+    load_wide,
+    mask_bits,
+    put,
+    tail_start,
+    where,
+)
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.fixed_point import FixedPoint
 
@@ -109,18 +119,19 @@ def _transfer(
 def add_row(
     sums: Array, label: int, x: Array, row: int, weight: float, weighted: bool, fixed: FixedPoint, radix: float
 ) -> None:
+    """Add `weight` times a row, and then `weight` itself, to a label's sums. Unless `weighted`, that is 1 or −1."""
     d = x.shape[1]
-    whole = d - d % WIDE_LANES
+    tail = tail_start(d, WIDE_LANES)
     start = label * sums.shape[1] * sums.shape[2]
-    for f in range(0, whole, WIDE_LANES):
+    for f in range(0, tail, WIDE_LANES):
         add_digits(sums, start + f, load_wide(x, row * d + f) * weight * fixed.scale, radix)
 
     scaled_weight = weight * fixed.weight_scale
-    if sums.shape[2] == whole + WIDE_LANES and row * d + whole + WIDE_LANES <= x.size:
-        tail = load_wide(x, row * d + whole) * weight * fixed.scale  # One vector takes the last columns and the weight.
-        add_digits(sums, start + whole, where(lane_numbers(tail) < d - whole, tail, scaled_weight), radix)
+    if sums.shape[2] == tail + WIDE_LANES and row * d + tail + WIDE_LANES <= x.size:
+        last = load_wide(x, row * d + tail) * weight * fixed.scale  # One vector takes the last columns and the weight.
+        add_digits(sums, start + tail, where(lane_numbers(last) < d - tail, last, scaled_weight), radix)
         return
-    for f in range(whole, d):
+    for f in range(tail, d):
         add_digits(sums, start + f, item(x, row * d + f) * weight * fixed.scale, radix)
     if weighted:
         add_digits(sums, start + d, scaled_weight, radix)

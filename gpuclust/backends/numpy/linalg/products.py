@@ -23,7 +23,7 @@ from gpuclust.backends.numpy.runtime.parallel import (
     parallel_map,
     split,
 )
-from gpuclust.backends.numpy.simd.vector import WIDE_LANES, item, load, load_wide, put, store
+from gpuclust.backends.numpy.simd.vector import WIDE_LANES, item, load, load_wide, put, store, tail_start
 from gpuclust.backends.numpy.tuning import LEAST_WORK_PER_TASK
 from gpuclust.backends.protocol import Array
 
@@ -136,8 +136,8 @@ def _center_rows(part: Range, rows: Array, means: Array, out: Array) -> None:
 def _subtract(rows: Array, means: Array, out: Array) -> None:
     for start in range(0, rows.size, len(means)):
         count = min(len(means), rows.size - start)
-        whole = count - count % WIDE_LANES
-        for f in range(0, whole, WIDE_LANES):
+        tail = tail_start(count, WIDE_LANES)
+        for f in range(0, tail, WIDE_LANES):
             store(out, start + f, load_wide(rows, start + f) - load(means, f))
-        for f in range(whole, count):
+        for f in range(tail, count):
             put(out, start + f, item(rows, start + f) - item(means, f))

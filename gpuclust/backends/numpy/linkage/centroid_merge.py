@@ -42,6 +42,7 @@ from gpuclust.backends.numpy.simd.vector import (
     load,
     lowest_bit,
     mask_bits,
+    tail_start,
 )
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Merges, Method
@@ -207,17 +208,17 @@ def _distance_to_box(moving: _MovingCenters, node: int) -> float:
     boxes, point = moving.tree.boxes, moving.point
     d = len(point)
     lows, highs = 2 * node * d, (2 * node + 1) * d
-    whole = d - d % WIDE_LANES
+    tail = tail_start(d, WIDE_LANES)
     total = 0.0
-    if whole:
+    if d >= WIDE_LANES:
         totals = fill(total, 0)
-        for f in range(0, whole, WIDE_LANES):
+        for f in range(0, tail, WIDE_LANES):
             below = load(boxes, lows + f) - load(point, f)
             above = load(point, f) - load(boxes, highs + f)
             gaps = max(max(below, above), 0.0)
             totals += gaps * gaps
         total = lane_sum(totals)
-    for f in range(whole, d):
+    for f in range(tail, d):
         clipped = min(max(item(point, f), item(boxes, lows + f)), item(boxes, highs + f))
         gap = item(point, f) - clipped
         total += gap * gap

@@ -32,6 +32,7 @@ from gpuclust.backends.numpy.simd.vector import (
     mask_bits,
     on_stack,
     put,
+    tail_start,
 )
 from gpuclust.backends.protocol import Array
 from gpuclust.backends.protocol.linkage import Method
@@ -51,16 +52,16 @@ def dissimilarity_between(centers: ClusterCenters, i: int, j: int) -> float:
     d = anchors.shape[1]
     anchor_i, anchor_j = i * d, j * d
     offset_i, offset_j = item(centers.offset_rows, i) * d, item(centers.offset_rows, j) * d
-    whole = d - d % WIDE_LANES
+    tail = tail_start(d, WIDE_LANES)
     total = 0.0
-    if whole:
+    if d >= WIDE_LANES:
         totals = fill(total, 0)
-        for f in range(0, whole, WIDE_LANES):
+        for f in range(0, tail, WIDE_LANES):
             gaps = load(anchors, anchor_i + f) - load(anchors, anchor_j + f)
             gaps += load(offsets, offset_i + f) - load(offsets, offset_j + f)
             totals += gaps * gaps
         total = lane_sum(totals)
-    for f in range(whole, d):
+    for f in range(tail, d):
         gap = item(anchors, anchor_i + f) - item(anchors, anchor_j + f)
         gap += item(offsets, offset_i + f) - item(offsets, offset_j + f)
         total += gap * gap

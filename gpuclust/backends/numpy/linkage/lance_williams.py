@@ -27,6 +27,7 @@ from gpuclust.backends.numpy.simd.vector import (
     mask_bits,
     put,
     store,
+    tail_start,
     where,
 )
 from gpuclust.backends.protocol import Array
@@ -130,11 +131,11 @@ class _LazyMatrix(NamedTuple):
         row = self.values[self.rows[i]]
         own_id = node_ids[i]
         end = min(len(self.rows), int(own_id))
-        whole = end - end % WIDE_LANES
+        tail = tail_start(end, WIDE_LANES)
 
         least = fill(row, math.inf)
-        starts = fill(row, 0)  # Of the vector in which each lane met its least.
-        for j in range(0, whole, WIDE_LANES):
+        starts = fill(row, 0)  # Of the vector in which each lane found its least.
+        for j in range(0, tail, WIDE_LANES):
             older = where(load(node_ids, j) < own_id, load(row, j), math.inf)
             starts = where(older < least, j, starts)
             least = min(older, least)
@@ -143,7 +144,7 @@ class _LazyMatrix(NamedTuple):
         if best < math.inf:
             columns = starts + lane_numbers(row)
             nearest = int(columns[lowest_bit(mask_bits(least == best))])
-        for j in range(whole, end):
+        for j in range(tail, end):
             if node_ids[j] < own_id and row[j] < best:
                 nearest, best = j, row[j]
         return nearest, best, _ROWS_PER_MERGE * len(self.rows)
@@ -193,10 +194,10 @@ def _merge_rows(matrix: _LazyMatrix, t: int, kept_row: Array, gone_row: Array, o
     """Write the row of the union from merge t."""
     method, coefficients, sizes = matrix.method, matrix.coefficients, matrix.sizes
     m = len(matrix.rows)
-    whole = m - m % WIDE_LANES
-    for j in range(0, whole, WIDE_LANES):
+    tail = tail_start(m, WIDE_LANES)
+    for j in range(0, tail, WIDE_LANES):
         store(out, j, _lance_williams(method, coefficients, t, load(kept_row, j), load(gone_row, j), load(sizes, j)))
-    for j in range(whole, m):
+    for j in range(tail, m):
         out[j] = _lance_williams(method, coefficients, t, kept_row[j], gone_row[j], sizes[j])
 
 
@@ -225,23 +226,23 @@ def _replay_by(
 @routine
 def _nearest_in_row(row: Array, i: int) -> tuple[int, float]:
     """Return the nearest to cluster i and their dissimilarity, given the cluster's row."""
-    whole = len(row) - len(row) % WIDE_LANES
+    tail = tail_start(len(row), WIDE_LANES)
     row[i] = math.inf
 
     least = fill(row, math.inf)
-    for j in range(0, whole, WIDE_LANES):
+    for j in range(0, tail, WIDE_LANES):
         least = min(load(row, j), least)
     best = -lane_max(-least)
-    for j in range(whole, len(row)):
+    for j in range(tail, len(row)):
         best = min(best, row[j])
 
     least_xor = 1 << 32  # Of the clusters that tie, the j with the least i XOR j wins.
-    for j in range(0, whole, WIDE_LANES):
+    for j in range(0, tail, WIDE_LANES):
         ties = mask_bits(load(row, j) == best)
         while ties:
             least_xor = min(least_xor, i ^ (j + lowest_bit(ties)))
             ties &= ties - 1
-    for j in range(whole, len(row)):
+    for j in range(tail, len(row)):
         if row[j] == best:
             least_xor = min(least_xor, i ^ j)
 

@@ -10,7 +10,18 @@ import numpy as np
 from gpuclust.backends.numpy import tuning
 from gpuclust.backends.numpy.runtime.jit import inline, read_only, routine
 from gpuclust.backends.numpy.runtime.parallel import Range, parallel_for, parallel_kernel
-from gpuclust.backends.numpy.simd.vector import VECTOR_BYTES, Vector, fill, item, lanes, load, mask_bits, store, where
+from gpuclust.backends.numpy.simd.vector import (
+    VECTOR_BYTES,
+    Vector,
+    fill,
+    item,
+    lanes,
+    load,
+    mask_bits,
+    store,
+    tail_start,
+    where,
+)
 from gpuclust.backends.protocol import Array
 
 ROWS_PER_PARTIAL_SUM = 512  # Their `swap_terms` are added in the distances' dtype, and then the sums move to float64.
@@ -61,9 +72,10 @@ def swap_terms(cache: NearestMedoids, row: int, to_candidates: Vector) -> tuple[
 def replace_medoid(cache: NearestMedoids, cluster: int, candidate: int) -> None:
     """Make a swap, and bring all the rows up to date."""
     cache.medoids[cluster] = candidate
-    n, n_lanes = len(cache.d_nearest), lanes(cache.distances)
-    whole = n - n % n_lanes
-    for first in range(0, whole, n_lanes):
+    n = len(cache.d_nearest)
+    n_lanes = lanes(cache.distances)
+    tail = tail_start(n, n_lanes)
+    for first in range(0, tail, n_lanes):
         old = _load(cache, first)
         to_new = _distances_to(cache, cluster, first)
         lost_nearest = old.nearest == cluster
@@ -78,13 +90,14 @@ def replace_medoid(cache: NearestMedoids, cluster: int, candidate: int) -> None:
                 old.second,
             )
             _store(cache, first, _with_medoid(without_old, cluster, to_new))
-    if whole < n:  # The last vector overlaps the one before, which is already up to date.
+    if tail < n:  # The last vector overlaps the one before, which is already up to date.
         _assign(cache, n - n_lanes)
 
 
 @parallel_kernel
 def _assign_all(part: Range, cache: NearestMedoids) -> None:
-    n, n_lanes = len(cache.d_nearest), lanes(cache.distances)
+    n = len(cache.d_nearest)
+    n_lanes = lanes(cache.distances)
     for first in range(part.start, part.stop, n_lanes):
         # The last vector may overlap another worker's. Both write the same values there, and neither reads them.
         _assign(cache, min(first, n - n_lanes))

@@ -64,7 +64,7 @@ def _search(part: Range, batch: Batch, loop: Any, tree: KDTree, rows: Array, sta
     traverse(part, batch, loop, tree, rows, reduction)
 
 
-class _State(NamedTuple):
+class _KnnState(NamedTuple):
     rows: Array
     first: int
     ceiling: Vector
@@ -87,13 +87,15 @@ class Knn(NamedTuple):
     lane_rows: Array  # The logged rows that pass one lane's ceiling.
     top_k: TopK
 
-    def start(self, loop: Any, rows: Array, first: int) -> _State:
+    def start(self, loop: Any, rows: Array, first: int) -> _KnnState:
         infinity = fill(self.bins, math.inf)
         for place in range(len(self.bins)):
             store(self.bins, place * lanes(infinity), infinity)
-        return _State(rows, first, infinity, 0, 0, 0, 0)
+        return _KnnState(rows, first, infinity, 0, 0, 0, 0)
 
-    def enter(self, loop: Any, state: _State, tree: KDTree, tiles: Any, node: int, low: Vector) -> tuple[_State, bool]:
+    def enter(
+        self, loop: Any, state: _KnnState, tree: KDTree, tiles: Any, node: int, low: Vector
+    ) -> tuple[_KnnState, bool]:
         rows, first, ceiling, n_logged, n_new, n_listed, next_bin = state
         if n_new:
             next_bin = _insert_new_highs(self, n_new, next_bin)
@@ -102,17 +104,17 @@ class Knn(NamedTuple):
                 _flush_log(loop.exact(), self, rows, first, ceiling, n_logged, n_listed)
                 n_logged = 0
                 n_listed = self.lists.neighbors.shape[1]
-        return _State(rows, first, ceiling, n_logged, 0, n_listed, next_bin), mask_bits(low <= ceiling) != 0
+        return _KnnState(rows, first, ceiling, n_logged, 0, n_listed, next_bin), mask_bits(low <= ceiling) != 0
 
-    def add(self, loop: Any, state: _State, position: int, j: int, low: Vector, high: Vector) -> _State:
+    def add(self, loop: Any, state: _KnnState, position: int, j: int, low: Vector, high: Vector) -> _KnnState:
         rows, first, ceiling, n_logged, n_new, n_listed, next_bin = state
         store(self.log_lows, n_logged * lanes(low), low)
         store(self.new_highs, n_new * lanes(low), high)
         put(self.log_rows, n_logged, j)
         passes = mask_bits(low <= ceiling) != 0  # If not, the next row overwrites this one.
-        return _State(rows, first, ceiling, n_logged + passes, n_new + passes, n_listed, next_bin)
+        return _KnnState(rows, first, ceiling, n_logged + passes, n_new + passes, n_listed, next_bin)
 
-    def finish(self, loop: Any, state: _State, rows: Array, first: int, others: Array) -> None:
+    def finish(self, loop: Any, state: _KnnState, rows: Array, first: int, others: Array) -> None:
         _insert_new_highs(self, state.n_new, state.next_bin)
         _flush_log(loop.exact(), self, rows, first, _ceiling(loop, self), state.n_logged, state.n_listed)
 

@@ -82,7 +82,7 @@ def _search(
     traverse(part, batch, loop, tree, rows, reduction)
 
 
-class _State(NamedTuple):
+class _NearestState(NamedTuple):
     rows: Array
     first: int
     ceiling: Vector  # The greatest low that can still matter.
@@ -98,7 +98,7 @@ class NearestOther(NamedTuple):
     lane_ties: Array  # The tie order to beat, once a query is down to its own core distance, and can only be tied.
     lane_ceilings: Array
 
-    def start(self, loop: Any, rows: Array, first: int) -> _State:
+    def start(self, loop: Any, rows: Array, first: int) -> _NearestState:
         queries = self.queries
         for lane in range(lanes(loop.x)):
             query = min(first + lane, len(rows) - 1)
@@ -109,9 +109,11 @@ class NearestOther(NamedTuple):
             put(self.lane_components, lane, component)
             put(self.lane_ties, lane, -1 if is_padding else _LAST_IN_TIE_ORDER)
             put(self.lane_ceilings, lane, possibly_within(loop, atomic_load(queries.component_bounds, component)))
-        return _State(rows, first, load(self.lane_ceilings, 0), fill(loop.x, math.inf))
+        return _NearestState(rows, first, load(self.lane_ceilings, 0), fill(loop.x, math.inf))
 
-    def enter(self, loop: Any, state: _State, tree: KDTree, tiles: Any, node: int, low: Vector) -> tuple[_State, bool]:
+    def enter(
+        self, loop: Any, state: _NearestState, tree: KDTree, tiles: Any, node: int, low: Vector
+    ) -> tuple[_NearestState, bool]:
         nodes = self.nodes
         low = max(low, item_or(nodes.core_distances, 2 * node, 0.0))
         least_tie = item_or(nodes.tie_order, 2 * node, 0)
@@ -121,9 +123,9 @@ class NearestOther(NamedTuple):
         if mask_bits(is_other & (low <= state.ceiling) & exceeds(self.lane_ties, 0, least_tie, low)):
             return state, True
         least_low = min(where(is_other, low, math.inf), state.least_low)
-        return _State(state.rows, state.first, state.ceiling, least_low), False
+        return _NearestState(state.rows, state.first, state.ceiling, least_low), False
 
-    def add(self, loop: Any, state: _State, position: int, j: int, low: Vector, high: Vector) -> _State:
+    def add(self, loop: Any, state: _NearestState, position: int, j: int, low: Vector, high: Vector) -> _NearestState:
         rows, first, ceiling, least_low = state
         queries = self.queries
         candidates = self.candidates
@@ -152,9 +154,9 @@ class NearestOther(NamedTuple):
                     shares_bound = equals(self.lane_components, 0, component, low)
                     ceiling = where(shares_bound, possibly_within(loop, bound), ceiling)
                 near &= mask_bits(low <= ceiling)
-        return _State(rows, first, ceiling, min(where(is_other, low, math.inf), least_low))
+        return _NearestState(rows, first, ceiling, min(where(is_other, low, math.inf), least_low))
 
-    def finish(self, loop: Any, state: _State, rows: Array, first: int, others: Array) -> None:
+    def finish(self, loop: Any, state: _NearestState, rows: Array, first: int, others: Array) -> None:
         """A query that lost to its component's bound may have skipped its nearest, so it gets a lower bound."""
         queries = self.queries
         overflow = 2.0**127 if loop.x.itemsize == 4 else math.inf  # An infinite float32 low proves only this much.

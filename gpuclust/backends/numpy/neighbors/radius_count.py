@@ -83,7 +83,7 @@ def _search(part: Range, batch: Batch, loop: Any, tree: KDTree, rows: Array, red
     traverse(part, batch, loop, tree, rows, reduction)
 
 
-class _State(NamedTuple):
+class _CountState(NamedTuple):
     rows: Array  # Of this tile.
     inside: Vector  # A high up to this is surely within the bound,
     outside: Vector  # and a low above this is surely not. It is −∞ in a lane that has enough.
@@ -99,13 +99,15 @@ class RadiusCount(NamedTuple):
     window: int  # Leaves that are more positions away than this are skipped.
     symmetric: bool  # A tile skips the earlier rows, and adds itself to the counts of the later ones.
 
-    def start(self, loop: Any, rows: Array, first: int) -> _State:
+    def start(self, loop: Any, rows: Array, first: int) -> _CountState:
         zero = fill(loop.x, 0)
         inside = zero + surely_within(loop, self.bound)
         outside = where(lane_numbers(zero) < len(rows) - first, zero + possibly_within(loop, self.bound), -math.inf)
-        return _State(rows[first : first + lanes(zero)], inside, outside, zero)
+        return _CountState(rows[first : first + lanes(zero)], inside, outside, zero)
 
-    def enter(self, loop: Any, state: _State, tree: KDTree, tiles: Any, node: int, low: Vector) -> tuple[_State, bool]:
+    def enter(
+        self, loop: Any, state: _CountState, tree: KDTree, tiles: Any, node: int, low: Vector
+    ) -> tuple[_CountState, bool]:
         rows, inside, outside, tally = state
         outside = where(tally >= self.enough, -math.inf, outside)
         if mask_bits(tally >= _MOST_IN_A_LANE):
@@ -124,9 +126,9 @@ class RadiusCount(NamedTuple):
                 if not sticks_out:
                     outside = _count_members(self, rows, near, begin, end, outside)
                     near = 0
-        return _State(rows, inside, outside, tally), near != 0
+        return _CountState(rows, inside, outside, tally), near != 0
 
-    def add(self, loop: Any, state: _State, position: int, j: int, low: Vector, high: Vector) -> _State:
+    def add(self, loop: Any, state: _CountState, position: int, j: int, low: Vector, high: Vector) -> _CountState:
         rows, inside, outside, tally = state
         if self.symmetric and j < item(rows, 0):
             return state
@@ -147,9 +149,9 @@ class RadiusCount(NamedTuple):
         within = sure | untallied
         if self.symmetric and within and j > item(rows, len(rows) - 1):
             atomic_add(self.counts, j, count_bits(within))
-        return _State(rows, inside, outside, tally)
+        return _CountState(rows, inside, outside, tally)
 
-    def finish(self, loop: Any, state: _State, rows: Array, first: int, others: Array) -> None:
+    def finish(self, loop: Any, state: _CountState, rows: Array, first: int, others: Array) -> None:
         _flush_tally(self, state)
 
 
@@ -168,7 +170,7 @@ def _count_members(reduction: RadiusCount, rows: Array, mask: int, begin: int, e
 
 
 @inline
-def _flush_tally(reduction: RadiusCount, state: _State) -> None:
+def _flush_tally(reduction: RadiusCount, state: _CountState) -> None:
     for lane in range(len(state.rows)):
         _add_to_count(reduction, item(state.rows, lane), int(state.tally[lane]))
 

@@ -36,7 +36,7 @@ def _search(
     traverse(part, batch, loop, tree, rows, UniteWithin(parents, is_joined, on_stack(rows, 1), bound))
 
 
-class _State(NamedTuple):
+class _UniteState(NamedTuple):
     rows: Array  # Of this tile.
     inside: Vector  # A high up to this is surely within the bound,
     outside: Vector  # and a low above this is surely not.
@@ -51,15 +51,17 @@ class UniteWithin(NamedTuple):
     lane_roots: Array  # As last seen.
     bound: float
 
-    def start(self, loop: Any, rows: Array, first: int) -> _State:
+    def start(self, loop: Any, rows: Array, first: int) -> _UniteState:
         last = min(first + lanes(loop.x), len(rows)) - 1
         for lane in range(lanes(loop.x)):
             put(self.lane_roots, lane, find_root(self.parents, item(rows, min(first + lane, last))))
         inside = fill(loop.x, surely_within(loop, self.bound))
         outside = fill(loop.x, possibly_within(loop, self.bound))
-        return _State(rows[first : last + 1], inside, outside)
+        return _UniteState(rows[first : last + 1], inside, outside)
 
-    def enter(self, loop: Any, state: _State, tree: KDTree, tiles: Any, node: int, low: Vector) -> tuple[_State, bool]:
+    def enter(
+        self, loop: Any, state: _UniteState, tree: KDTree, tiles: Any, node: int, low: Vector
+    ) -> tuple[_UniteState, bool]:
         rows = state.rows
         is_near = low <= state.outside
         begin, end = span_of(tree, node)
@@ -73,7 +75,7 @@ class UniteWithin(NamedTuple):
         is_apart = differs(self.lane_roots, 0, find_root(self.parents, first_member), low)
         return state, mask_bits(is_near & is_apart) != 0
 
-    def add(self, loop: Any, state: _State, position: int, j: int, low: Vector, high: Vector) -> _State:
+    def add(self, loop: Any, state: _UniteState, position: int, j: int, low: Vector, high: Vector) -> _UniteState:
         rows, inside, outside = state
         live_lanes = (1 << len(rows)) - 1
         to_check = live_lanes & mask_bits(
@@ -94,7 +96,7 @@ class UniteWithin(NamedTuple):
                 put(self.lane_roots, lane, item(self.lane_roots, len(rows) - 1))
         return state
 
-    def finish(self, loop: Any, state: _State, rows: Array, first: int, others: Array) -> None:
+    def finish(self, loop: Any, state: _UniteState, rows: Array, first: int, others: Array) -> None:
         pass
 
 

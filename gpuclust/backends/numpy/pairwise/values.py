@@ -32,7 +32,7 @@ from gpuclust.backends.protocol.metric import MISSING, Core, Finish, Metric
 
 TOLERANCE = {4: 9e-5, 8: 9e-10}  # Of a sum, by the itemsize of the result.
 
-# The sizes of the samples that set the origin, and that judge a loop.
+# The sizes of the samples that set the origin, and that test a loop.
 _ORIGIN_ROWS = 31
 _SAMPLE_ROWS = 24
 _SAMPLE_FEATURES = 256
