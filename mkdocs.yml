@@ -65,7 +65,7 @@ plugins:
             extensions: [docs/reference/public_names.py]
             docstring_style: numpy
             docstring_options:
-              warnings: false # A parameter whose name and type say it all has no description.
+              warnings: false # Some types in the docstrings are prose.
             filters: public
             inherited_members: true
             merge_init_into_class: true

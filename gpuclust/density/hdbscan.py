@@ -184,7 +184,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         self._floors = core_sums
         self._tree = tree.clusters.parents, tree.clusters.sizes, tree.clusters.births, tree.last_clusters, tree.heights
         self._reaches = flat.max_heights
-        self._rows = None if given.is_given else given.x.copy()
+        self._rows = None if given.is_given else given.x.copy() if faults is None else given.x  # `among` has copied.
         self._metric = given.name
         self._parameters = space.parameters
         self._min_samples = min_samples

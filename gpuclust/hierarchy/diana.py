@@ -17,7 +17,7 @@ from gpuclust.backends.protocol.backend import Backend
 from gpuclust.hierarchy.splitting import Group, Split, halves
 from gpuclust.inputs.placed import Distances
 
-_BLOCK_VALUES = 2**22  # DistancesFrom in hand at once.
+_BLOCK_VALUES = 2**22  # Distances in hand at once.
 _MOST_CANCELLATION = 8  # Sums that have shrunk by more than this factor are added up afresh,
 _ALWAYS_AFRESH = 16  # and so are those of a group with no more rows than this.
 

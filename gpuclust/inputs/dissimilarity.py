@@ -10,6 +10,15 @@ A fitted model keeps the metric's `name` and `space.parameters`, which are plain
 needs as they were read. With these it measures new rows exactly as it measured the old:
 
     given = read_new(model, X, name, parameters).against(kept_rows)
+
+`read` takes input as it comes. Not every method can use every kind, so each asks for the form that it needs:
+
+    kind                from                                `dense()` gives     `searchable()` gives
+    DenseRows           an array or a frame                 itself              itself
+    SparseRows          SciPy's sparse rows                 DenseRows           itself where that pays, or DenseRows
+    Precomputed         a matrix of distances               itself              itself
+    PrecomputedGraph    a sparse matrix of distances        Precomputed         itself
+    HostMetric          a function, or a rarer metric       Precomputed         itself, until it is indexed
 """
 
 from __future__ import annotations
@@ -188,7 +197,10 @@ class PrecomputedGraph(Precomputed):
 
 @dataclass(frozen=True)
 class HostMetric(Dissimilarity):
-    """Items as they were passed, under a function or one of SciPy's rarer metrics. The host works out their matrix."""
+    """Items as they were passed, under a function or one of SciPy's rarer metrics. The host works out their matrix.
+
+    To all that follows, that is a precomputed one, and so that is its `name`.
+    """
 
     metric: Any = None
 
@@ -229,6 +241,8 @@ def read(
     if is_host_metric(metric):
         refuse_dask(X, "X")
         items = X if issparse(X) or is_frame(X) else as_array(X)  # A frame's columns are converted one by one.
+        if not items.shape:
+            raise ValueError(f"X must hold the rows to compare; got the single value {X!r}.")
         return HostMetric(PRECOMPUTED, parameters, items, Y, metric)
     name = metric_name(metric, parameters)
     if name == PRECOMPUTED:

@@ -34,7 +34,7 @@ class Rounding(NamedTuple):
 
     @classmethod
     def of(cls, distances: Array) -> Rounding:
-        """Scorer by the median of a sample, which a large stand-in for "far" does not move as it would the maximum."""
+        """Judge by the median of a sample, which a large stand-in for "far" does not move as it would the maximum."""
         wanted = _SAMPLED_ROWS if distances.ndim == 2 else _SAMPLED_VALUES
         sample = to_host(distances[:: max(1, len(distances) // wanted)]).astype(np.float64)
         if sample.ndim == 2 and distances.shape[0] == distances.shape[1]:

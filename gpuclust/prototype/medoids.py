@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from gpuclust.backends.protocol import Array
 from gpuclust.estimator import Estimator
 from gpuclust.execution.job import Job
 from gpuclust.inputs.attributes import fitted_rows
-from gpuclust.inputs.dissimilarity import read_new, read_training
+from gpuclust.inputs.dissimilarity import Precomputed, read_new, read_training
 from gpuclust.inputs.metrics.definitions import TABLE_METRICS, metric_name
 from gpuclust.inputs.mixed_columns import decode
 from gpuclust.inputs.parameters import check_choice, check_count, check_flag, check_generator, check_n_clusters
@@ -219,11 +220,12 @@ class KMedoids(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, 
         if indices.ndim != 1 or not len(indices) or indices.dtype.kind not in "iu" or indices.min() < 0:
             raise ValueError(f"medoid_indices_ must list the numbers of some rows; got {self.medoid_indices_!r}.")
         n_columns = new.x.shape[1]
-        if new.is_given:  # The medoids are some of its columns.
+        if isinstance(new, Precomputed):  # The medoids are some of its columns.
             if indices.max() >= n_columns:
                 raise ValueError(f"medoid_indices_ holds {indices.max()}, but X has only {n_columns} columns.")
             job = Job(new.x, work=0)
-            return new.against(None).dense().place(job).between(None, job.move(indices)), new.dtype
+            to_all_rows = replace(new, square=False).place(job)
+            return to_all_rows.between(None, job.move(indices)), new.dtype
         medoids = fitted_rows(self, "_medoid_rows", n_columns)
         if len(indices) != len(medoids):
             raise ValueError(f"medoid_indices_ has {len(indices)} entries, but cluster_centers_ has {len(medoids)}.")

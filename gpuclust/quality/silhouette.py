@@ -16,6 +16,7 @@ from gpuclust.execution.job import Job
 from gpuclust.execution.selection import falls_back
 from gpuclust.inputs.arrays import result_dtype
 from gpuclust.inputs.dissimilarity import Dissimilarity, Precomputed, read
+from gpuclust.inputs.metrics.definitions import METRICS
 from gpuclust.inputs.parameters import check_count, check_generator
 from gpuclust.quality.partition import Partition, rows_to_add, usable_rows
 from gpuclust.quality.silhouette_terms import RowFetcher, terms_of_matrix, terms_of_rows
@@ -151,7 +152,7 @@ def _silhouettes(given: Dissimilarity, partition: Partition) -> tuple[Job, Array
         job = Job(given.x, work=0)
         matrix = given.place(job, symmetric=False).given
         return job, terms_of_matrix(job.backend, matrix, partition).silhouettes(partition)
-    needs_only_means = given.name in ("sqeuclidean", "cosine", "correlation")
+    needs_only_means = METRICS[given.name].is_squared
     pairs = n * (len(partition.sizes) if needs_only_means else n)
     job = Job(given.x, pairs * (given.work_per_pair + 8))
     return job, in_blocks(job, given.space(job), given.x, partial(_of_blocks, partition))

@@ -24,6 +24,7 @@ from gpuclust.tables.files.totals import refuse_totals
 from gpuclust.tables.options import Preparing
 from gpuclust.tables.recipe import Recipe, center_and_scale, median
 
+# How the command prepares columns under a metric. They are not read from `METRICS`, which loads with the estimators.
 _TEXT_METRICS = ("gower", "hamming")
 _UNSCALED_METRICS = (*_TEXT_METRICS, "jaccard", "haversine", "precomputed")
 _EMBEDDED_METRICS = ("cosine", "correlation", "haversine", "mahalanobis")

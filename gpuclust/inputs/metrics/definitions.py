@@ -1,6 +1,7 @@
 """The built-in metrics. Each is one of the backends' few cores, after at most one change of `coordinates`.
 
 To add one, give it a line in `METRICS`, at the end of this file. Every function and estimator then takes it.
+If SciPy has served it so far, take it off the list in `host.py`.
 """
 
 from __future__ import annotations
@@ -36,6 +37,7 @@ class Definition(NamedTuple):
     # No power and no change of coordinates, whose last bits could settle a tie differently on another backend.
     same_on_all_backends: bool = False
     searches_sparse: bool = False  # Whether its neighbours can be found among sparse rows as they are.
+    is_squared: bool = False  # Whether it is in proportion to the squared Euclidean distance in its coordinates.
     takes_tables: bool = False  # With text and empty cells.
 
 
@@ -161,12 +163,16 @@ def _square_root(matrix: Array) -> tuple[Array, float]:
 
 METRICS = {
     "euclidean": Definition(_fixed(EUCLIDEAN), same_on_all_backends=True, searches_sparse=True),
-    "sqeuclidean": Definition(_fixed(SQEUCLIDEAN), same_on_all_backends=True, searches_sparse=True),
+    "sqeuclidean": Definition(_fixed(SQEUCLIDEAN), same_on_all_backends=True, searches_sparse=True, is_squared=True),
     "manhattan": Definition(_fixed(MANHATTAN), same_on_all_backends=True, searches_sparse=True),
     "chebyshev": Definition(_fixed(CHEBYSHEV), same_on_all_backends=True),
     "minkowski": Definition(_minkowski, ("p", "w")),
-    "cosine": Definition(_fixed(_HALF_SQUARED, coordinates.normalized, spherical=True), searches_sparse=True),
-    "correlation": Definition(_fixed(_HALF_SQUARED, partial(coordinates.normalized, centered=True), spherical=True)),
+    "cosine": Definition(
+        _fixed(_HALF_SQUARED, coordinates.normalized, spherical=True), searches_sparse=True, is_squared=True
+    ),
+    "correlation": Definition(
+        _fixed(_HALF_SQUARED, partial(coordinates.normalized, centered=True), spherical=True), is_squared=True
+    ),
     "hamming": Definition(_hamming, ("categories",), same_on_all_backends=True, takes_tables=True),
     "jaccard": Definition(_fixed(Metric(Core.JACCARD, Finish.DIVIDE), coordinates.presence), same_on_all_backends=True),
     "haversine": Definition(_fixed(Metric(Core.SQUARED, Finish.ARC), coordinates.on_sphere, spherical=True)),
