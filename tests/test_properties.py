@@ -120,3 +120,17 @@ def test_projections_ignore_place_and_order(model, x):
     model, moved = clone(model), x[order] + 2.0**20
     assert_allclose(model.fit_transform(moved), plain[order], atol=1e-8)
     assert_allclose(model.transform(moved), plain[order], atol=1e-8)
+
+
+@pytest.mark.parametrize("outlier", [1e30, 1e139])
+@pytest.mark.parametrize("method", ["k-means", "bisecting"])
+def test_one_huge_row_leaves_the_means_of_the_rest_whole(backend, method, outlier):
+    truth = np.append(np.arange(120) % 3, 3)
+    x = np.random.default_rng(0).normal(size=(121, 2)) + 30 * truth[:, None]
+    x[-1] = outlier
+    bisecting = gc.DivisiveClustering(4, method="bisecting", random_state=0)
+    model = (gc.KMeans(4, random_state=0) if method == "k-means" else bisecting).fit(x)
+    for cluster in range(4):
+        members = truth == cluster
+        (label,) = set(model.labels_[members].tolist())
+        assert_allclose(model.cluster_centers_[label], x[members].mean(axis=0), rtol=1e-12)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpuclust.backends.protocol import Array
 
-MOST_LIMBS = 8
+MOST_LIMBS = 32  # They reach from the largest value that is accepted to where squares underflow.
 _MOST_BITS = 50  # The backends round a term by adding 1.5 × 2**52, which works below 2**51.
 _PRODUCT_BITS = 54  # A weight times a value fills a float64, and can round up into one more bit.
 _MOST_EXPONENT = 1000  # Of a scale, so that it stays finite.

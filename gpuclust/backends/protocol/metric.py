@@ -1,6 +1,6 @@
 """A metric as the backends see it: a sum over the features, and a function of that sum.
 
-A metric that is one of these after a change of coordinates, as cosine is, needs only a name in `gpuclust.inputs`.
+A metric that is one of these after a change of coordinates, as cosine is, needs only a line in `inputs.metrics`.
 A new kind of sum needs:
 
 1. a member of `Core`, here;
@@ -8,9 +8,9 @@ A new kind of sum needs:
 3. in `kernels/core/`, a member of `Core` and a branch of the reference sum (metric.cuh), and a branch of
    `add_features` (direct.cuh).
 
-The loops' error bounds take each term to be non-negative, and right to three roundings. A core is searched with
-k-d trees only if `protocol/neighbors.py` lists it. One that breaks the triangle inequality must be named in
-`numpy/linkage/fasterpam_rows.py`.
+The loops' error bounds take each term to be non-negative, and right to three roundings. Two lists are optional, and
+make a core quicker: `TRIANGLE_CORES` here, and `BOXED_CORES` in `neighbors.py`, for k-d trees. The second also needs a
+branch of `with_term` in `kernels/neighbors/traversal.cuh`.
 """
 
 from __future__ import annotations
@@ -33,6 +33,9 @@ class Core(IntEnum):
     JACCARD = 5  # Σ [a ≠ b] / Σ [a or b] on rows of 0 and 1, and 0 for two rows of zeros
     GOWER = 6  # The mean of min(|a − b|, 1) where neither is MISSING, or else 1; rows are always float64
 
+
+TRIANGLE_CORES = (Core.SQUARED, Core.ABSOLUTE, Core.LARGEST, Core.POWER, Core.UNEQUAL, Core.JACCARD)
+"""Those that obey the triangle inequality, once any root is taken, and for a power of at least 1."""
 
 MISSING = 2.0**127
 """An empty cell. It is finite, as all that primitives see must be, and float32 holds it."""

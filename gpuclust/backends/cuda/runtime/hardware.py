@@ -25,7 +25,15 @@ class DeviceInfo:
 
 
 def devices() -> list[DeviceInfo]:
-    """Describe the NVIDIA GPUs that this process may use. The list is empty when there is no driver."""
+    """Describe the NVIDIA GPUs that this process may use. The list is empty when there is no driver.
+
+    Returns
+    -------
+    list of DeviceInfo
+        Each has its `index` (the driver's, which ignores CUDA_VISIBLE_DEVICES), `name`, `compute_capability`,
+        `total_memory` and `free_memory` in bytes, `power` in watts, `utilization` in percent, and the newest
+        `cuda_version` that the driver supports. A reading that the card does not offer is None.
+    """
     found = []
     with suppress(pynvml.NVMLError), _session():
         for index in range(pynvml.nvmlDeviceGetCount()):

@@ -19,7 +19,7 @@ from gpuclust.backends.numpy.runtime.jit import compiled, inline, kernel
 from gpuclust.backends.numpy.runtime.parallel import parallel_map, split
 from gpuclust.backends.numpy.simd.vector import VECTOR_BYTES, Vector, fill, item, lanes
 from gpuclust.backends.protocol import Array
-from gpuclust.backends.protocol.metric import Core, Finish, Metric
+from gpuclust.backends.protocol.metric import TRIANGLE_CORES, Core, Finish, Metric
 
 _MOST_LANES = VECTOR_BYTES // 4
 
@@ -69,7 +69,7 @@ def loss_changes(cache: NearestMedoids, x: Array, metric: Metric, candidates: Ar
 
 
 def _triangle_inequality(metric: Metric) -> int:
-    if metric.core == Core.GOWER or (metric.core == Core.POWER and metric.p < 1):
+    if metric.core not in TRIANGLE_CORES or (metric.core == Core.POWER and metric.p < 1):
         return _NOTHING
     if metric.core == Core.SQUARED and metric.finish == Finish.DIVIDE:
         return _SQUARE_ROOTS

@@ -116,7 +116,7 @@ def loop_for_values(x: Array, y: Array, metric: Metric, dtype: DTypeLike) -> Any
     most_refined = tuning.VALUES_MOST_REFINED_IF_NARROWED if narrows else tuning.VALUES_MOST_REFINED
 
     def mostly_suffices(error: float) -> bool:
-        """Scorer a loop whose error is this share of |a|² + |b|²."""
+        """Judge a loop whose error is this share of |a|² + |b|²."""
         n_refined = np.count_nonzero(sums * TOLERANCE[itemsize] < error * squares)
         return n_refined < most_refined * sums.size and sums.max() > 1e-20
 
