@@ -124,7 +124,7 @@ def test_cheapest_outgoing_edges_as_components_merge(backend, kind):
 
 @pytest.mark.parametrize("start", ["root", "leaf"])
 def test_a_cursor_visits_each_leaf_once(monkeypatch, start):
-    monkeypatch.setattr(kdtree, "lowest", lambda mask: (mask & -mask).bit_length() - 1)  # To run it uncompiled.
+    monkeypatch.setattr(kdtree, "lowest_bit", lambda mask: (mask & -mask).bit_length() - 1)  # To run it uncompiled.
     tree = kdtree.KDTree.over(np.zeros((8 * 16, 1)), 16, boxed=False)
     cursor = kdtree.start_at_root() if start == "root" else kdtree.start_at_leaf(tree, 5 * 16)
     leaves = []

@@ -132,7 +132,7 @@ def test_a_worker_that_dies_with_its_rows_changes_nothing(told, cluster, monkeyp
     expected = told(*words, "--save", "m")
 
     def fatal(client, function, visit, plan, **options):
-        if visit.step.__name__ == "_assign" and not killed:
+        if visit.step.__name__ == "assign" and not killed:
             killed.append(min(plan))
             run(client, lambda: os._exit(1), workers=killed, on_error="ignore")
         return run(client, function, visit, plan, **options)
