@@ -32,10 +32,21 @@ SHARED = """bool_ dtype finfo float16 float32 float64 iinfo inf int8 int16 int32
 MOST_UNBOUNDED_THREADS = 256  # A block has 65,536 registers, and the compiler may give a thread 255.
 _seeds = itertools.count()
 
+
+def _at(ufunc):
+    @arrays.on_device
+    def at(array, indices, values):
+        if ufunc is not np.add and array.dtype == np.float64:
+            raise TypeError(f"CuPy's {ufunc.__name__}.at silently rounds float64 to float32.")
+        ufunc.at(array, indices, values)
+
+    return at
+
+
 for _name in FUNCTIONS:
     globals()[_name] = arrays.on_device(getattr(np, _name), isinstance(getattr(np, _name), np.ufunc))
 for _name in ("add", "maximum", "minimum"):
-    globals()[_name].at = arrays.on_device(getattr(np, _name).at)
+    globals()[_name].at = _at(getattr(np, _name))
 globals().update({name: getattr(np, name) for name in SHARED})
 linalg = SimpleNamespace(**{name: arrays.on_device(getattr(np.linalg, name)) for name in LINALG})
 

@@ -35,9 +35,11 @@ class CondensedEdges:
         arguments = self._values, self._starts, components, np.int32(n), nearest, weights
         self._device.launch(NEAREST_IN_CONDENSED, grid, _THREADS, *arguments, variant=real(self._values))
 
-        least = xp.full(len(sizes), np.inf)
-        xp.minimum.at(least, components, weights)
-        rows = xp.flatnonzero(weights == least.take(components)).astype(np.int32)
+        # CuPy's `minimum.at` rounds float64 to float32. Without a sign, floats are ordered as their bits are.
+        bits = abs(weights).view(np.uint64)
+        least = xp.full(len(sizes), np.inf).view(np.uint64)
+        xp.minimum.at(least, components, bits)
+        rows = xp.flatnonzero(bits == least.take(components)).astype(np.int32)
         return WeightedEdges(rows, nearest.take(rows), weights.take(rows))
 
 
